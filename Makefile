@@ -1,0 +1,79 @@
+PREFIX ?= /usr/local
+PORT ?= 6379
+# The server that the tests start. Its redis-cli lies beside it.
+export REDIS_SERVER ?= $(CURDIR)/.tools/redis/bin/redis-server
+
+LIBRARY := libredis_semaphore.$(if $(filter Darwin,$(shell uname)),dylib,so)
+MODULE := target/release/$(LIBRARY)
+VENV := .tools/venv
+
+.DEFAULT_GOAL := build
+# Test suites that share two cores disturb each other's clocks.
+.NOTPARALLEL:
+.PHONY: help build debug-build redis testbed demo run test test-rust test-matrix lint lint-rust \
+	lint-python install install-module
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build the module
+	@scripts/setup libclang
+	cargo build --locked --release
+
+debug-build:
+	@scripts/setup libclang
+	cargo build --locked
+
+redis:
+	@scripts/setup redis
+
+testbed:
+	cargo build --locked -p testbed
+
+demo: build redis ## Watch it work in a throwaway Redis
+	@cargo run --locked -q -p testbed --example demo
+
+run: build redis ## Run a server from redis.conf.example in the foreground (PORT=6379)
+	@mkdir -p .tools/run
+	sed 's|^loadmodule [^ ]*|loadmodule "$(CURDIR)/$(MODULE)"|' redis.conf.example > .tools/run/redis.conf
+	exec "$(REDIS_SERVER)" .tools/run/redis.conf --port $(PORT) --dir .tools/run
+
+test: test-rust ## Run every test
+
+test-rust: build debug-build redis $(VENV)/.tests
+	@scripts/setup valgrind openssl
+	cargo test --locked --workspace
+
+test-matrix: redis ## Run the Rust tests on the system's Redis, Redis 7.2 and 8, and Valkey 9
+	@scripts/setup matrix
+	@set -e; for server in .tools/redis .tools/matrix/*; do \
+		$$server/bin/redis-server --version; \
+		$(MAKE) test-rust REDIS_SERVER="$(CURDIR)/$$server/bin/redis-server"; \
+	done
+
+lint: lint-rust lint-python ## Check formatting, lints and types
+
+lint-rust:
+	@scripts/setup libclang lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+lint-python: $(VENV)/.tests
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+
+install: install-module ## Install under PREFIX (/usr/local), staged in DESTDIR
+
+install-module: build
+	install -d "$(DESTDIR)$(PREFIX)/lib/redis/modules" "$(DESTDIR)$(PREFIX)/share/doc/redis-semaphore"
+	install -m 755 $(MODULE) "$(DESTDIR)$(PREFIX)/lib/redis/modules"
+	sed 's|^loadmodule [^ ]*|loadmodule "$(PREFIX)/lib/redis/modules/$(LIBRARY)"|' redis.conf.example \
+		> "$(DESTDIR)$(PREFIX)/share/doc/redis-semaphore/redis.conf.example"
+
+$(VENV)/.tests: tests/requirements.txt
+	@scripts/setup python
+	$(VENV)/bin/pip install -q -r $<
+	@touch $@
+
+# Each part of the project brings its own targets, and adds them to test, lint and install.
+include $(wildcard crates/*/targets.mk clients/*/targets.mk examples/targets.mk bench/targets.mk)

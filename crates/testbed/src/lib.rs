@@ -1,0 +1,19 @@
+//! The one harness that starts real servers: on loopback, on free ports, in temporary folders.
+//!
+//! `REDIS_SERVER` chooses the server binary and `SEMAPHORE_MODULE` the library. Both default to
+//! what `make` sets up. Everything here panics when it fails, as a test should.
+
+mod connection;
+pub mod paths;
+mod port;
+mod proxy;
+mod reply;
+mod server;
+mod wait;
+
+pub use connection::Connection;
+pub use port::Port;
+pub use proxy::Proxy;
+pub use reply::Reply;
+pub use server::{Launch, Server};
+pub use wait::{PATIENCE, wait_for, wait_until};

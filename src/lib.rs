@@ -1,0 +1,1 @@
+//! A fair, fenced, distributed semaphore as a Redis module.
