@@ -1,0 +1,101 @@
+//! Keys outlive their leases, and not by much.
+
+use crate::{FOREVER, Key, Store, Token, UnixMs};
+
+/// How long keys outlast the latest expiry. Until it is used up, grants leave their deadlines alone.
+const SLACK_MS: i64 = 8_000;
+
+/// A release brings the deadlines forward only if its lease had more than this left, which still
+/// has idle keys gone within two minutes.
+const LONG_LEASE_MS: i64 = 100_000;
+
+/// What one operation asks of the keys' deadlines.
+#[derive(Default)]
+pub(super) struct Deadlines {
+    /// The latest expiry that the operation set, or 0.
+    needed_until: UnixMs,
+    /// When the clock will have passed the token that the operation issued, or 0.
+    token_passes_at: UnixMs,
+    made_fencing_key: bool,
+    may_be_too_late: bool,
+}
+
+impl Deadlines {
+    pub fn extend_to(&mut self, expires_at: UnixMs) {
+        self.needed_until = self.needed_until.max(expires_at);
+    }
+
+    pub fn token_issued(&mut self, token: Token, made_key: bool) {
+        self.token_passes_at = passing_time(token);
+        self.made_fencing_key |= made_key;
+    }
+
+    pub fn lease_ended(&mut self, left_ms: i64) {
+        self.may_be_too_late |= left_ms > LONG_LEASE_MS;
+    }
+
+    pub fn refit(&mut self) {
+        self.may_be_too_late = true;
+    }
+
+    pub fn apply(&self, store: &mut impl Store, now: UnixMs, has_set_limit: bool) {
+        if self.needed_until == 0 && !self.may_be_too_late {
+            return;
+        }
+        let mut last_expiry = None;
+        for key in Key::ALL {
+            if !store.exists(key) {
+                continue;
+            }
+            let current = store.deadline(key);
+            let lasts = match key {
+                Key::Owners => false,
+                Key::Details => has_set_limit,
+                // The Lua clients made it, and would restart it at 1.
+                Key::Fencing => current.is_none() && !self.made_fencing_key,
+            };
+            let needed_until =
+                self.needed_until.max(if key == Key::Fencing { self.token_passes_at } else { 0 });
+            let wanted = if lasts {
+                None
+            } else if !self.may_be_too_late
+                && current.is_some_and(|deadline| deadline >= needed_until)
+            {
+                current
+            } else {
+                let last = *last_expiry.get_or_insert_with(|| self.last_expiry(store).max(now));
+                fitting_deadline(store, key, last, current)
+            };
+            if wanted != current {
+                store.set_deadline(key, wanted);
+            }
+        }
+    }
+
+    fn last_expiry(&self, store: &mut impl Store) -> UnixMs {
+        if store.owner_count() == 1 && self.needed_until > 0 && !self.may_be_too_late {
+            return self.needed_until;
+        }
+        store.last_expiry().unwrap_or(0)
+    }
+}
+
+fn fitting_deadline(
+    store: &mut impl Store,
+    key: Key,
+    last_expiry: UnixMs,
+    current: Option<UnixMs>,
+) -> Option<UnixMs> {
+    let earliest = match key {
+        // It keeps a deadline even under a lease that never lapses: having none marks a Lua client's key.
+        Key::Fencing => last_expiry.max(store.last_token().unwrap_or(None).map_or(0, passing_time)),
+        _ if last_expiry >= FOREVER => return None,
+        _ => last_expiry,
+    };
+    let latest = earliest + SLACK_MS;
+    current.filter(|deadline| (earliest..=latest).contains(deadline)).or(Some(latest))
+}
+
+fn passing_time(token: Token) -> UnixMs {
+    token.min(crate::MAX_TOKEN) / 1000 + 1
+}

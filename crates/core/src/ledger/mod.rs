@@ -1,0 +1,199 @@
+//! Who holds what: the leases in a store, and the totals that must move with them.
+
+mod deadlines;
+mod slots;
+mod upkeep;
+
+use deadlines::Deadlines;
+pub use upkeep::BATCH;
+
+use crate::{Error, Key, Now, Record, Request, Store, Summary, Token, TokenFloor, Ttl, UnixMs};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub expires_at: UnixMs,
+    pub record: Record,
+}
+
+/// What one operation did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub granted: i64,
+    pub released: i64,
+    pub expired: i64,
+    pub limit_changed: bool,
+}
+
+pub(crate) struct Ledger<'a, S> {
+    pub store: &'a mut S,
+    pub now: Now,
+    pub summary: Summary,
+    pub tally: Tally,
+    stored_summary: Option<Summary>,
+    /// Lapsed leases that are still stored, because there were too many to purge at once.
+    backlog: i64,
+    deadlines: Deadlines,
+}
+
+impl<'a, S: Store> Ledger<'a, S> {
+    pub fn open(store: &'a mut S, now: Now) -> Result<Self, Error> {
+        let stored_summary = store.summary()?;
+        let summary = stored_summary
+            .unwrap_or_else(|| Summary { balance: 1 - store.owner_count(), ..Summary::default() });
+        let (tally, deadlines) = Default::default();
+        Ok(Self { store, now, summary, tally, stored_summary, backlog: 0, deadlines })
+    }
+
+    fn live_expiry(&mut self, owner: &[u8]) -> Option<UnixMs> {
+        self.store.expiry(owner).filter(|&expires_at| expires_at > self.now.unix_ms())
+    }
+
+    /// The owner's live lease; with `token`, only that very grant.
+    pub fn lease(&mut self, owner: &[u8], token: Option<Token>) -> Option<Lease> {
+        let lease =
+            Lease { expires_at: self.live_expiry(owner)?, record: self.store.record(owner) };
+        (token.is_none() || token == lease.record.token).then_some(lease)
+    }
+
+    /// Permits in use after [`Self::tidy`]. It errs high while a backlog has weights.
+    pub fn used(&self) -> i64 {
+        (self.store.owner_count() - self.backlog).saturating_add(self.summary.extra_permits)
+    }
+
+    /// When a permit next comes free by itself, or the backlog next needs work.
+    pub fn next_change(&mut self) -> Option<UnixMs> {
+        self.store.first_expiry().filter(|&expires_at| expires_at < crate::FOREVER)
+    }
+
+    /// Starts a lease, or gives the `held` one a new token and expiry.
+    pub fn grant(
+        &mut self,
+        owner: &[u8],
+        request: &Request,
+        held: Option<Lease>,
+        tokens: &mut TokenFloor,
+    ) -> Result<(Token, Lease), Error> {
+        let stored_token = self.store.last_token()?;
+        let token = tokens.issue(stored_token, self.now)?;
+        self.store.put_token(token);
+        self.deadlines.token_issued(token, stored_token.is_none());
+
+        let mut record = held.map_or_else(|| self.enrol(owner, request), |lease| lease.record);
+        record.token = Some(token);
+        record.acquired_at = Some(self.now.unix_ms());
+        record.ttl = Some(request.ttl);
+        self.store.put_record(owner, &record);
+        if held.is_none() || request.limit.is_some() {
+            self.summary.latest_limit = request.limit;
+        }
+        self.tally.granted += 1;
+        let expires_at = self.set_expiry(owner, request.ttl, held);
+        Ok((token, Lease { expires_at, record }))
+    }
+
+    /// Adds a new lease's permits and slot to the totals.
+    fn enrol(&mut self, owner: &[u8], request: &Request) -> Record {
+        if self.backlog > 0 && self.store.expiry(owner).is_some() {
+            self.expire(owner);
+            self.backlog -= 1;
+        }
+        let slot = request.slot.then(|| self.lowest_free_slot());
+        let record = Record { permits: request.permits(), slot, ..Record::default() };
+        self.count_in(&record);
+        record
+    }
+
+    pub fn refresh(&mut self, owner: &[u8], lease: Lease, ttl: Ttl) -> UnixMs {
+        if lease.record.ttl != Some(ttl) {
+            self.store.put_record(owner, &Record { ttl: Some(ttl), ..lease.record });
+        }
+        self.set_expiry(owner, ttl, Some(lease))
+    }
+
+    fn set_expiry(&mut self, owner: &[u8], ttl: Ttl, held: Option<Lease>) -> UnixMs {
+        let expires_at = ttl.expiry_from(self.now.unix_ms());
+        self.store.put_owner(owner, expires_at);
+        self.deadlines.extend_to(expires_at);
+        if held.is_some_and(|lease| lease.expires_at > expires_at) {
+            self.deadlines.refit();
+        }
+        expires_at
+    }
+
+    /// Ends the owner's live lease, if it has one; with `token`, only that very grant.
+    pub fn release(&mut self, owner: &[u8], token: Option<Token>) -> bool {
+        let expires_at = match token {
+            None => self.live_expiry(owner),
+            Some(_) => self.lease(owner, token).map(|lease| lease.expires_at),
+        };
+        let Some(expires_at) = expires_at else { return false };
+        self.remove(owner);
+        self.deadlines.lease_ended(expires_at - self.now.unix_ms());
+        self.tally.released += 1;
+        true
+    }
+
+    pub fn release_all(&mut self) -> i64 {
+        let live = self.store.live_count(self.now.unix_ms());
+        self.tally.released += live;
+        self.tally.expired += self.store.owner_count() - live;
+        self.rebuild(&[]);
+        live
+    }
+
+    pub fn change_limit(&mut self, limit: Option<i64>) {
+        if self.summary.set_limit != limit {
+            self.summary.set_limit = limit;
+            self.tally.limit_changed = true;
+            self.deadlines.refit();
+        }
+    }
+
+    fn expire(&mut self, owner: &[u8]) {
+        self.remove(owner);
+        self.tally.expired += 1;
+    }
+
+    fn remove(&mut self, owner: &[u8]) {
+        if self.summary.has_weights_or_slots() {
+            let record = self.store.record(owner);
+            self.count_out(&record);
+        }
+        self.store.remove_owner(owner);
+        self.store.remove_record(owner);
+    }
+
+    fn count_in(&mut self, record: &Record) {
+        self.summary.extra_permits = self.summary.extra_permits.saturating_add(record.permits - 1);
+        if let Some(slot) = record.slot {
+            self.take_slot(slot);
+        }
+    }
+
+    fn count_out(&mut self, record: &Record) {
+        self.summary.extra_permits = (self.summary.extra_permits - (record.permits - 1)).max(0);
+        if let Some(slot) = record.slot {
+            self.free_slot(slot);
+        }
+    }
+
+    /// Writes the summary and the keys' deadlines, where they changed.
+    pub fn commit(&mut self) {
+        let has_set_limit = self.summary.set_limit.is_some();
+        if self.tally.limit_changed && !has_set_limit && self.store.owner_count() == 0 {
+            self.store.delete(Key::Details);
+        }
+        let watches_token = self.summary.has_weights_or_slots();
+        self.summary.token_seen = if watches_token { self.readable_token() } else { None };
+        if self.stored_summary != Some(self.summary)
+            && (has_set_limit || self.store.exists(Key::Details))
+        {
+            self.store.put_summary(&self.summary);
+        }
+        self.deadlines.apply(self.store, self.now.unix_ms(), has_set_limit);
+    }
+
+    fn readable_token(&mut self) -> Option<Token> {
+        self.store.last_token().unwrap_or(None)
+    }
+}

@@ -1,0 +1,106 @@
+use crate::{Error, Token, Ttl, UnixMs};
+
+/// A semaphore's three keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    /// Owner to expiry. Other programs may write it, and it alone says who holds.
+    Owners,
+    /// The [`Summary`], a [`Record`] per lease, and the [`SlotWord`]s.
+    Details,
+    /// The last token.
+    Fencing,
+}
+
+impl Key {
+    pub const ALL: [Self; 3] = [Self::Owners, Self::Details, Self::Fencing];
+}
+
+/// What is known of a lease besides its expiry. The default describes another program's lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub token: Option<Token>,
+    pub acquired_at: Option<UnixMs>,
+    pub ttl: Option<Ttl>,
+    pub permits: i64,
+    pub slot: Option<i64>,
+}
+
+impl Default for Record {
+    fn default() -> Self {
+        Self { token: None, acquired_at: None, ttl: None, permits: 1, slot: None }
+    }
+}
+
+/// Totals over the records, chosen so that one-permit leases leave them unchanged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub set_limit: Option<i64>,
+    /// The `LIMIT` of the latest grant.
+    pub latest_limit: Option<i64>,
+    /// Fields in the details, less owners. Another program's write to the owners upsets it.
+    pub balance: i64,
+    /// Permits beyond the first of each lease.
+    pub extra_permits: i64,
+    pub slots_taken: i64,
+    /// The last token, while weights or slots are in use. A Lua client's grant moves past it.
+    pub token_seen: Option<Token>,
+}
+
+impl Summary {
+    /// Whether a record left behind would keep permits or a slot from being used.
+    pub fn has_weights_or_slots(&self) -> bool {
+        self.extra_permits > 0 || self.slots_taken > 0
+    }
+}
+
+/// The address of 64 bits in the tree of taken slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SlotWord {
+    pub level: u32,
+    pub index: i64,
+}
+
+/// Owners by whether their lease is over at the given time.
+#[derive(Clone, Copy, Debug)]
+pub enum Owners {
+    Lapsed(UnixMs),
+    Live(UnixMs),
+}
+
+/// The keys of one semaphore. A key exists while it has content, and a new key has no deadline.
+///
+/// No write can fail, so an operation that has begun to write always completes.
+pub trait Store {
+    fn owner_count(&self) -> i64;
+    fn live_count(&mut self, now: UnixMs) -> i64;
+    /// At most `most` owners with their expiries, soonest first.
+    fn owners(&mut self, which: Owners, most: usize) -> Vec<(Vec<u8>, UnixMs)>;
+    fn first_expiry(&mut self) -> Option<UnixMs>;
+    fn last_expiry(&mut self) -> Option<UnixMs>;
+    fn expiry(&mut self, owner: &[u8]) -> Option<UnixMs>;
+    fn put_owner(&mut self, owner: &[u8], expires_at: UnixMs);
+    fn remove_owner(&mut self, owner: &[u8]);
+
+    /// The summary, the records and the slot words that are not 0, counted together.
+    fn field_count(&self) -> i64;
+    fn summary(&mut self) -> Result<Option<Summary>, Error>;
+    fn put_summary(&mut self, summary: &Summary);
+    /// A record that can't be read counts as the default one.
+    fn record(&mut self, owner: &[u8]) -> Record;
+    fn records(&mut self) -> Vec<(Vec<u8>, Record)>;
+    fn put_record(&mut self, owner: &[u8], record: &Record);
+    fn remove_record(&mut self, owner: &[u8]);
+    fn slot_word(&mut self, word: SlotWord) -> u64;
+    fn put_slot_word(&mut self, word: SlotWord, bits: u64);
+
+    fn last_token(&mut self) -> Result<Option<Token>, Error>;
+    /// Keeps the key's deadline.
+    fn put_token(&mut self, token: Token);
+
+    fn exists(&self, key: Key) -> bool;
+    /// When an existing key expires, if ever.
+    fn deadline(&self, key: Key) -> Option<UnixMs>;
+    fn set_deadline(&mut self, key: Key, deadline: Option<UnixMs>);
+    /// Takes the same time whatever the key holds.
+    fn delete(&mut self, key: Key);
+}

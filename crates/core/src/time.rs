@@ -1,0 +1,44 @@
+/// Wall-clock time in milliseconds.
+pub type UnixMs = i64;
+
+/// The expiry of a lease that never lapses: the last millisecond of the year 9999. It is finite
+/// because the Lua clients compute a key's TTL from the highest expiry.
+pub const FOREVER: UnixMs = 253_402_300_799_999;
+
+/// Ten years, leap days included.
+pub const MAX_DURATION_MS: i64 = 3653 * 24 * 60 * 60 * 1000;
+
+/// One moment on both clocks. Leases follow the wall clock, which replicas share. Waits and grace
+/// periods follow the steady one, which never steps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Now {
+    pub unix_us: i64,
+    pub steady_us: i64,
+}
+
+impl Now {
+    pub fn unix_ms(self) -> UnixMs {
+        self.unix_us / 1000
+    }
+
+    /// Whole milliseconds since an earlier reading of the steady clock.
+    pub fn ms_since(self, steady_us: i64) -> i64 {
+        (self.steady_us - steady_us) / 1000
+    }
+}
+
+/// The length of a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ttl {
+    Millis(i64),
+    Persist,
+}
+
+impl Ttl {
+    pub fn expiry_from(self, start: UnixMs) -> UnixMs {
+        match self {
+            Self::Millis(length) => start + length,
+            Self::Persist => FOREVER,
+        }
+    }
+}
