@@ -1,0 +1,45 @@
+use std::ffi::c_int;
+
+use redis_module::raw;
+
+use super::{Context, KeyAccess, OK, Str};
+
+impl Context {
+    /// The first of these keys that the caller may not use, which also goes into `ACL LOG`.
+    /// The server itself checks only the keys that stand among a command's arguments.
+    pub fn forbidden_key<'a>(&self, keys: [&'a Str; 2], access: KeyAccess) -> Option<&'a Str> {
+        // A client without a user is the server's own, and may do anything.
+        let name = self.user_name()?;
+        // SAFETY: the name is live. The user is checked for null, and freed after its last use.
+        unsafe {
+            let user = api!(RedisModule_GetModuleUserFromUserName(name.as_ptr()));
+            if user.is_null() {
+                // Another module made this user, and its permissions can't be read.
+                return Some(keys[0]);
+            }
+            let permissions = access.permissions() as c_int;
+            let forbidden = keys.into_iter().find(|key| {
+                api!(RedisModule_ACLCheckKeyPermissions(user, key.as_ptr(), permissions)) != OK
+            });
+            if let Some(key) = forbidden {
+                let reason = raw::RedisModuleACLLogEntryReason_REDISMODULE_ACL_LOG_KEY;
+                api!(RedisModule_ACLAddLogEntry(self.0, user, key.as_ptr(), reason));
+            }
+            api!(RedisModule_FreeModuleUser(user));
+            forbidden
+        }
+    }
+
+    fn user_name(&self) -> Option<Str> {
+        // SAFETY: both names are ours to free. The first call finds only real connections. The second
+        // serves scripts too, but would crash without a user, which `has_user` rules out.
+        unsafe {
+            Str::adopt(api!(RedisModule_GetClientUserNameById(self.0, self.client_id()))).or_else(
+                || {
+                    self.has_user()
+                        .then(|| Str::adopt(api!(RedisModule_GetCurrentUserName(self.0))))?
+                },
+            )
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Reads the server's `INFO`, and adds the module's section to it.
+
+use std::ffi::{CStr, CString, c_int};
+use std::marker::PhantomData;
+
+use redis_module::raw;
+
+use super::{Context, OK, guarded};
+
+/// One section of the server's `INFO`.
+pub struct ServerInfo<'a>(*mut raw::RedisModuleServerInfoData, PhantomData<&'a Context>);
+
+impl ServerInfo<'_> {
+    pub fn text(&self, field: &str) -> Option<&str> {
+        let field = CString::new(field).ok()?;
+        // SAFETY: a value is a C string that lives as long as the data.
+        unsafe {
+            let value = api!(RedisModule_ServerInfoGetFieldC(self.0, field.as_ptr()));
+            if value.is_null() { None } else { CStr::from_ptr(value).to_str().ok() }
+        }
+    }
+
+    pub fn number(&self, field: &str) -> Option<i64> {
+        self.text(field)?.parse().ok()
+    }
+}
+
+impl Drop for ServerInfo<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the data is ours, and no context tracks it.
+        unsafe { api!(RedisModule_FreeServerInfo(std::ptr::null_mut(), self.0)) };
+    }
+}
+
+/// The module's section. The server puts `semaphore_` before each field.
+pub struct InfoSection(*mut raw::RedisModuleInfoCtx);
+
+impl InfoSection {
+    pub fn add(&self, field: &CStr, value: i64) {
+        // SAFETY: the section is only lent out during the callback, and the server copies the name.
+        unsafe { api!(RedisModule_InfoAddFieldLongLong(self.0, field.as_ptr(), value)) };
+    }
+}
+
+impl Context {
+    pub fn server_info(&self, section: &CStr) -> ServerInfo<'_> {
+        // SAFETY: the context and the name are live.
+        ServerInfo(
+            unsafe { api!(RedisModule_GetServerInfo(self.0, section.as_ptr())) },
+            PhantomData,
+        )
+    }
+
+    pub fn register_info(&self) {
+        // SAFETY: the server forgets the callback with the module.
+        unsafe { api!(RedisModule_RegisterInfoFunc(self.0, Some(on_info))) };
+    }
+}
+
+unsafe extern "C" fn on_info(info: *mut raw::RedisModuleInfoCtx, _for_crash_report: c_int) {
+    guarded(|| {
+        // SAFETY: the server lends `info` for this call. An empty name stands for the module's.
+        if unsafe { api!(RedisModule_InfoAddSection(info, c"".as_ptr())) } == OK {
+            crate::lifecycle::report(&InfoSection(info));
+        }
+    });
+}

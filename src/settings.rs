@@ -1,0 +1,43 @@
+use redis_semaphore_core::{MAX_DURATION_MS, Ttl};
+
+use crate::commands::{Shown, integer_in};
+use crate::server::{Context, Setting, Str};
+
+const FOLLOWS_DEFAULT_TTL: i64 = -1;
+
+static DEFAULT_TTL: Setting = Setting::new(c"default-ttl", 30_000, 1..=MAX_DURATION_MS);
+static FAILOVER_GRACE: Setting =
+    Setting::new(c"failover-grace", FOLLOWS_DEFAULT_TTL, FOLLOWS_DEFAULT_TTL..=MAX_DURATION_MS);
+
+pub fn default_ttl() -> Ttl {
+    Ttl::Millis(DEFAULT_TTL.get())
+}
+
+pub fn grace_ms() -> i64 {
+    match FAILOVER_GRACE.get() {
+        FOLLOWS_DEFAULT_TTL => DEFAULT_TTL.get(),
+        length => length,
+    }
+}
+
+/// Registers the settings, with the load arguments as their defaults.
+pub fn register(context: &Context, args: &[Str]) -> Result<(), String> {
+    let mut settings = [&DEFAULT_TTL, &FAILOVER_GRACE].map(|setting| (setting, setting.default));
+    for pair in args.chunks(2) {
+        let name = pair[0].bytes().to_ascii_lowercase();
+        let name = name.strip_prefix(b"semaphore.").unwrap_or(&name);
+        let Some((setting, value)) =
+            settings.iter_mut().find(|(setting, _)| setting.name.to_bytes() == name)
+        else {
+            return Err(format!(
+                "unknown argument '{}': there are default-ttl and failover-grace",
+                Shown::new(name)
+            ));
+        };
+        let (min, max) = setting.range.clone().into_inner();
+        *value = pair.get(1).and_then(|given| integer_in(given.bytes(), min..=max)).ok_or_else(
+            || format!("{} takes an integer of milliseconds from {min} to {max}", Shown::new(name)),
+        )?;
+    }
+    context.register_settings(&settings)
+}

@@ -1,0 +1,248 @@
+//! A semaphore's three keys, as the core's [`Store`].
+
+mod fingerprint;
+mod format;
+mod name;
+
+use std::ops::ControlFlow;
+
+use redis_semaphore_core::{
+    self as core, Error, FOREVER, Owners, Record, SlotWord, Store, Summary, Token, UnixMs,
+};
+
+pub use fingerprint::Fingerprint;
+pub use format::integer;
+pub use name::{FENCING_SUFFIX, Name, OWNERS_SUFFIX, has_hash_tag};
+
+use crate::server::{Context, Key, KeyKind, Mode, Str};
+
+/// Up to this many owners, walking them is quicker than calling `ZCOUNT`.
+const FEW_OWNERS: i64 = 16;
+
+pub struct Keys<'a> {
+    name: &'a Name,
+    owners: Key<'a>,
+    details: Key<'a>,
+    fencing: Key<'a>,
+    strings: OwnerStrings<'a>,
+}
+
+/// The server's strings for the owner in hand, made once although the rules name it many times.
+struct OwnerStrings<'a> {
+    argument: Option<&'a Str>,
+    member: Option<Str>,
+    field: Option<Str>,
+}
+
+impl OwnerStrings<'_> {
+    fn member(&mut self, owner: &[u8]) -> &Str {
+        if let Some(argument) = self.argument.filter(|argument| argument.bytes() == owner) {
+            return argument;
+        }
+        self.member.take_if(|member| member.bytes() != owner);
+        self.member.get_or_insert_with(|| Str::new(owner))
+    }
+
+    fn field(&mut self, owner: &[u8]) -> &Str {
+        self.field.take_if(|field| field.bytes()[format::RECORD_PREFIX.len()..] != *owner);
+        self.field.get_or_insert_with(|| Str::joined(format::RECORD_PREFIX, owner))
+    }
+}
+
+impl<'a> Keys<'a> {
+    pub fn open(
+        context: &'a Context,
+        name: &'a Name,
+        owner: Option<&'a Str>,
+        mode: Mode,
+    ) -> Result<Self, Error> {
+        let open = |key_name, kind| {
+            let key = Key::open(context, key_name, mode);
+            if [kind, KeyKind::Missing].contains(&key.kind()) {
+                Ok(key)
+            } else {
+                Err(Error::WrongType)
+            }
+        };
+        Ok(Self {
+            name,
+            owners: open(name.owners(), KeyKind::SortedSet)?,
+            details: open(name.details(), KeyKind::Hash)?,
+            fencing: open(name.fencing(), KeyKind::String)?,
+            strings: OwnerStrings { argument: owner, member: None, field: None },
+        })
+    }
+
+    pub fn are_modified(&self) -> bool {
+        core::Key::ALL.into_iter().any(|key| self.key(key).is_modified())
+    }
+
+    fn key(&self, key: core::Key) -> &Key<'a> {
+        match key {
+            core::Key::Owners => &self.owners,
+            core::Key::Details => &self.details,
+            core::Key::Fencing => &self.fencing,
+        }
+    }
+
+    fn key_mut(&mut self, key: core::Key) -> &mut Key<'a> {
+        match key {
+            core::Key::Owners => &mut self.owners,
+            core::Key::Details => &mut self.details,
+            core::Key::Fencing => &mut self.fencing,
+        }
+    }
+
+    fn each_owner(&self, which: Owners, visit: impl FnMut(&[u8], f64) -> ControlFlow<()>) {
+        match which {
+            Owners::Lapsed(now) => self.owners.each_member(None, now as f64, visit),
+            Owners::Live(now) => self.owners.each_member(Some(now as f64), f64::INFINITY, visit),
+        }
+    }
+}
+
+/// Another program's score may be a fraction, negative or infinite.
+pub fn expiry_of(score: f64) -> UnixMs {
+    (score.ceil() as UnixMs).clamp(0, FOREVER)
+}
+
+impl Store for Keys<'_> {
+    fn owner_count(&self) -> i64 {
+        self.owners.length()
+    }
+
+    fn live_count(&mut self, now: UnixMs) -> i64 {
+        let stored = self.owner_count();
+        if self.first_expiry().is_none_or(|first| first > now) {
+            return stored;
+        }
+        let counted = if stored > FEW_OWNERS { self.owners.count_above(now) } else { None };
+        counted.unwrap_or_else(|| {
+            let mut live = 0;
+            self.each_owner(Owners::Live(now), |_, _| {
+                live += 1;
+                ControlFlow::Continue(())
+            });
+            live
+        })
+    }
+
+    fn owners(&mut self, which: Owners, most: usize) -> Vec<(Vec<u8>, UnixMs)> {
+        let mut found = Vec::new();
+        self.each_owner(which, |owner, score| {
+            found.push((owner.to_vec(), expiry_of(score)));
+            if found.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        found
+    }
+
+    fn first_expiry(&mut self) -> Option<UnixMs> {
+        self.owners.lowest_score().map(expiry_of)
+    }
+
+    fn last_expiry(&mut self) -> Option<UnixMs> {
+        self.owners.highest_score().map(expiry_of)
+    }
+
+    fn expiry(&mut self, owner: &[u8]) -> Option<UnixMs> {
+        self.owners.score(self.strings.member(owner)).map(expiry_of)
+    }
+
+    fn put_owner(&mut self, owner: &[u8], expires_at: UnixMs) {
+        self.owners.set_score(self.strings.member(owner), expires_at);
+    }
+
+    fn remove_owner(&mut self, owner: &[u8]) {
+        self.owners.remove_member(self.strings.member(owner));
+    }
+
+    fn field_count(&self) -> i64 {
+        self.details.length()
+    }
+
+    fn summary(&mut self) -> Result<Option<Summary>, Error> {
+        if !self.exists(core::Key::Details) {
+            return Ok(None);
+        }
+        let text = self.details.field(self.name.summary_field()).ok_or(Error::WrongType)?;
+        format::read_summary(text.bytes()).map(Some)
+    }
+
+    fn put_summary(&mut self, summary: &Summary) {
+        self.details
+            .set_field(self.name.summary_field(), &Str::new(&format::write_summary(summary)));
+    }
+
+    fn record(&mut self, owner: &[u8]) -> Record {
+        let text = self.details.field(self.strings.field(owner));
+        text.and_then(|text| format::read_record(text.bytes())).unwrap_or_default()
+    }
+
+    fn records(&mut self) -> Vec<(Vec<u8>, Record)> {
+        let mut records = Vec::new();
+        self.details.each_field(|field, text| {
+            let owner = field.strip_prefix(format::RECORD_PREFIX);
+            records.extend(
+                owner.map(|owner| (owner.to_vec(), format::read_record(text).unwrap_or_default())),
+            );
+        });
+        records
+    }
+
+    fn put_record(&mut self, owner: &[u8], record: &Record) {
+        self.details.set_field(self.strings.field(owner), &Str::new(&format::write_record(record)));
+    }
+
+    fn remove_record(&mut self, owner: &[u8]) {
+        if self.exists(core::Key::Details) {
+            self.details.remove_field(self.strings.field(owner));
+        }
+    }
+
+    fn slot_word(&mut self, word: SlotWord) -> u64 {
+        let text = self.details.field(&Str::new(&format::slot_field(word)));
+        text.and_then(|text| integer(text.bytes())).unwrap_or(0).cast_unsigned()
+    }
+
+    fn put_slot_word(&mut self, word: SlotWord, bits: u64) {
+        let field = Str::new(&format::slot_field(word));
+        match bits.cast_signed() {
+            0 => self.details.remove_field(&field),
+            bits => self
+                .details
+                .set_field(&field, &Str::new(itoa::Buffer::new().format(bits).as_bytes())),
+        }
+    }
+
+    fn last_token(&mut self) -> Result<Option<Token>, Error> {
+        if !self.exists(core::Key::Fencing) {
+            return Ok(None);
+        }
+        // The length goes first, so that a huge value costs nothing.
+        let digits = if self.fencing.length() <= 20 { self.fencing.string() } else { None };
+        let token = digits.and_then(integer).filter(|&token| token <= core::MAX_TOKEN);
+        token.map(Some).ok_or(Error::BadFencingValue)
+    }
+
+    fn put_token(&mut self, token: Token) {
+        self.fencing.set_string(itoa::Buffer::new().format(token).as_bytes());
+    }
+
+    fn exists(&self, key: core::Key) -> bool {
+        self.key(key).kind() != KeyKind::Missing
+    }
+
+    fn deadline(&self, key: core::Key) -> Option<UnixMs> {
+        self.key(key).deadline()
+    }
+
+    fn set_deadline(&mut self, key: core::Key, deadline: Option<UnixMs>) {
+        self.key_mut(key).set_deadline(deadline);
+    }
+
+    fn delete(&mut self, key: core::Key) {
+        if self.exists(key) {
+            self.key_mut(key).unlink();
+        }
+    }
+}
