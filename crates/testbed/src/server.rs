@@ -147,8 +147,13 @@ impl Server {
 
     /// Makes this server a replica of `primary`, and waits until writes flow.
     pub fn follow(&self, primary: &Server) {
+        self.connect().ok(format!("REPLICAOF 127.0.0.1 {}", primary.port()));
+        self.wait_in_sync(primary);
+    }
+
+    /// Waits until writes flow from `primary` to this replica.
+    pub fn wait_in_sync(&self, primary: &Server) {
         let mut replica = self.connect();
-        replica.ok(format!("REPLICAOF 127.0.0.1 {}", primary.port()));
         wait_until("the replica is in sync", || replica.info("master_link_status") == "up");
         // The stream starts with the replica's first acknowledgement.
         primary.connect().ok("PUBLISH testbed sync");

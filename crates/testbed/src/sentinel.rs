@@ -1,0 +1,61 @@
+use crate::{Launch, Server, wait_for, wait_until};
+
+/// A primary with two replicas, under three Sentinels.
+pub struct Sentinels {
+    /// The first starts as the primary.
+    pub nodes: Vec<Server>,
+    pub sentinels: Vec<Server>,
+}
+
+impl Sentinels {
+    /// The name under which the Sentinels know the primary.
+    pub const SERVICE: &str = "semaphores";
+
+    /// Starts every node with the module and these lines of redis.conf.
+    pub fn start(config: &[&str]) -> Self {
+        let primary = Server::with(config);
+        let follow = format!("replicaof 127.0.0.1 {}", primary.port());
+        let replica_config = [config, &[&follow]].concat();
+        let nodes = vec![primary, Server::with(&replica_config), Server::with(&replica_config)];
+        nodes[1..].iter().for_each(|replica| replica.follow(&nodes[0]));
+
+        let service = Self::SERVICE;
+        let sentinel = || {
+            let config = vec![
+                format!("sentinel monitor {service} 127.0.0.1 {} 2", nodes[0].port()),
+                format!("sentinel down-after-milliseconds {service} 1000"),
+                format!("sentinel failover-timeout {service} 3000"),
+            ];
+            Launch { config, args: vec!["--sentinel".into()], ..Launch::bare(&[]) }.start()
+        };
+        let sentinels = vec![sentinel(), sentinel(), sentinel()];
+        for sentinel in &sentinels {
+            let mut sentinel = sentinel.connect();
+            wait_until("the Sentinels know every node and each other", || {
+                let known = sentinel.ok(format!("SENTINEL MASTER {service}"));
+                known["num-slaves"].int() == 2 && known["num-other-sentinels"].int() == 2
+            });
+        }
+        Self { nodes, sentinels }
+    }
+
+    /// The index of the node that all Sentinels name as the primary, once they agree.
+    pub fn primary(&self) -> usize {
+        wait_for("the Sentinels agree", || {
+            let mut named = self.sentinels.iter().map(|sentinel| {
+                sentinel
+                    .connect()
+                    .ok(format!("SENTINEL GET-MASTER-ADDR-BY-NAME {}", Self::SERVICE))
+                    .list()[1]
+                    .int()
+            });
+            let port = named.next().filter(|&first| named.all(|port| port == first))?;
+            self.nodes.iter().position(|node| i64::from(node.port()) == port)
+        })
+    }
+
+    /// Waits until the Sentinels have replaced the node at `old`, and gives the new primary's index.
+    pub fn successor_of(&self, old: usize) -> usize {
+        wait_for("a failover", || Some(self.primary()).filter(|&primary| primary != old))
+    }
+}
