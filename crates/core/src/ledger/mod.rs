@@ -32,6 +32,8 @@ pub(crate) struct Ledger<'a, S> {
     stored_summary: Option<Summary>,
     /// Lapsed leases that are still stored, because there were too many to purge at once.
     backlog: i64,
+    /// Every write begins with a tidy or a rebuild. Without one there is nothing to commit.
+    is_tidy: bool,
     deadlines: Deadlines,
 }
 
@@ -41,7 +43,7 @@ impl<'a, S: Store> Ledger<'a, S> {
         let summary = stored_summary
             .unwrap_or_else(|| Summary { balance: 1 - store.owner_count(), ..Summary::default() });
         let (tally, deadlines) = Default::default();
-        Ok(Self { store, now, summary, tally, stored_summary, backlog: 0, deadlines })
+        Ok(Self { store, now, summary, tally, stored_summary, backlog: 0, is_tidy: false, deadlines })
     }
 
     fn live_expiry(&mut self, owner: &[u8]) -> Option<UnixMs> {
@@ -179,6 +181,9 @@ impl<'a, S: Store> Ledger<'a, S> {
 
     /// Writes the summary and the keys' deadlines, where they changed.
     pub fn commit(&mut self) {
+        if !self.is_tidy {
+            return;
+        }
         let has_set_limit = self.summary.set_limit.is_some();
         if self.tally.limit_changed && !has_set_limit && self.store.owner_count() == 0 {
             self.store.delete(Key::Details);

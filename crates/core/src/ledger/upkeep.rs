@@ -17,6 +17,7 @@ impl<S: Store> Ledger<'_, S> {
             self.reconcile();
         }
         self.purge(BATCH);
+        self.is_tidy = true;
     }
 
     /// Whether the records may no longer match the owners.
@@ -99,7 +100,7 @@ impl<S: Store> Ledger<'_, S> {
         }
         self.store.delete(Key::Owners);
         self.summary = Summary { balance: 1, extra_permits: 0, slots_taken: 0, ..self.summary };
-        self.backlog = 0;
+        (self.backlog, self.is_tidy) = (0, true);
         for (owner, expires_at, record) in survivors {
             self.store.put_owner(owner, *expires_at);
             self.store.put_record(owner, record);

@@ -1,0 +1,138 @@
+//! More leases and waiters than one operation may work through.
+
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use redis_semaphore_core::{Admission, BATCH, Key, Request, Store, Ticket};
+
+use crate::rig::{Rig, request, seeded};
+
+const CROWD: i64 = 6 * BATCH as i64;
+const ROOMY: i64 = 1 << 40;
+
+fn kinds(ttl_ms: i64) -> [Request; 3] {
+    let plain = request(ROOMY, ttl_ms);
+    [plain, Request { permits: Some(3), ..plain }, Request { slot: true, ..plain }]
+}
+
+fn fill(rig: &mut Rig, prefix: &str, count: i64, request: Request) {
+    for index in 0..count {
+        rig.take(&format!("{prefix}{index}"), request);
+    }
+}
+
+fn work_of<T>(rig: &mut Rig, action: impl FnOnce(&mut Rig) -> T) -> (T, usize) {
+    let before = rig.memory.work;
+    (action(rig), rig.memory.work - before)
+}
+
+#[test]
+fn a_crowd_that_lapses_beside_one_live_lease_costs_one_batch() {
+    for (brief, lasting) in kinds(10).into_iter().zip(kinds(1000)) {
+        let mut rig = Rig::new();
+        fill(&mut rig, "brief", CROWD, brief);
+        let survivor = rig.take("survivor", lasting);
+        rig.advance(10);
+
+        let (status, work) = work_of(&mut rig, Rig::status);
+        assert_eq!((status.used, status.holders), (lasting.permits(), 1));
+        assert!(work < 10, "{work}");
+        let (grant, work) = work_of(&mut rig, |rig| rig.take("next", lasting));
+        assert_eq!((grant.used, grant.slot), (2 * lasting.permits(), lasting.slot.then_some(0)));
+        assert!(work < 2 * BATCH, "{work}");
+        assert_eq!(rig.view().lease(b"survivor", Some(survivor.token)).unwrap().record.slot, survivor.slot);
+        assert_eq!(rig.memory.owner_count(), 2);
+        assert!(Key::ALL.iter().all(|&key| rig.memory.deadline(key) >= Some(grant.expires_at)));
+    }
+}
+
+#[test]
+fn a_crowd_that_lapses_beside_a_live_crowd_is_purged_in_batches() {
+    for (brief, lasting) in kinds(10).into_iter().zip(kinds(1000)) {
+        let mut rig = Rig::new();
+        fill(&mut rig, "brief", CROWD, brief);
+        fill(&mut rig, "lasting", CROWD + 1, lasting);
+        rig.advance(10);
+        assert_eq!(rig.status().used, (CROWD + 1) * lasting.permits());
+
+        // This owner's lapsed lease is the last that a batch would reach.
+        let full = Request { limit: Some((2 * CROWD + 1) * lasting.permits()), ..lasting };
+        let (grant, work) = work_of(&mut rig, |rig| rig.take("brief999", full));
+        assert!(!grant.renewed && work < 10 * BATCH, "{work}");
+        if lasting.permits() == 1 {
+            assert_eq!(grant.used, CROWD + 2);
+        }
+        assert_eq!(rig.run(|semaphore| semaphore.clean_up()), CROWD - BATCH as i64 - 1);
+        assert_eq!(rig.take("next", lasting).used, (CROWD + 3) * lasting.permits());
+    }
+}
+
+#[test]
+fn a_raised_limit_lets_a_crowd_in_by_batches_and_in_order() {
+    let mut rig = Rig::new();
+    rig.run(|semaphore| semaphore.set_limit(0, false));
+    for index in 0..CROWD as u64 {
+        let admission = rig.run(|semaphore| semaphore.acquire(&index.to_be_bytes(), &request(1, 99), Some(Ticket(index))));
+        assert_eq!(admission, Ok(Admission::Queued));
+    }
+    rig.run(|semaphore| semaphore.set_limit(ROOMY, false));
+    assert_eq!(rig.answers.len(), BATCH);
+    assert_eq!(rig.run(|semaphore| semaphore.acquire(b"newcomer", &request(1, 99), None)), Ok(Admission::Refused));
+    rig.advance(0);
+    assert!(rig.answers.iter().map(|(ticket, _)| ticket.0).eq(0..CROWD as u64));
+}
+
+#[test]
+fn a_grant_among_a_crowd_does_no_more_work_than_among_a_few() {
+    for request in kinds(1000) {
+        let mut rig = Rig::new();
+        fill(&mut rig, "holder", CROWD, request);
+        let (_, work) = work_of(&mut rig, |rig| rig.take("next", request));
+        assert!(work < 15, "{work}");
+    }
+}
+
+#[test]
+fn a_lua_client_that_takes_a_removed_owners_place_frees_its_weight() {
+    let mut rig = Rig::new();
+    fill(&mut rig, "holder", 40, kinds(1000)[1]);
+    rig.memory.remove_owner(b"holder7");
+    rig.memory.put_owner(b"lua", rig.now.unix_ms() + 1000);
+    rig.memory.put_token(rig.memory.keys.token.unwrap() + 1);
+    assert_eq!(rig.status().used, 39 * 3 + 1);
+    assert_eq!(rig.take("next", kinds(1000)[0]).used, 39 * 3 + 2);
+}
+
+#[test]
+fn records_of_a_removed_crowd_do_not_pile_up() {
+    for kept in [0, 3, BATCH as i64 + 50] {
+        let mut rig = Rig::new();
+        fill(&mut rig, "holder", CROWD, kinds(1000)[0]);
+        (kept..CROWD).for_each(|index| rig.memory.remove_owner(format!("holder{index}").as_bytes()));
+        rig.settle();
+        assert_eq!(rig.memory.keys.records.len() as i64, kept);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(2))]
+
+    /// Enough slots for three levels of the tree.
+    #[test]
+    fn the_lowest_free_slot_is_found_among_thousands(releases in proptest::collection::vec(0..4200_i64, 200)) {
+        let (mut rig, slotted) = (Rig::new(), kinds(1000)[2]);
+        for slot in 0..4200 {
+            prop_assert_eq!(rig.take(&slot.to_string(), slotted).slot, Some(slot));
+        }
+        for round in releases.chunks(10) {
+            let freed: BTreeSet<_> = round.iter().copied().collect();
+            for slot in &freed {
+                prop_assert!(rig.run(|semaphore| semaphore.release(slot.to_string().as_bytes(), None)));
+            }
+            for slot in freed {
+                prop_assert_eq!(rig.take(&slot.to_string(), slotted).slot, Some(slot));
+            }
+        }
+        prop_assert_eq!(rig.take("last", slotted).slot, Some(4200));
+    }
+}
