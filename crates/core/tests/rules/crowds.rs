@@ -40,7 +40,10 @@ fn a_crowd_that_lapses_beside_one_live_lease_costs_one_batch() {
         let (grant, work) = work_of(&mut rig, |rig| rig.take("next", lasting));
         assert_eq!((grant.used, grant.slot), (2 * lasting.permits(), lasting.slot.then_some(0)));
         assert!(work < 2 * BATCH, "{work}");
-        assert_eq!(rig.view().lease(b"survivor", Some(survivor.token)).unwrap().record.slot, survivor.slot);
+        assert_eq!(
+            rig.view().lease(b"survivor", Some(survivor.token)).unwrap().record.slot,
+            survivor.slot
+        );
         assert_eq!(rig.memory.owner_count(), 2);
         assert!(Key::ALL.iter().all(|&key| rig.memory.deadline(key) >= Some(grant.expires_at)));
     }
@@ -72,12 +75,17 @@ fn a_raised_limit_lets_a_crowd_in_by_batches_and_in_order() {
     let mut rig = Rig::new();
     rig.run(|semaphore| semaphore.set_limit(0, false));
     for index in 0..CROWD as u64 {
-        let admission = rig.run(|semaphore| semaphore.acquire(&index.to_be_bytes(), &request(1, 99), Some(Ticket(index))));
+        let admission = rig.run(|semaphore| {
+            semaphore.acquire(&index.to_be_bytes(), &request(1, 99), Some(Ticket(index)))
+        });
         assert_eq!(admission, Ok(Admission::Queued));
     }
     rig.run(|semaphore| semaphore.set_limit(ROOMY, false));
     assert_eq!(rig.answers.len(), BATCH);
-    assert_eq!(rig.run(|semaphore| semaphore.acquire(b"newcomer", &request(1, 99), None)), Ok(Admission::Refused));
+    assert_eq!(
+        rig.run(|semaphore| semaphore.acquire(b"newcomer", &request(1, 99), None)),
+        Ok(Admission::Refused)
+    );
     rig.advance(0);
     assert!(rig.answers.iter().map(|(ticket, _)| ticket.0).eq(0..CROWD as u64));
 }
@@ -108,7 +116,8 @@ fn records_of_a_removed_crowd_do_not_pile_up() {
     for kept in [0, 3, BATCH as i64 + 50] {
         let mut rig = Rig::new();
         fill(&mut rig, "holder", CROWD, kinds(1000)[0]);
-        (kept..CROWD).for_each(|index| rig.memory.remove_owner(format!("holder{index}").as_bytes()));
+        (kept..CROWD)
+            .for_each(|index| rig.memory.remove_owner(format!("holder{index}").as_bytes()));
         rig.settle();
         assert_eq!(rig.memory.keys.records.len() as i64, kept);
     }

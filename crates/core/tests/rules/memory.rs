@@ -83,11 +83,17 @@ impl Store for Memory {
     }
 
     fn field_count(&self) -> i64 {
-        (usize::from(self.keys.summary.is_some()) + self.keys.records.len() + self.keys.slot_words.len()) as i64
+        (usize::from(self.keys.summary.is_some())
+            + self.keys.records.len()
+            + self.keys.slot_words.len()) as i64
     }
 
     fn summary(&mut self) -> Result<Option<Summary>, Error> {
-        if self.exists(Key::Details) { self.keys.summary.map(Some).ok_or(Error::WrongType) } else { Ok(None) }
+        if self.exists(Key::Details) {
+            self.keys.summary.map(Some).ok_or(Error::WrongType)
+        } else {
+            Ok(None)
+        }
     }
 
     fn put_summary(&mut self, summary: &Summary) {

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use redis_semaphore_core::{Admission, Answer, Error, Grant, MAX_PERMITS, Now, Pause, Request, Ticket, Token, Ttl, UnixMs};
+use redis_semaphore_core::{
+    Admission, Answer, Error, Grant, MAX_PERMITS, Now, Pause, Request, Ticket, Token, Ttl, UnixMs,
+};
 
 #[derive(Clone, Debug)]
 pub struct Lease {
@@ -46,7 +48,12 @@ impl Model {
         self.leases.iter().find(|lease| lease.owner == owner).cloned()
     }
 
-    pub fn acquire(&mut self, owner: u8, request: Request, ticket: Option<Ticket>) -> Result<Admission, Error> {
+    pub fn acquire(
+        &mut self,
+        owner: u8,
+        request: Request,
+        ticket: Option<Ticket>,
+    ) -> Result<Admission, Error> {
         let older = self.queue.iter().find(|waiter| waiter.owner == owner).cloned();
         if request.only_if_new && (older.is_some() || self.lease(owner).is_some()) {
             return Err(Error::AlreadyPresent);
@@ -57,8 +64,11 @@ impl Model {
         }
         let holds = self.lease(owner).is_some();
         let Some(ticket) = ticket else {
-            let is_first = self.queue.iter().all(|waiter| waiter.request.priority < request.priority);
-            let Some(grant) = (if holds || is_first { self.try_grant(owner, &request) } else { None }) else {
+            let is_first =
+                self.queue.iter().all(|waiter| waiter.request.priority < request.priority);
+            let Some(grant) =
+                (if holds || is_first { self.try_grant(owner, &request) } else { None })
+            else {
                 return Ok(Admission::Refused);
             };
             self.answer(owner, Err(Error::Replaced));
@@ -66,7 +76,9 @@ impl Model {
             return Ok(Admission::Granted(grant));
         };
         self.answer(owner, Err(Error::Replaced));
-        let arrival = older.filter(|older| older.request.priority == request.priority).map_or(ticket, |older| older.arrival);
+        let arrival = older
+            .filter(|older| older.request.priority == request.priority)
+            .map_or(ticket, |older| older.arrival);
         self.queue.push(Waiter { ticket, owner, request, arrival, since: self.now, holds });
         self.serve();
         match self.answers.iter().position(|&(answered, _)| answered == ticket) {
@@ -75,8 +87,17 @@ impl Model {
         }
     }
 
-    pub fn refresh(&mut self, owner: u8, ttl: Option<Ttl>, token: Option<Token>, default: Ttl) -> Option<UnixMs> {
-        let lease = self.leases.iter_mut().find(|lease| lease.owner == owner && (token.is_none() || token == lease.token))?;
+    pub fn refresh(
+        &mut self,
+        owner: u8,
+        ttl: Option<Ttl>,
+        token: Option<Token>,
+        default: Ttl,
+    ) -> Option<UnixMs> {
+        let lease = self
+            .leases
+            .iter_mut()
+            .find(|lease| lease.owner == owner && (token.is_none() || token == lease.token))?;
         let ttl = ttl.or(lease.ttl).unwrap_or(default);
         (lease.ttl, lease.expires_at) = (Some(ttl), ttl.expiry_from(self.now.unix_ms()));
         Some(lease.expires_at)
@@ -87,7 +108,8 @@ impl Model {
             self.answer(owner, Ok(None));
         }
         let before = self.leases.len();
-        self.leases.retain(|lease| lease.owner != owner || (token.is_some() && token != lease.token));
+        self.leases
+            .retain(|lease| lease.owner != owner || (token.is_some() && token != lease.token));
         let ended = self.leases.len() < before;
         self.serve();
         ended
@@ -122,7 +144,9 @@ impl Model {
     pub fn serve(&mut self) {
         self.leases.retain(|lease| lease.expires_at > self.now.unix_ms());
         loop {
-            self.queue.sort_by_key(|waiter| (!waiter.holds, Reverse(waiter.request.priority), waiter.arrival));
+            self.queue.sort_by_key(|waiter| {
+                (!waiter.holds, Reverse(waiter.request.priority), waiter.arrival)
+            });
             let (None, Some(head)) = (self.pause, self.queue.first().cloned()) else { return };
             if head.holds && self.lease(head.owner).is_none() {
                 self.queue[0].holds = false;
@@ -139,7 +163,9 @@ impl Model {
 
     fn check(&self, owner: u8, request: &Request) -> Result<(), Error> {
         match self.lease(owner) {
-            Some(Lease { permits, .. }) if request.permits.is_some_and(|asked| asked != permits) => {
+            Some(Lease { permits, .. })
+                if request.permits.is_some_and(|asked| asked != permits) =>
+            {
                 Err(Error::HeldWithOtherPermits { permits })
             }
             Some(Lease { slot: None, .. }) if request.slot => Err(Error::HeldWithoutSlot),
@@ -151,7 +177,9 @@ impl Model {
     fn check_new(&self, request: &Request) -> Result<(), Error> {
         match (self.set_limit.or(request.limit), request.permits.unwrap_or(1)) {
             (None, _) => Err(Error::NoLimit),
-            (Some(limit), permits) if limit != 0 && permits > limit => Err(Error::OverLimit { permits, limit }),
+            (Some(limit), permits) if limit != 0 && permits > limit => {
+                Err(Error::OverLimit { permits, limit })
+            }
             _ => Ok(()),
         }
     }
@@ -166,7 +194,8 @@ impl Model {
                     return None;
                 }
                 self.latest_limit = None;
-                let is_free = |slot: &i64| self.leases.iter().all(|lease| lease.slot != Some(*slot));
+                let is_free =
+                    |slot: &i64| self.leases.iter().all(|lease| lease.slot != Some(*slot));
                 (permits, (0..).find(is_free).filter(|_| request.slot))
             }
         };
@@ -174,7 +203,14 @@ impl Model {
         self.grants += 1;
         let expires_at = request.ttl.expiry_from(self.now.unix_ms());
         self.leases.retain(|lease| lease.owner != owner);
-        self.leases.push(Lease { owner, expires_at, token: Some(self.grants), permits, slot, ttl: Some(request.ttl) });
+        self.leases.push(Lease {
+            owner,
+            expires_at,
+            token: Some(self.grants),
+            permits,
+            slot,
+            ttl: Some(request.ttl),
+        });
         Some(Grant {
             token: self.grants,
             expires_at,

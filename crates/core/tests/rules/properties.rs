@@ -2,7 +2,9 @@
 
 use proptest::option::weighted;
 use proptest::prelude::*;
-use redis_semaphore_core::{Admission, FOREVER, Key, Pause, Reason, Request, Store, Ticket, Token, Ttl, UnixMs};
+use redis_semaphore_core::{
+    Admission, FOREVER, Key, Pause, Reason, Request, Store, Ticket, Token, Ttl, UnixMs,
+};
 
 use crate::model::{Lease, Model};
 use crate::rig::{Rig, START, seeded};
@@ -11,11 +13,25 @@ const DEFAULT_TTL: Ttl = Ttl::Millis(30);
 
 #[derive(Clone, Debug)]
 enum Step {
-    Acquire { owner: u8, request: Request, blocks: bool },
+    Acquire {
+        owner: u8,
+        request: Request,
+        blocks: bool,
+    },
     /// `token` says whether to pass the right one or a wrong one.
-    Refresh { owner: u8, ttl: Option<Ttl>, token: Option<bool> },
-    Release { owner: u8, token: Option<bool> },
-    SetLimit { limit: i64, only_if_unset: bool },
+    Refresh {
+        owner: u8,
+        ttl: Option<Ttl>,
+        token: Option<bool>,
+    },
+    Release {
+        owner: u8,
+        token: Option<bool>,
+    },
+    SetLimit {
+        limit: i64,
+        only_if_unset: bool,
+    },
     AddToLimit(i64),
     UnsetLimit,
     CleanUp,
@@ -25,7 +41,10 @@ enum Step {
     /// A timeout or a disconnect.
     Leave(usize),
     Grace(bool),
-    LuaAcquire { owner: u8, ttl_ms: i64 },
+    LuaAcquire {
+        owner: u8,
+        ttl_ms: i64,
+    },
     Zrem(u8),
     DeleteOwners,
     DeleteFencing,
@@ -39,9 +58,16 @@ fn request(max_limit: i64) -> impl Strategy<Value = Request> {
     let limit = weighted(0.9, (max_limit - 4).max(1)..=max_limit);
     let priority = prop_oneof![4 => Just(0), 1 => -1..=2];
     let flags = (proptest::bool::weighted(0.1), proptest::bool::weighted(0.3));
-    (limit, ttl(), weighted(0.4, 1..=4_i64), priority, flags).prop_map(|(limit, ttl, permits, priority, (only_if_new, slot))| {
-        Request { limit, ttl, permits, priority, only_if_new, slot: slot && permits.unwrap_or(1) == 1 }
-    })
+    (limit, ttl(), weighted(0.4, 1..=4_i64), priority, flags).prop_map(
+        |(limit, ttl, permits, priority, (only_if_new, slot))| Request {
+            limit,
+            ttl,
+            permits,
+            priority,
+            only_if_new,
+            slot: slot && permits.unwrap_or(1) == 1,
+        },
+    )
 }
 
 fn step(owners: u8, max_limit: i64) -> impl Strategy<Value = Step> {
@@ -97,17 +123,24 @@ impl Pair {
             Step::Acquire { owner, request, blocks } => {
                 let ticket = blocks.then_some(ticket);
                 let real = self.rig.run(|semaphore| semaphore.acquire(&[owner], &request, ticket));
-                assert!(real.is_ok() || self.rig.memory.keys == keys_before, "an error changed the keys");
+                assert!(
+                    real.is_ok() || self.rig.memory.keys == keys_before,
+                    "an error changed the keys"
+                );
                 admissions = Some((real, self.model.acquire(owner, request, ticket)));
             }
             Step::Refresh { owner, ttl, token } => {
                 let (real, number) = self.tokens_for(owner, token);
-                let expiry = self.rig.run(|semaphore| semaphore.refresh(&[owner], ttl, real, DEFAULT_TTL));
+                let expiry =
+                    self.rig.run(|semaphore| semaphore.refresh(&[owner], ttl, real, DEFAULT_TTL));
                 assert_eq!(expiry, self.model.refresh(owner, ttl, number, DEFAULT_TTL));
             }
             Step::Release { owner, token } => {
                 let (real, number) = self.tokens_for(owner, token);
-                assert_eq!(self.rig.run(|semaphore| semaphore.release(&[owner], real)), self.model.release(owner, number));
+                assert_eq!(
+                    self.rig.run(|semaphore| semaphore.release(&[owner], real)),
+                    self.model.release(owner, number)
+                );
             }
             _ => self.apply_to_all(step),
         }
@@ -116,7 +149,8 @@ impl Pair {
             Ok(Admission::Granted(grant)) => Some(grant),
             _ => None,
         });
-        let handed_off = self.rig.answers.iter_mut().filter_map(|(_, answer)| answer.as_mut().ok()?.as_mut());
+        let handed_off =
+            self.rig.answers.iter_mut().filter_map(|(_, answer)| answer.as_mut().ok()?.as_mut());
         let mut grants: Vec<_> = handed_off.chain(direct).collect();
         grants.sort_by_key(|grant| grant.token);
         for grant in grants {
@@ -140,7 +174,10 @@ impl Pair {
                 assert_eq!(rig.run(|semaphore| semaphore.set_limit(limit, only_if_unset)), allowed);
                 model.change_limit(if allowed { Some(limit) } else { model.set_limit });
             }
-            Step::AddToLimit(delta) => assert_eq!(rig.run(|semaphore| semaphore.add_to_limit(delta)), model.add_to_limit(delta)),
+            Step::AddToLimit(delta) => assert_eq!(
+                rig.run(|semaphore| semaphore.add_to_limit(delta)),
+                model.add_to_limit(delta)
+            ),
             Step::UnsetLimit => {
                 assert_eq!(rig.run(|semaphore| semaphore.unset_limit()), model.set_limit.is_some());
                 model.change_limit(None);
@@ -168,12 +205,21 @@ impl Pair {
                 model.pause = rig.pause;
                 rig.settle();
             }
-            Step::LuaAcquire { owner, ttl_ms } if !rig.memory.keys.owners.contains_key(&vec![owner]) => {
+            Step::LuaAcquire { owner, ttl_ms }
+                if !rig.memory.keys.owners.contains_key(&vec![owner]) =>
+            {
                 let expires_at = rig.now.unix_ms() + ttl_ms;
                 rig.memory.put_owner(&[owner], expires_at);
                 let last_expiry = rig.memory.last_expiry();
                 rig.memory.set_deadline(Key::Owners, last_expiry);
-                model.leases.push(Lease { owner, expires_at, token: None, permits: 1, slot: None, ttl: None });
+                model.leases.push(Lease {
+                    owner,
+                    expires_at,
+                    token: None,
+                    permits: 1,
+                    slot: None,
+                    ttl: None,
+                });
                 self.notice_foreign_write();
             }
             Step::Zrem(owner) => {
@@ -194,7 +240,11 @@ impl Pair {
     }
 
     fn notice_foreign_write(&mut self) {
-        assert_eq!(self.rig.status().used, self.model.used(), "a read must be right before any repair");
+        assert_eq!(
+            self.rig.status().used,
+            self.model.used(),
+            "a read must be right before any repair"
+        );
         self.was_disturbed = true;
         self.rig.settle();
     }
@@ -215,12 +265,21 @@ impl Pair {
         assert_eq!((status.used, status.holders), (model.used(), model.leases.len() as i64));
         assert_eq!(status.limit_is_set, model.set_limit.is_some());
         if model.leases.iter().any(|lease| lease.token.is_some()) || model.leases.is_empty() {
-            assert_eq!(status.limit, model.set_limit.or(model.latest_limit.filter(|_| status.holders > 0)));
+            assert_eq!(
+                status.limit,
+                model.set_limit.or(model.latest_limit.filter(|_| status.holders > 0))
+            );
         }
         for expected in &model.leases {
             let lease = rig.view().lease(&[expected.owner], None).unwrap();
-            assert_eq!(lease.record.token, expected.token.map(|number| self.tokens[number as usize - 1]));
-            assert_eq!((lease.expires_at, lease.record.permits, lease.record.slot), (expected.expires_at, expected.permits, expected.slot));
+            assert_eq!(
+                lease.record.token,
+                expected.token.map(|number| self.tokens[number as usize - 1])
+            );
+            assert_eq!(
+                (lease.expires_at, lease.record.permits, lease.record.slot),
+                (expected.expires_at, expected.permits, expected.slot)
+            );
             self.latest_expiry = self.latest_expiry.max(lease.expires_at);
         }
     }
@@ -228,13 +287,21 @@ impl Pair {
     fn check_deadlines(&self) {
         let memory = &self.rig.memory;
         if let Some(token) = memory.keys.token {
-            assert!(memory.deadline(Key::Fencing).unwrap() * 1000 > token, "the fencing key must outlast its token");
+            assert!(
+                memory.deadline(Key::Fencing).unwrap() * 1000 > token,
+                "the fencing key must outlast its token"
+            );
         }
         let last_live = self.model.leases.iter().map(|lease| lease.expires_at).max().unwrap_or(0);
-        let latest = (self.latest_expiry + 10_000).min((last_live + 10_000).max(self.rig.now.unix_ms() + 120_000));
+        let latest = (self.latest_expiry + 10_000)
+            .min((last_live + 10_000).max(self.rig.now.unix_ms() + 120_000));
         for key in Key::ALL.into_iter().filter(|&key| memory.exists(key)) {
-            let may_last = self.was_disturbed || last_live == FOREVER || self.model.set_limit.is_some();
-            assert!(may_last || memory.deadline(key).is_some_and(|deadline| deadline <= latest), "{key:?} would be litter");
+            let may_last =
+                self.was_disturbed || last_live == FOREVER || self.model.set_limit.is_some();
+            assert!(
+                may_last || memory.deadline(key).is_some_and(|deadline| deadline <= latest),
+                "{key:?} would be litter"
+            );
         }
     }
 }
@@ -242,7 +309,8 @@ impl Pair {
 fn run(steps: &[Step]) {
     let mut model = Model::default();
     model.now = START;
-    let mut pair = Pair { rig: Rig::new(), model, tokens: Vec::new(), latest_expiry: 0, was_disturbed: false };
+    let mut pair =
+        Pair { rig: Rig::new(), model, tokens: Vec::new(), latest_expiry: 0, was_disturbed: false };
     for (index, step) in steps.iter().enumerate() {
         pair.apply(step, Ticket(index as u64));
         pair.compare();

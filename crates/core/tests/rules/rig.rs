@@ -1,6 +1,7 @@
 use proptest::test_runner::{Config, RngSeed};
 use redis_semaphore_core::{
-    Admission, Answer, Grant, Now, Pause, Queue, Request, Semaphore, Status, Ticket, TokenFloor, Ttl, UnixMs, View,
+    Admission, Answer, Grant, Now, Pause, Queue, Request, Semaphore, Status, Ticket, TokenFloor,
+    Ttl, UnixMs, View,
 };
 
 use crate::memory::Memory;
@@ -12,7 +13,14 @@ pub fn seeded(cases: u32) -> Config {
 }
 
 pub fn request(limit: i64, ttl_ms: i64) -> Request {
-    Request { limit: Some(limit), ttl: Ttl::Millis(ttl_ms), permits: None, priority: 0, only_if_new: false, slot: false }
+    Request {
+        limit: Some(limit),
+        ttl: Ttl::Millis(ttl_ms),
+        permits: None,
+        priority: 0,
+        only_if_new: false,
+        slot: false,
+    }
 }
 
 /// Does for one semaphore what the module does: keeps its queue, its clock and its timer.
@@ -33,11 +41,19 @@ impl Rig {
     }
 
     pub fn run<T>(&mut self, operation: impl FnOnce(&mut Semaphore<Memory>) -> T) -> T {
-        let mut semaphore = Semaphore::open(&mut self.memory, &mut self.queue, &mut self.tokens, self.now, self.pause).unwrap();
+        let mut semaphore = Semaphore::open(
+            &mut self.memory,
+            &mut self.queue,
+            &mut self.tokens,
+            self.now,
+            self.pause,
+        )
+        .unwrap();
         let outcome = operation(&mut semaphore);
         let effects = semaphore.finish();
         self.wake_at = effects.wake_at;
-        self.answers.extend(effects.answers.into_iter().map(|(waiter, answer)| (waiter.ticket, answer)));
+        self.answers
+            .extend(effects.answers.into_iter().map(|(waiter, answer)| (waiter.ticket, answer)));
         outcome
     }
 
@@ -47,7 +63,10 @@ impl Rig {
 
     /// Moves both clocks, and settles only as often as the rules asked to be woken.
     pub fn advance(&mut self, ms: i64) {
-        self.now = Now { unix_us: self.now.unix_us + ms * 1000, steady_us: self.now.steady_us + ms * 1000 };
+        self.now = Now {
+            unix_us: self.now.unix_us + ms * 1000,
+            steady_us: self.now.steady_us + ms * 1000,
+        };
         self.memory.expire_keys(self.now.unix_ms());
         while self.wake_at.is_some_and(|wake_at| wake_at <= self.now.unix_ms()) {
             self.settle();

@@ -30,7 +30,9 @@ fn the_last_exact_token_is_issued_and_the_next_is_an_error_for_callers_and_waite
     let mut rig = Rig::new();
     rig.take("a", request(1, 10));
     for (ticket, owner) in [b"b", b"c"].into_iter().enumerate() {
-        let admission = rig.run(|semaphore| semaphore.acquire(owner, &request(1, 10), Some(Ticket(ticket as u64))));
+        let admission = rig.run(|semaphore| {
+            semaphore.acquire(owner, &request(1, 10), Some(Ticket(ticket as u64)))
+        });
         assert_eq!(admission, Ok(Admission::Queued));
     }
     rig.memory.put_token(MAX_TOKEN - 1);
@@ -38,5 +40,8 @@ fn the_last_exact_token_is_issued_and_the_next_is_an_error_for_callers_and_waite
     rig.advance(10);
     assert_eq!(rig.answers[0].1.unwrap().unwrap().token, (1 << 53) - 1);
     assert_eq!(rig.answers[1].1, Err(Error::BadFencingValue));
-    assert_eq!(rig.run(|semaphore| semaphore.acquire(b"d", &request(1, 10), None)), Err(Error::BadFencingValue));
+    assert_eq!(
+        rig.run(|semaphore| semaphore.acquire(b"d", &request(1, 10), None)),
+        Err(Error::BadFencingValue)
+    );
 }

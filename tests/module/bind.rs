@@ -1,0 +1,68 @@
+use testbed::wait_until;
+
+use crate::support::*;
+
+#[test]
+fn a_bound_lease_ends_with_its_connection_whether_direct_or_handed_off() {
+    let (server, mut redis) = start();
+    let mut first = server.connect();
+    first.take("LIMIT 2 OWNER unbound TTL 600000");
+    first.take("LIMIT 2 OWNER first TTL 600000 BIND");
+    first.ok("SEM.REFRESH s first");
+    let mut second = wait(&server, "LIMIT 2 OWNER second TTL 600000 BIND");
+    drop(first);
+    assert_eq!(second.receive()["used"], 2);
+    drop(second);
+    redis.wait_for_status("holders", 1);
+    assert_eq!(redis.holders(), ["unbound"]);
+}
+
+#[test]
+fn only_that_very_grant_is_released_and_in_its_own_database() {
+    let (server, mut redis) = start();
+    let mut old = server.connect();
+    old.take("LIMIT 1 OWNER a BIND");
+    old.ok("SELECT 3");
+    old.take("LIMIT 1 OWNER a TTL 600000 BIND");
+    redis.take("LIMIT 1 OWNER a");
+    drop(old);
+    redis.ok("SELECT 3");
+    redis.wait_for_status("holders", 0);
+    redis.ok("SELECT 0");
+    assert_eq!(redis.holders(), ["a"]);
+}
+
+#[test]
+fn a_connection_with_many_bound_leases_gives_them_all_back() {
+    let (server, mut redis) = start();
+    server.connect().pipeline(["SEM.ACQUIRE s LIMIT 5000 TTL 600000 BIND"; 2000]);
+    redis.wait_for_status("holders", 0);
+    assert_eq!(redis.info_int("semaphore_released"), 2000);
+}
+
+#[test]
+fn an_open_connection_remembers_only_the_leases_that_it_still_has() {
+    let (_server, mut redis) = start();
+    redis.pipeline((0..100).map(|index| format!("SEM.ACQUIRE brief{index} LIMIT 1 TTL 5 BIND")));
+    redis.take("LIMIT 2 OWNER released TTL 600000 BIND");
+    redis.ok("SEM.RELEASE s released");
+    let kept = redis.pipeline([
+        "SEM.ACQUIRE s LIMIT 2 OWNER kept TTL 500 BIND",
+        "SEM.REFRESH s kept TTL 600000",
+    ]);
+    redis.outlive(&kept[0]);
+    assert!(redis.call("SEM.ACQUIRE s LIMIT 1 BLOCK 250").is_nil(), "time for the housekeeping");
+    wait_until("lapsed leases are forgotten", || redis.info_int("semaphore_bound_leases") == 1);
+}
+
+#[test]
+fn bind_in_a_script_is_refused() {
+    let (_server, mut redis) = start();
+    let reply = redis.call_args(&[
+        "EVAL",
+        "return redis.call('SEM.ACQUIRE', KEYS[1], 'LIMIT', 1, 'BIND')",
+        "1",
+        "s",
+    ]);
+    assert!(reply.error().contains("BIND can't be used in a script"));
+}

@@ -1,0 +1,101 @@
+//! Runs every `redis` block of the README and the docs through redis-cli, each on an empty server.
+//!
+//! A line that starts with `> ` is a command, and the lines after it are its output, up to a `...`
+//! if there is one. Times, tokens and ids may differ. Two spaces and `#` start a remark.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::Write;
+use std::process::Stdio;
+
+use testbed::{Server, paths};
+
+const PARKED: &str = "# in another terminal";
+
+fn without_remark(line: &str) -> &str {
+    line.split("  #").next().unwrap().trim()
+}
+
+fn run(server: &Server, command: &str) -> String {
+    let mut cli = server
+        .cli()
+        .args(["-3", "--no-raw"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    writeln!(cli.stdin.take().unwrap(), "{command}").unwrap();
+    String::from_utf8(cli.wait_with_output().unwrap().stdout).unwrap()
+}
+
+/// Notes which real number stands for each of the page's long ones, so that later commands can use it.
+fn agree(shown: &str, real: &str, numbers: &mut HashMap<String, String>) -> bool {
+    let is_long_number =
+        |word: &str| word.len() >= 13 && word.bytes().all(|byte| byte.is_ascii_digit());
+    let varies = ["\"waited\"", "\"client_id\""].iter().any(|field| shown.contains(field));
+    let (shown, real): (Vec<_>, Vec<_>) =
+        (shown.split_whitespace().collect(), real.split_whitespace().collect());
+    shown.len() == real.len()
+        && shown.iter().zip(&real).all(|(&shown, &real)| {
+            if is_long_number(shown) && is_long_number(real) && shown.len() == real.len() {
+                numbers.insert(shown.into(), real.into());
+                return true;
+            }
+            let is_uuid = |word: &str| uuid::Uuid::parse_str(word.trim_matches('"')).is_ok();
+            shown == real
+                || (varies && shown.parse::<u64>().is_ok())
+                || (is_uuid(shown) && is_uuid(real))
+        })
+}
+
+fn check_block(server: &Server, block: &str) {
+    server.connect().ok("FLUSHALL");
+    let (mut numbers, mut parked) = (HashMap::<String, String>::new(), Vec::new());
+    for exchange in block.split("\n> ").skip(1) {
+        let (line, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
+        let command =
+            numbers.iter().fold(without_remark(line).to_owned(), |command, (shown, real)| {
+                command.replace(shown, real)
+            });
+        if line.contains(PARKED) {
+            parked.push(server.park(command));
+            continue;
+        }
+        let output = run(server, &command);
+        // redis-cli adds the time that a slow command took.
+        let mut real =
+            output.lines().filter(|line| !(line.starts_with('(') && line.ends_with("s)")));
+        let shown: Vec<_> =
+            shown.lines().map(without_remark).filter(|line| !line.is_empty()).collect();
+        let mut start = shown.iter().take_while(|&&line| line != "...");
+        let starts_alike =
+            start.all(|shown| real.next().is_some_and(|real| agree(shown, real, &mut numbers)));
+        let ends_alike = if shown.contains(&"...") {
+            output.starts_with("1#") || output.starts_with(" 1#")
+        } else {
+            real.next().is_none()
+        };
+        assert!(starts_alike && ends_alike, "> {exchange}\nbut the server says:\n{output}");
+    }
+}
+
+#[test]
+fn the_examples_give_the_output_that_they_show() {
+    let server = Server::start();
+    let pages =
+        fs::read_dir(paths::root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut examples = String::new();
+    for page in pages.filter(|path| path.is_file()).chain([paths::root().join("README.md")]) {
+        for block in fs::read_to_string(page).unwrap().split("```redis").skip(1) {
+            let block = block.split("```").next().unwrap();
+            check_block(&server, block);
+            examples.push_str(block);
+        }
+    }
+    for command in server.connect().ok("COMMAND LIST FILTERBY MODULE semaphore").list() {
+        assert!(
+            examples.contains(&format!("> {}", command.text().to_uppercase())),
+            "no example of {command:?}"
+        );
+    }
+}

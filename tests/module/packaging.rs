@@ -1,0 +1,77 @@
+//! The make targets that a new user runs.
+
+use std::fs;
+use std::process::Command;
+
+use testbed::{Launch, paths};
+
+use crate::support::*;
+
+/// The library under test is built already, and must not change under the other tests.
+fn make(args: &[&str]) -> String {
+    let output = Command::new("make")
+        .current_dir(paths::root())
+        .args(["-o", "build"])
+        .args(args)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_installed_library_loads_with_module_load() {
+    let stage = tempfile::tempdir().unwrap();
+    make(&["install-module", "PREFIX=/opt/sem", &format!("DESTDIR={}", stage.path().display())]);
+    let config = fs::read_to_string(
+        stage.path().join("opt/sem/share/doc/redis-semaphore/redis.conf.example"),
+    )
+    .unwrap();
+    let library = config
+        .lines()
+        .find_map(|line| line.strip_prefix("loadmodule \"/opt/sem/")?.split('"').next())
+        .unwrap();
+
+    let server = Launch::bare(&[]).start();
+    let mut redis = server.connect();
+    assert_eq!(
+        redis.call_args(&[
+            "MODULE",
+            "LOAD",
+            stage.path().join("opt/sem").join(library).to_str().unwrap()
+        ]),
+        "OK"
+    );
+    assert_eq!(redis.take("LIMIT 1")["used"], 1);
+}
+
+#[test]
+fn the_demo_tells_its_story_and_stops_its_server() {
+    let story = make(&["demo"]);
+    let mut rest = story.as_str();
+    for scene in [
+        "OWNER A",
+        "used=2",
+        "C is parked",
+        "SEM.RELEASE",
+        "owner=C",
+        "owner=D",
+        "SEM.REFRESH",
+        "(nil)",
+    ] {
+        rest =
+            rest.split_once(scene).unwrap_or_else(|| panic!("no {scene} in order in:\n{story}")).1;
+    }
+    let pid = story.split_once("pid ").unwrap().1.split(')').next().unwrap();
+    assert!(!std::path::Path::new("/proc").join(pid).exists());
+}
+
+#[test]
+fn help_lists_the_targets() {
+    let help = make(&["help"]);
+    for target in
+        ["demo", "run", "test", "test-matrix", "lint", "install", "bench", "chaos", "dist"]
+    {
+        assert!(help.contains(&format!("make {target} ")), "{target} in:\n{help}");
+    }
+}

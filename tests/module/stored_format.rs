@@ -1,0 +1,69 @@
+//! What a release stored must open in every later one. These values never change.
+
+use testbed::Reply::{self, Int, Nil};
+
+use crate::support::*;
+
+#[test]
+fn format_1_opens_whole() {
+    let (_server, mut redis) = start();
+    redis.ok("ZADD s:owners 4102444800000 plain 4102444800001 heavy 253402300799999 slotted");
+    redis.ok("SET s:fencing 1700000005000002");
+    redis.call_args(&[
+        "HSET",
+        "s",
+        "semaphore",
+        "1 6 9 2 2 1 1700000005000002",
+        "s:0:0",
+        "1",
+        "o:plain",
+        "1700000000000123 70000",
+        "o:heavy",
+        "1700000005000001 30000 4000 2",
+        "o:slotted",
+        "1700000005000002 -1 - - 0",
+    ]);
+    let status = redis.ok("SEM.STATUS s FULL");
+    assert_eq!(
+        [&status["limit"], &status["limit_set"], &status["used"]].map(Reply::int),
+        [6, 1, 5]
+    );
+    let details = |lease: &Reply| {
+        ["token", "permits", "acquired_at", "expires_at", "slot"].map(|field| lease[field].clone())
+    };
+    assert_eq!(
+        status["leases"].list().iter().map(details).collect::<Vec<_>>(),
+        [
+            [Int(1700000000000123), Int(1), Int(1700000000000), Int(4102444800000), Nil],
+            [Int(1700000005000001), Int(3), Int(1700000001000), Int(4102444800001), Nil],
+            [Int(1700000005000002), Int(1), Int(1700000005000), Int(-1), Int(0)],
+        ]
+    );
+    assert!(redis.ok("SEM.REFRESH s plain").int() - redis.now_ms() > 30_000);
+    assert_eq!(redis.take("SLOT")["slot"], 1);
+}
+
+#[test]
+fn format_1_is_what_gets_written() {
+    let (_server, mut redis) = start();
+    let plain = redis.take("LIMIT 9 OWNER plain")["token"].int();
+    assert_eq!(redis.call("HGET s semaphore"), "1 - 9 1");
+    let slotted = redis.take("LIMIT 9 OWNER slotted SLOT PERSIST")["token"].int();
+    let hash = redis.ok("HGETALL s");
+    assert_eq!(hash["semaphore"].text(), format!("1 - 9 2 - 1 {slotted}"));
+    assert_eq!(hash["o:plain"].text(), format!("{plain} 30000"));
+    assert_eq!(hash["o:slotted"].text(), format!("{slotted} -1 - - 0"));
+    assert_eq!(hash["s:0:0"], "1");
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let (_server, mut redis) = start();
+    redis.call_args(&["HSET", "s", "semaphore", "2 whatever comes"]);
+    assert!(
+        redis
+            .call("SEM.ACQUIRE s LIMIT 1")
+            .error()
+            .contains("format 2, which needs a newer module")
+    );
+}
