@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use crate::{Connection, Port, Server, wait_for, wait_until};
 
 /// A Redis Cluster of three primaries, each with a replica.
@@ -8,17 +10,16 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// How long a node must be silent for the others to take it for dead.
+    pub const NODE_TIMEOUT: Duration = Duration::from_secs(2);
+
     /// Starts every node with the module and these lines of redis.conf.
     pub fn start(config: &[&str]) -> Self {
         let bus_ports: Vec<_> = (0..6).map(|_| Port::reserve()).collect();
         let start = |bus: &Port| {
             let bus = format!("cluster-port {}", bus.number());
-            let own = [
-                "cluster-enabled yes",
-                "cluster-node-timeout 2000",
-                "cluster-replica-validity-factor 0",
-                &bus,
-            ];
+            let timeout = format!("cluster-node-timeout {}", Self::NODE_TIMEOUT.as_millis());
+            let own = ["cluster-enabled yes", "cluster-replica-validity-factor 0", &timeout, &bus];
             Server::with(&[&own, config].concat())
         };
         let nodes: Vec<_> = bus_ports.iter().map(start).collect();

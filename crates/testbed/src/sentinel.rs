@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use crate::{Launch, Server, wait_for, wait_until};
 
 /// A primary with two replicas, under three Sentinels.
@@ -10,6 +12,8 @@ pub struct Sentinels {
 impl Sentinels {
     /// The name under which the Sentinels know the primary.
     pub const SERVICE: &str = "semaphores";
+    /// How long a node must be silent for a Sentinel to take it for dead.
+    pub const DOWN_AFTER: Duration = Duration::from_secs(1);
 
     /// Starts every node with the module and these lines of redis.conf.
     pub fn start(config: &[&str]) -> Self {
@@ -19,11 +23,11 @@ impl Sentinels {
         let nodes = vec![primary, Server::with(&replica_config), Server::with(&replica_config)];
         nodes[1..].iter().for_each(|replica| replica.follow(&nodes[0]));
 
-        let service = Self::SERVICE;
+        let (service, down_after_ms) = (Self::SERVICE, Self::DOWN_AFTER.as_millis());
         let sentinel = || {
             let config = vec![
                 format!("sentinel monitor {service} 127.0.0.1 {} 2", nodes[0].port()),
-                format!("sentinel down-after-milliseconds {service} 1000"),
+                format!("sentinel down-after-milliseconds {service} {down_after_ms}"),
                 format!("sentinel failover-timeout {service} 3000"),
             ];
             Launch { config, args: vec!["--sentinel".into()], ..Launch::bare(&[]) }.start()

@@ -1,0 +1,136 @@
+//! Judges a history. It trusts only what the clients saw, on their own clock.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use crate::Fault;
+use crate::history::{Grant, History, Micros, Remains, Semaphore};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Violation {
+    #[error("{name}: {held} permits of {limit} were held at {at}, by {owners:?}")]
+    Excess { name: String, limit: i64, held: i64, at: Micros, owners: Vec<String> },
+    #[error("{name}: slot {slot} was held at {at} by {owners:?}")]
+    SharedSlot { name: String, slot: i64, at: Micros, owners: Vec<String> },
+    #[error("{name}: token {token} was issued twice")]
+    RepeatedToken { name: String, token: i64 },
+    #[error("{name}: token {later} was issued after {earlier}")]
+    FallingToken { name: String, earlier: i64, later: i64 },
+    #[error("{name}: not free after the clients stopped: {remains:?}")]
+    NotFree { name: String, remains: Option<Remains> },
+    #[error("{name}: no grant followed the {fault:?} at {at}")]
+    NoProgress { name: String, fault: Fault, at: Micros },
+    #[error("unexpected reply: {0}")]
+    Surprise(String),
+    #[error("the run broke off: {0}")]
+    BrokeOff(String),
+}
+
+pub fn check(history: &History) -> Vec<Violation> {
+    let mut violations = Vec::new();
+    let by_semaphore = history.grants.iter().into_group_map_by(|grant| &*grant.semaphore);
+    for (semaphore, grants) in by_semaphore.iter().sorted_by_key(|(semaphore, _)| *semaphore) {
+        violations.extend(excesses(semaphore, grants));
+        violations.extend(shared_slots(semaphore, grants));
+        violations.extend(repeated_tokens(semaphore, grants));
+        violations.extend(falling_tokens(semaphore, grants));
+    }
+    for (episode, semaphore, resumed) in history.resumptions() {
+        if resumed.is_none() {
+            let name = semaphore.name.clone();
+            violations.push(Violation::NoProgress {
+                name,
+                fault: episode.fault,
+                at: episode.began,
+            });
+        }
+    }
+    for semaphore in &history.busy {
+        let remains = history.remains.get(&semaphore.name).cloned();
+        if remains != Some(Remains::default()) {
+            violations.push(Violation::NotFree { name: semaphore.name.clone(), remains });
+        }
+    }
+    violations.extend(history.surprises.iter().unique().cloned().map(Violation::Surprise));
+    violations
+}
+
+fn excesses(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
+    let Semaphore { name, limit } = semaphore;
+    let describe = |Crowd { held, at, owners }| Violation::Excess {
+        name: name.clone(),
+        limit: *limit,
+        held,
+        at,
+        owners,
+    };
+    crowds(grants, *limit).into_iter().map(describe).collect()
+}
+
+fn shared_slots(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
+    let by_slot = grants.iter().filter_map(|&grant| Some((grant.slot?, grant))).into_group_map();
+    let mut violations = Vec::new();
+    for (slot, grants) in by_slot {
+        for Crowd { at, owners, .. } in crowds(&grants, 1) {
+            let name = semaphore.name.clone();
+            violations.push(Violation::SharedSlot { name, slot, at, owners });
+        }
+    }
+    violations
+}
+
+/// A moment at which a grant took the permits held above the limit.
+struct Crowd {
+    held: i64,
+    at: Micros,
+    owners: Vec<String>,
+}
+
+fn crowds(grants: &[&Grant], limit: i64) -> Vec<Crowd> {
+    // A reply that came after its lease's end was never believed. At a tie, leaving sorts first.
+    let changes =
+        grants.iter().enumerate().filter(|(_, grant)| grant.received < grant.until).flat_map(
+            |(index, grant)| {
+                [(grant.received, grant.permits, index), (grant.until, -grant.permits, index)]
+            },
+        );
+    let (mut held, mut holders, mut crowds) = (0, BTreeSet::new(), Vec::new());
+    for (at, change, index) in changes.sorted_unstable() {
+        held += change;
+        if change < 0 {
+            holders.remove(&index);
+            continue;
+        }
+        holders.insert(index);
+        if held > limit {
+            let owners = holders.iter().map(|&index| grants[index].owner.clone()).collect();
+            crowds.push(Crowd { held, at, owners });
+        }
+    }
+    crowds
+}
+
+fn repeated_tokens(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
+    let repeated = grants.iter().map(|grant| grant.token).duplicates();
+    repeated.map(|token| Violation::RepeatedToken { name: semaphore.name.clone(), token }).collect()
+}
+
+/// Replies overtake each other, so a grant counts as earlier only if it had been received before
+/// the other could have been made.
+fn falling_tokens(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
+    let mut arrivals = grants.iter().sorted_unstable_by_key(|grant| grant.received).peekable();
+    let (mut highest, mut violations) = (i64::MIN, Vec::new());
+    for grant in grants.iter().sorted_unstable_by_key(|grant| grant.not_before) {
+        let earlier = arrivals.peeking_take_while(|other| other.received < grant.not_before);
+        highest = earlier.map(|other| other.token).fold(highest, i64::max);
+        if grant.token < highest {
+            let name = semaphore.name.clone();
+            violations.push(Violation::FallingToken { name, earlier: highest, later: grant.token });
+        }
+    }
+    violations
+}

@@ -1,0 +1,122 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::*;
+use crate::history::{Episode, Stamp};
+
+fn semaphore(name: &str) -> Arc<Semaphore> {
+    Arc::new(Semaphore { name: name.into(), limit: 2 })
+}
+
+/// A grant on "s", whose limit is 2, that was asked for just before it arrived.
+fn grant(token: i64, permits: i64, held: Range<Micros>) -> Grant {
+    Grant {
+        semaphore: semaphore("s"),
+        owner: format!("o{token}"),
+        permits,
+        slot: None,
+        token,
+        not_before: held.start - 1,
+        received: held.start,
+        until: held.end,
+        granted: Stamp { port: 1, at: held.start },
+        refreshed: Vec::new(),
+    }
+}
+
+fn check_grants(grants: impl Into<Vec<Grant>>) -> Vec<Violation> {
+    check(&History { grants: grants.into(), ..History::default() })
+}
+
+/// A history in which "s" is busy, and free at the end.
+fn finished() -> History {
+    let remains = [("s".into(), Remains::default())].into();
+    History { busy: vec![semaphore("s")], remains, ..History::default() }
+}
+
+#[test]
+fn a_full_semaphore_may_change_hands_in_an_instant() {
+    assert_eq!(check_grants([grant(1, 1, 0..20), grant(2, 1, 10..20), grant(3, 2, 20..30)]), []);
+}
+
+#[test]
+fn one_microsecond_above_the_limit_is_an_excess() {
+    let found = check_grants([grant(1, 1, 0..5), grant(2, 1, 10..21), grant(3, 2, 20..30)]);
+    let owners = vec!["o2".into(), "o3".into()];
+    assert_eq!(found, [Violation::Excess { name: "s".into(), limit: 2, held: 3, at: 20, owners }]);
+}
+
+#[test]
+fn a_reply_that_came_too_late_neither_holds_nor_hides_an_excess() {
+    let late = Grant { until: 5, ..grant(3, 2, 50..50) };
+    assert_eq!(check_grants([grant(1, 2, 0..60), late.clone()]), []);
+    let found = check_grants([grant(1, 2, 0..60), grant(2, 1, 10..20), late]);
+    assert!(matches!(found[..], [Violation::Excess { held: 3, at: 10, .. }]), "{found:?}");
+}
+
+#[test]
+fn semaphores_share_neither_permits_nor_tokens() {
+    let other = Grant { semaphore: semaphore("t"), ..grant(1, 2, 10..20) };
+    assert_eq!(check_grants([grant(1, 2, 0..30), other]), []);
+}
+
+#[test]
+fn a_slot_has_one_holder_at_a_time() {
+    let in_slot = |slot, token, held| Grant { slot: Some(slot), ..grant(token, 1, held) };
+    assert_eq!(
+        check_grants([in_slot(0, 1, 0..20), in_slot(1, 2, 10..30), in_slot(0, 3, 20..30)]),
+        []
+    );
+    let found = check_grants([in_slot(1, 1, 0..20), in_slot(1, 2, 10..30)]);
+    assert!(matches!(found[..], [Violation::SharedSlot { slot: 1, at: 10, .. }]), "{found:?}");
+}
+
+#[test]
+fn a_token_may_not_come_twice() {
+    let found = check_grants([grant(7, 1, 0..10), grant(7, 1, 20..30)]);
+    assert_eq!(found, [Violation::RepeatedToken { name: "s".into(), token: 7 }]);
+}
+
+#[test]
+fn every_token_below_an_earlier_one_is_reported() {
+    let found = check_grants([grant(9, 1, 0..10), grant(5, 1, 20..30), grant(6, 1, 40..50)]);
+    let fell_to = |later| Violation::FallingToken { name: "s".into(), earlier: 9, later };
+    assert_eq!(found, [fell_to(5), fell_to(6)]);
+}
+
+#[test]
+fn a_slow_reply_may_bring_a_lower_token() {
+    let slow = Grant { not_before: 5, ..grant(1, 1, 40..50) };
+    assert_eq!(check_grants([grant(2, 1, 10..20), slow]), []);
+}
+
+#[test]
+fn progress_is_a_grant_made_between_the_healing_and_the_next_fault() {
+    let episode = Episode { healed: 200, ended: 300, ..Episode::begin(Fault::Crash, 1, 100) };
+    let with = |grant| {
+        check(&History { episodes: vec![episode.clone()], grants: vec![grant], ..finished() })
+    };
+    assert_eq!(with(grant(1, 1, 250..260)), []);
+    let stuck = [Violation::NoProgress { name: "s".into(), fault: Fault::Crash, at: 100 }];
+    assert_eq!(with(Grant { not_before: 90, ..grant(1, 1, 250..260) }), stuck);
+    assert_eq!(with(grant(1, 1, 350..360)), stuck);
+    assert_eq!(with(Grant { semaphore: semaphore("t"), ..grant(1, 1, 250..260) }), stuck);
+}
+
+#[test]
+fn a_semaphore_must_be_seen_to_be_free() {
+    assert_eq!(check(&finished()), []);
+    let leaked_permit = Remains { used: 1, ..Remains::default() };
+    let stranded_waiter = Remains { waiters: 1, ..Remains::default() };
+    for remains in [Some(leaked_permit), Some(stranded_waiter), None] {
+        let seen = remains.iter().map(|remains| ("s".into(), remains.clone())).collect();
+        let found = check(&History { remains: seen, ..finished() });
+        assert_eq!(found, [Violation::NotFree { name: "s".into(), remains }]);
+    }
+}
+
+#[test]
+fn an_unexplained_error_is_reported_once() {
+    let history = History { surprises: vec!["WRONGTYPE".into(); 3], ..finished() };
+    assert_eq!(check(&history), [Violation::Surprise("WRONGTYPE".into())]);
+}
