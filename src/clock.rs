@@ -1,7 +1,11 @@
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+use lazy_static::lazy_static;
 use redis_semaphore_core::Now;
-use rustix::time::{ClockId, clock_gettime};
+
+lazy_static! {
+    static ref STEADY_EPOCH: Instant = Instant::now();
+}
 
 pub fn now() -> Now {
     let unix = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -9,6 +13,5 @@ pub fn now() -> Now {
 }
 
 pub fn steady_us() -> i64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
+    STEADY_EPOCH.elapsed().as_micros() as i64
 }
