@@ -1,0 +1,80 @@
+"""Measures the module beside the Lua semaphores. A run of all rows rewrites docs/performance.md."""
+
+import argparse
+import inspect
+import resource
+import sys
+import time
+from collections.abc import Callable
+
+from . import charts, report
+from .figures import Figure
+from .rows import contention, idle, lapse, memory, pairs, scale, waiting
+
+WORKLOADS: list[Callable[[int], list[Figure]]] = [
+    pairs.pair,
+    pairs.instructions,
+    pairs.replica,
+    pairs.cluster,
+    contention.contention,
+    contention.order,
+    waiting.death,
+    waiting.waiters,
+    scale.handoff,
+    scale.holders,
+    lapse.lapse,
+    idle.quiet,
+    memory.memory,
+    scale.million,
+]
+ROWS = {workload.__name__: workload for workload in WORKLOADS}
+# The most waiters that a row connects, and some to spare.
+OPEN_FILES = 11_000
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:14}{inspect.getdoc(row)}" for name, row in ROWS.items())
+    parser = argparse.ArgumentParser(
+        "bench",
+        description=__doc__,
+        epilog=f"rows:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("rows", nargs="*", help="run only these, and only print their figures")
+    parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"no such row: {', '.join(sorted(unknown))}. The rows are:\n{listing}")
+    if arguments.rounds < 1:
+        parser.error("--rounds takes 1 or more")
+    return arguments
+
+
+def allow_open_files() -> None:
+    """The servers inherit the limit, so this comes before the first of them."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES), hard))
+    except ValueError:
+        sys.exit(f"bench: needs {OPEN_FILES} open files, but `ulimit -Hn` is {hard}")
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    allow_open_files()
+    setting = report.setting(arguments.rounds)
+    chosen, figures, started = arguments.rows or list(ROWS), [], time.monotonic()
+    for place, name in enumerate(chosen, start=1):
+        progress = f"[{place}/{len(chosen)}, {time.monotonic() - started:3.0f} s]"
+        print(progress, f"{name}: {inspect.getdoc(ROWS[name])}", file=sys.stderr)
+        figures += ROWS[name](arguments.rounds)
+
+    markdown = f"{report.tables(figures)}\n\n{setting}"
+    print(f"\n{markdown}")
+    if not arguments.rows:
+        report.write_page(markdown)
+        charts.draw(figures, report.PAGE.parent / "charts")
+        print(f"\nWrote {report.PAGE} and its charts.")
+
+
+main()

@@ -1,0 +1,58 @@
+"""Starts a driver in a process of its own, and talks to it."""
+
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import testbed
+
+from ..figures import MODULE_NODE, MODULE_PYTHON, NPM, PY
+
+NAME = "contested"
+_PYTHON = [sys.executable, str(Path(__file__).with_name("driver.py"))]
+_NODE = ["node", str(Path(__file__).with_name("driver.js"))]
+PROGRAMS = {MODULE_PYTHON: _PYTHON, PY: _PYTHON, MODULE_NODE: _NODE, NPM: _NODE}
+
+
+@dataclass(frozen=True)
+class Driver:
+    _input: IO[str]
+    _output: IO[str]
+
+    def start(self) -> None:
+        print(file=self._input, flush=True)
+
+    def line(self) -> str:
+        if line := self._output.readline():
+            return line
+        raise RuntimeError("the driver failed, or took too long")
+
+    def results(self) -> list[Any]:
+        """One for each worker."""
+        return list(json.loads(self.line()))
+
+
+@contextmanager
+def connected(subject: str, server: testbed.Server, **scenario: object) -> Iterator[Driver]:
+    """A driver whose workers have connected. `driver.Scenario` has the other fields."""
+    scenario |= {"peer": subject in (PY, NPM), "port": server.port, "name": NAME}
+    program = [*PROGRAMS[subject], json.dumps(scenario)]
+    with subprocess.Popen(
+        program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as child:
+        assert child.stdin and child.stdout
+        deadline = threading.Timer(testbed.PATIENCE_S, child.kill)
+        deadline.start()
+        try:
+            driver = Driver(child.stdin, child.stdout)
+            driver.line()
+            yield driver
+        finally:
+            deadline.cancel()
+            child.kill()

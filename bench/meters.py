@@ -1,0 +1,110 @@
+"""Two measures of a server's work: CPU time, and instructions, which other load doesn't disturb."""
+
+import re
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+import redis
+import testbed
+
+from .wire import client
+
+PROFILES = testbed.ROOT / "target/bench"
+
+
+class Meter(Protocol):
+    unit: ClassVar[str]
+
+    def server(self, *config: str) -> AbstractContextManager[testbed.Server]:
+        """A server that this meter can read."""
+
+    def repeats(self, timed_repeats: int) -> int:
+        """How often to repeat something, given how often a steady timing needs it."""
+
+    def rounds(self, asked: int) -> int: ...
+
+    def cost(self, server: testbed.Server, label: str, work: Callable[[], object]) -> float: ...
+
+
+class CpuTime:
+    """User and system time of the server's process."""
+
+    unit: ClassVar[str] = "CPU µs"
+
+    def server(self, *config: str) -> AbstractContextManager[testbed.Server]:
+        return testbed.server(*config)
+
+    def repeats(self, timed_repeats: int) -> int:
+        return timed_repeats
+
+    def rounds(self, asked: int) -> int:
+        # Many short turns see more alike conditions than a few long ones.
+        return 3 * asked
+
+    def cost(self, server: testbed.Server, label: str, work: Callable[[], object]) -> float:
+        with client(server) as observer:
+            before = _cpu_us(observer)
+            work()
+            return _cpu_us(observer) - before
+
+
+class Instructions:
+    """Counted by callgrind, in user space. Each profile stays in `PROFILES` under its label."""
+
+    unit: ClassVar[str] = "instructions"
+
+    @contextmanager
+    def server(self, *config: str) -> Iterator[testbed.Server]:
+        # Set-up runs many times faster while nothing is instrumented.
+        callgrind = ["valgrind", "--tool=callgrind", "--instr-atstart=no"]
+        output = f"--callgrind-out-file={PROFILES}/callgrind.%p"
+        PROFILES.mkdir(parents=True, exist_ok=True)
+        # The server's cron runs by the clock, so under callgrind it would count for too much.
+        with testbed.server(
+            "hz 1", "dynamic-hz no", *config, wrapper=[*callgrind, output]
+        ) as server:
+            try:
+                yield server
+            finally:
+                self._output(server).unlink(missing_ok=True)
+
+    def repeats(self, timed_repeats: int) -> int:
+        return timed_repeats // 5
+
+    def rounds(self, asked: int) -> int:
+        return 1
+
+    def cost(self, server: testbed.Server, label: str, work: Callable[[], object]) -> float:
+        self._tell(server, "instrumentation", "on")
+        self._tell(server, "zero")
+        work()
+        self._tell(server, "dump")
+        self._tell(server, "instrumentation", "off")
+        [dump] = PROFILES.glob(f"{self._output(server).name}.*")
+        profile = dump.replace(PROFILES / (re.sub(r"\W+", "-", label) + ".callgrind"))
+        [total] = re.findall(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)
+        return int(total)
+
+    def _output(self, server: testbed.Server) -> Path:
+        return PROFILES / f"callgrind.{server.pid}"
+
+    def _tell(self, server: testbed.Server, *order: str) -> None:
+        vgdb = ["vgdb", f"--pid={server.pid}", *order]
+        subprocess.run(vgdb, check=True, capture_output=True, timeout=testbed.PATIENCE_S)
+
+
+METERS: list[Meter] = [CpuTime(), Instructions()]
+
+
+def _cpu_us(observer: redis.Redis) -> float:
+    cpu = observer.info("cpu")
+    return float(cpu["used_cpu_sys"] + cpu["used_cpu_user"]) * 1e6
+
+
+def core_percent(server: testbed.Server, window_s: float) -> float:
+    """How much of one core the server takes over the next `window_s`."""
+    return CpuTime().cost(server, "", lambda: time.sleep(window_s)) / window_s / 1e4

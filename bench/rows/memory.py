@@ -1,0 +1,56 @@
+"""What holders and semaphores add to the server's `used_memory`."""
+
+import redis
+import testbed
+
+from .. import commands, wire
+from ..figures import MODULE, NPM, PY, Figure, Goal, Section, interleave
+
+COUNT = 50_000
+
+
+def memory(rounds: int) -> list[Figure]:
+    """Bytes per holder and per semaphore. They don't vary, so there is one round."""
+    crowded = Figure(Section.MEMORY, "Per holder, 50,000 on a semaphore, bytes", chart="costs")
+    small = Figure(Section.MEMORY, "Per holder, 100 on a semaphore, bytes")
+    single = Figure(Section.MEMORY, "Per one-holder semaphore, bytes", chart="costs")
+    for subject in interleave([MODULE, PY, NPM], 1):
+        make = commands.SUBJECTS[subject]
+        crowded.add(subject, _on_new_server(make(commands.name_of("crowded")).acquire, COUNT))
+        single.add(subject, _on_new_server(make(commands.name_of(wire.NUMBER)).acquire, COUNT))
+        one_each = [make(commands.name_of(f"{index:08}")).acquire for index in range(100)]
+        small.add(subject, _on_new_server(sum(one_each[1:], one_each[0]), 100) / len(one_each))
+
+    per_holder = [small, crowded]
+    for kind in ("weighted", "slotted"):
+        pair = commands.module(commands.name_of(kind), *commands.LEASE_KINDS[kind])
+        figure = Figure(Section.MEMORY, f"Per {kind} holder, 50,000 on a semaphore, bytes")
+        figure.add(MODULE, _on_new_server(pair.acquire, COUNT))
+        per_holder.append(figure)
+    for figure in per_holder:
+        figure.goals.append(Goal(MODULE, "≤", 280))
+    single.goals.append(Goal(MODULE, "≤", 600))
+    return [*per_holder, single]
+
+
+def bytes_each(server: testbed.Server, acquire: wire.Exchange, count: int) -> float:
+    # The first call brings one-off costs, such as each command's latency histogram.
+    wire.run(server, acquire, [0])
+    with wire.client(server) as observer:
+        observer.flushall()
+        before = _data_bytes(observer)
+        wire.run(server, acquire, range(count))
+        return (_data_bytes(observer) - before) / count
+
+
+def _data_bytes(observer: redis.Redis) -> int:
+    testbed.wait_until(
+        "the load's buffers are freed", lambda: observer.info("clients")["connected_clients"] == 1
+    )
+    return int(observer.info("memory")["used_memory"])
+
+
+def _on_new_server(acquire: wire.Exchange, count: int) -> float:
+    with testbed.server() as server:
+        commands.load_scripts(server)
+        return bytes_each(server, acquire, count)
