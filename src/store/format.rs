@@ -9,6 +9,7 @@
 //! A value leaves out trailing `-`s. A record writes its two counts as `-` when they are 0, so that
 //! a plain lease takes some 22 bytes.
 
+use atoi::FromRadix10SignedChecked;
 use redis_semaphore_core::{
     Error, MAX_DURATION_MS, MAX_PERMITS, MAX_TOKEN, Record, SlotWord, Summary, Ttl,
 };
@@ -22,7 +23,8 @@ const PERSIST: i64 = -1;
 pub type Text = SmallVec<[u8; 128]>;
 
 pub fn integer(digits: &[u8]) -> Option<i64> {
-    str::from_utf8(digits).ok()?.parse().ok()
+    let (number, read) = i64::from_radix_10_signed_checked(digits);
+    number.filter(|_| read == digits.len() && digits.last().is_some_and(u8::is_ascii_digit))
 }
 
 pub fn slot_field(word: SlotWord) -> Text {

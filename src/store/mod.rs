@@ -25,6 +25,8 @@ pub struct Keys<'a> {
     details: Key<'a>,
     fencing: Key<'a>,
     strings: OwnerStrings<'a>,
+    /// The fencing key's value, once it has been read.
+    token: Option<Token>,
 }
 
 /// The server's strings for the owner in hand, made once although the rules name it many times.
@@ -70,6 +72,7 @@ impl<'a> Keys<'a> {
             details: open(name.details(), KeyKind::Hash)?,
             fencing: open(name.fencing(), KeyKind::String)?,
             strings: OwnerStrings { argument: owner, member: None, field: None },
+            token: None,
         })
     }
 
@@ -215,16 +218,17 @@ impl Store for Keys<'_> {
     }
 
     fn last_token(&mut self) -> Result<Option<Token>, Error> {
-        if !self.exists(core::Key::Fencing) {
-            return Ok(None);
+        if self.token.is_some() || !self.exists(core::Key::Fencing) {
+            return Ok(self.token);
         }
         // The length goes first, so that a huge value costs nothing.
         let digits = if self.fencing.length() <= 20 { self.fencing.string() } else { None };
-        let token = digits.and_then(integer).filter(|&token| token <= core::MAX_TOKEN);
-        token.map(Some).ok_or(Error::BadFencingValue)
+        self.token = digits.and_then(integer).filter(|&token| token <= core::MAX_TOKEN);
+        self.token.map(Some).ok_or(Error::BadFencingValue)
     }
 
     fn put_token(&mut self, token: Token) {
+        self.token = Some(token);
         self.fencing.set_string(itoa::Buffer::new().format(token).as_bytes());
     }
 
@@ -241,6 +245,7 @@ impl Store for Keys<'_> {
     }
 
     fn delete(&mut self, key: core::Key) {
+        self.token = None;
         if self.exists(key) {
             self.key_mut(key).unlink();
         }
