@@ -22,6 +22,8 @@ pub struct Failover {
     grace: Grace,
     vigil: Vigil,
     marker: Marker,
+    /// On the steady clock. Every abandoned marker is older.
+    process_began_us: i64,
     /// The restart's grace period has yet to begin.
     awaits_loading: bool,
     marker_failed_at_us: Option<i64>,
@@ -29,6 +31,9 @@ pub struct Failover {
     evictions: i64,
     has_unsaved_writes: bool,
     is_saving: bool,
+    /// An AOF that was turned on later may be unfinished, and the next start may not read it.
+    aof_was_always_on: bool,
+    is_cluster: bool,
     /// Replicas came or went since they were last counted.
     must_count_replicas: bool,
 }
@@ -36,16 +41,20 @@ pub struct Failover {
 impl Failover {
     pub fn at_load(context: &Context) -> Self {
         let server = context.server_info(c"server");
+        let up_us = (server.number("uptime_in_seconds").unwrap_or(0) - 1).max(0) * 1_000_000;
         let mut failover = Self {
             grace: Grace::default(),
             vigil: Vigil::default(),
             marker: Marker::new(server.text("run_id").unwrap_or_default()),
+            process_began_us: clock::steady_us() - up_us,
             awaits_loading: false,
             marker_failed_at_us: None,
             eviction_logged_at_us: None,
             evictions: 0,
             has_unsaved_writes: false,
             is_saving: false,
+            aof_was_always_on: aof_is_on(context),
+            is_cluster: context.is_cluster(),
             must_count_replicas: true,
         };
         if let Err(error) = marker::folder_is_writable() {
@@ -58,9 +67,8 @@ impl Failover {
             // Only a client can send MODULE LOAD. The restart's grace has been running since the start.
             failover.awaits_loading =
                 context.server_info(c"clients").number("connected_clients") == Some(0);
-            let up_us = (server.number("uptime_in_seconds").unwrap_or(0) - 1).max(0) * 1_000_000;
             let since_us =
-                if failover.awaits_loading { AFTER_LOADING } else { clock::steady_us() - up_us };
+                if failover.awaits_loading { AFTER_LOADING } else { failover.process_began_us };
             failover.begin(context, Reason::Restart, since_us);
         }
         failover
@@ -160,10 +168,10 @@ impl Failover {
         if self.grace.forget_ended(settings::grace_ms(), now) {
             context.log_notice("grace period over");
         }
-        if self.marker.found_abandoned()
-            && self.grace.for_server(settings::grace_ms(), now).is_none()
-        {
-            self.marker.remove_abandoned();
+        self.remove_served_markers(now);
+        if self.is_cluster {
+            // Leases also arrive with a slot, unseen by the module.
+            self.note_write(context);
         }
 
         self.vigil.tick(now, 1000 / hz.max(1), settings::grace_ms());
@@ -177,6 +185,16 @@ impl Failover {
             return false;
         }
         self.hear_replicas(context, now)
+    }
+
+    /// A replica has no grace period but waits as long, since the marker may be a neighbour's.
+    fn remove_served_markers(&mut self, now: Now) {
+        if self.marker.found_abandoned()
+            && now.ms_since(self.process_began_us) >= settings::grace_ms()
+            && self.grace.for_server(settings::grace_ms(), now).is_none()
+        {
+            self.marker.remove_abandoned();
+        }
     }
 
     fn hear_replicas(&mut self, context: &Context, now: Now) -> bool {
@@ -209,9 +227,10 @@ impl Failover {
 
     /// Follows a change of `dir`. Says whether a pause runs, whose length may have changed.
     pub fn follow_config(&mut self, context: &Context) -> bool {
-        if self.marker.is_placed() {
+        if self.marker.is_placed() || self.marker_failed_at_us.is_some() {
             self.place_marker(context);
         }
+        self.aof_was_always_on = self.aof_was_always_on && aof_is_on(context);
         !self.grace.is_idle() || !self.vigil.is_idle()
     }
 
@@ -251,15 +270,17 @@ impl Failover {
     }
 
     pub fn before_shutdown(&mut self, context: &Context) {
+        let now = clock::now();
+        self.remove_served_markers(now);
         if !self.marker.is_placed()
             || context.is_replica()
-            || self.grace.longest(settings::grace_ms(), clock::now()).is_some()
+            || self.grace.longest(settings::grace_ms(), now).is_some()
         {
             return;
         }
         let info = context.server_info(c"persistence");
-        let aof_is_whole = info.number("aof_enabled") == Some(1)
-            && info.text("aof_last_write_status") == Some("ok");
+        let aof_is_whole =
+            self.aof_was_always_on && info.text("aof_last_write_status") == Some("ok");
         if aof_is_whole
             || !self.has_unsaved_writes
             || !losses::any_lease_may_be_live(context, SHUTDOWN_SCAN_MS)
@@ -270,10 +291,11 @@ impl Failover {
 
     /// Under live leases the marker stays, since a crash before the next load would lose them.
     pub fn before_unload(&mut self, context: &Context) -> Result<(), &'static str> {
-        if self.longest_pause(clock::now()).is_some() {
+        let now = clock::now();
+        if self.longest_pause(now).is_some() {
             return Err("a grace period is running; wait for it, or call SEM.ENDGRACE");
         }
-        self.marker.remove_abandoned();
+        self.remove_served_markers(now);
         if self.marker.is_placed()
             && !context.is_replica()
             && !losses::any_lease_may_be_live(context, UNLOAD_SCAN_MS)
@@ -289,4 +311,8 @@ impl Failover {
         section.add(c"crash_detection", self.marker_failed_at_us.is_none().into());
         section.add(c"evicted_keys", self.evictions);
     }
+}
+
+fn aof_is_on(context: &Context) -> bool {
+    context.server_info(c"persistence").number("aof_enabled") == Some(1)
 }

@@ -1,0 +1,124 @@
+//! What the topics share.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use testbed::{Connection, Reply, Server, paths, wait_until};
+
+/// Its hash tag makes the name good in a cluster too.
+pub const NAME: &str = "{jobs}";
+/// Milliseconds that no test outlasts.
+pub const LONG: i64 = 600_000;
+/// For tests that end the grace period themselves.
+pub const LONG_GRACE: &str = "semaphore.failover-grace 600000";
+
+/// A call for the only permit of [`NAME`], which waits for as long as it takes.
+pub fn wait_as(owner: &str) -> String {
+    format!("SEM.ACQUIRE {NAME} LIMIT 1 OWNER {owner} TTL {LONG} BLOCK 0")
+}
+
+/// Takes the only permit of [`NAME`]. It blocks, since a primary that a busy machine has stalled
+/// refuses for a moment.
+#[track_caller]
+pub fn hold(client: &mut Connection, owner: &str) -> Reply {
+    client.ok(wait_as(owner))
+}
+
+#[track_caller]
+pub fn status(client: &mut Connection) -> Reply {
+    client.ok(format!("SEM.STATUS {NAME}"))
+}
+
+/// Asserts that [`NAME`] refuses a caller that would fit, with the time left and this reason.
+#[track_caller]
+pub fn assert_in_grace(client: &mut Connection, reason: &str) -> i64 {
+    let refusal = client.call(format!("SEM.ACQUIRE {NAME} LIMIT 100"));
+    assert_eq!(refusal.code(), Some("SEMGRACE"), "{refusal:?}");
+    assert!(refusal.error().contains(reason), "{refusal:?}");
+    refusal.error().split(' ').nth(1).unwrap().parse().unwrap()
+}
+
+#[track_caller]
+pub fn assert_no_grace(client: &mut Connection) {
+    assert_eq!(client.info_int("semaphore_grace_ms"), 0);
+    assert_eq!(client.ok("SEM.ACQUIRE {probe} LIMIT 100 TTL 1")["limit"], 100);
+}
+
+/// A primary and its replica, in sync.
+pub fn pair(config: &[&str]) -> (Server, Server) {
+    let (primary, replica) = (Server::with(config), Server::with(config));
+    replica.follow(&primary);
+    (primary, replica)
+}
+
+/// Drops the primary's replicas and keeps them out, so that its next writes reach none.
+pub fn cut_replication(primary: &mut Connection) {
+    primary.ok("ACL SETUSER default -psync -sync");
+    primary.ok("CLIENT KILL TYPE replica");
+}
+
+pub fn wait_for_role(server: &Server, role: &str) {
+    let mut client = server.connect();
+    wait_until("the role changes", || client.info("role") == role);
+}
+
+/// Returns once the server's wall clock has reached this time.
+pub fn wait_for_clock(client: &mut Connection, unix_ms: i64) {
+    wait_until("the server's clock gets there", || client.now_ms() >= unix_ms);
+}
+
+/// Parks a waiter behind a holder, and runs `then` in the transaction that cuts the holder's lease
+/// short. So the lease lapses after `then`, however slow the machine is.
+pub struct Lapse {
+    pub waiter: Connection,
+    at: i64,
+}
+
+impl Lapse {
+    pub fn after(server: &Server, then: &str) -> Self {
+        let mut client = server.connect();
+        hold(&mut client, "holder");
+        let waiter = server.park(wait_as("waiter"));
+        let shorten = format!("SEM.ACQUIRE {NAME} OWNER holder TTL 100");
+        wait_until("no stall is in doubt", || status(&mut client)["grace"] == 0);
+        let replies = client.pipeline(["MULTI", &shorten, then, "EXEC"]);
+        let [lease, outcome] = replies[3].list() else { panic!("{replies:?}") };
+        assert_eq!(outcome.code(), None, "{outcome:?}");
+        Self { waiter, at: lease["expires_at"].int() }
+    }
+
+    /// Asserts that the permit lies idle well past the time at which a timer would hand it off.
+    #[track_caller]
+    pub fn assert_held_back(&self, client: &mut Connection) {
+        wait_for_clock(client, self.at + 400);
+        let status = status(client);
+        assert_eq!((status["holders"].int(), status["waiters"].int()), (0, 1), "{status:?}");
+    }
+}
+
+/// The files by which the module tells a crash from a first start.
+pub fn markers(dir: &Path) -> usize {
+    let files = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|ending| ending == "marker")).count()
+}
+
+/// Compiles one of this folder's C files to a shared library in `dir`.
+pub fn compile_shim(source: &str, dir: &Path) -> PathBuf {
+    let library = dir.join(source).with_extension("so");
+    run(Command::new("cc")
+        .args(["-shared", "-fPIC", "-g", "-Wall", "-Werror", "-o"])
+        .arg(&library)
+        .arg(paths::root().join("tests/deployments").join(source))
+        .arg("-ldl"));
+    library
+}
+
+/// Runs a program that must succeed, and gives what it printed.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{command:?}: {text}");
+    text
+}
