@@ -1,0 +1,173 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::num::ParseIntError;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueHint, value_parser};
+use humantime::parse_duration;
+
+const RUN_STATUSES: &str = "\
+The command gets SEM_NAME, SEM_OWNER, SEM_TOKEN and, with --slot, SEM_SLOT.
+
+Exit status: the command's own, or
+  75  not acquired      69  server unreachable    126  command can't be run
+  76  lease lost        64  bad usage             127  command not found
+  70  any other error";
+
+/// Runs commands under a distributed semaphore, and shows who holds and who waits.
+#[derive(Parser)]
+#[command(name = "redis-sem", version)]
+pub struct Arguments {
+    /// A server, a cluster node, or a Sentinel with ?sentinel=SERVICE
+    #[arg(long, short, global = true, env = "REDIS_URL", hide_env_values = true)]
+    #[arg(default_value = "redis://127.0.0.1:6379", value_hint = ValueHint::Url)]
+    pub url: String,
+    #[command(flatten)]
+    pub stage: Stage,
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+/// How `run` tells the processes that it starts which part they play, and who their parent is.
+#[derive(Args)]
+pub struct Stage {
+    #[arg(long, hide = true)]
+    pub keeper_for: Option<i32>,
+    #[arg(long, hide = true)]
+    pub exec_for: Option<i32>,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run a command while holding a lease
+    #[command(after_help = RUN_STATUSES)]
+    Run(Run),
+    /// Show who holds a semaphore and who waits
+    Status(Status),
+    /// List semaphores
+    List(List),
+    /// Set a lasting limit, over every caller's own
+    Limit {
+        /// The semaphore
+        name: OsString,
+        /// The limit (0 pauses), +N or -N to change it, or "none" to remove it
+        #[arg(value_name = "N", allow_negative_numbers = true)]
+        change: LimitChange,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// End one owner's lease or wait
+    Release {
+        /// The semaphore
+        name: OsString,
+        /// The owner, as `status` shows it
+        owner: OsString,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// End every lease and every wait
+    Reset {
+        /// The semaphore
+        name: OsString,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The semaphore; in a cluster with a hash tag, as in '{backup}'
+    pub name: OsString,
+    /// How many permits may be in use at once; a set limit overrides it
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    pub limit: u64,
+    /// How long the lease outlives a crash [default: the server's, 30s unless changed]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub ttl: Option<Duration>,
+    /// Give up after waiting this long, as in 5m
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Give up at once if the semaphore is busy
+    #[arg(long, conflicts_with = "timeout")]
+    pub no_wait: bool,
+    /// How many permits to take
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    pub permits: u64,
+    /// Higher is served first
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    pub priority: i32,
+    /// Take a number, from 0, that no other holder has
+    #[arg(long)]
+    pub slot: bool,
+    /// Leave the lease in place until this long after its grant, if the command ends sooner
+    #[arg(long, value_name = "TIME", value_parser = parse_minimum_hold)]
+    pub hold_at_least: Option<Duration>,
+    /// The program and its arguments; no shell reads them
+    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// The semaphore
+    pub name: OsString,
+    /// Show it again every second
+    #[arg(long)]
+    pub watch: bool,
+    /// The most holders, and the most waiters, to show
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
+    pub count: u32,
+    /// Print JSON, one object a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct List {
+    /// A pattern as for SCAN, such as 'semaphore:*'
+    #[arg(default_value = "*")]
+    pub pattern: OsString,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Print metrics for a Prometheus textfile collector
+    #[arg(long, conflicts_with = "json")]
+    pub prometheus: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum LimitChange {
+    Set(u64),
+    Add(i64),
+    Unset,
+}
+
+impl FromStr for LimitChange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let change: Result<_, ParseIntError> = if text.eq_ignore_ascii_case("none") {
+            Ok(Self::Unset)
+        } else if text.starts_with(['+', '-']) {
+            text.parse().map(Self::Add)
+        } else {
+            text.parse().map(Self::Set)
+        };
+        change.map_err(|_| "it takes a whole number, +N, -N or \"none\"".into())
+    }
+}
+
+/// The server would refuse a longer one only after the command has run.
+fn parse_minimum_hold(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
+    let hold = parse_duration(text).map_err(|error| error.to_string())?;
+    if hold <= LONGEST { Ok(hold) } else { Err("a lease lasts at most 3650 days".into()) }
+}

@@ -1,0 +1,56 @@
+//! Our own ways to fail, and their exit statuses, which follow sysexits.h and the shell.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use redis_semaphore_client::Error;
+
+use crate::show::harmless;
+
+pub const USAGE: u8 = 64;
+const UNREACHABLE: u8 = 69;
+const OTHER: u8 = 70;
+const NOT_ACQUIRED: u8 = 75;
+const LOST: u8 = 76;
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Client(#[from] Error),
+    #[error("not acquired: {0}")]
+    NotAcquired(String),
+    #[error("cannot run {program}: {cause}")]
+    CannotRun { program: String, cause: io::Error },
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        let status = match &self {
+            // As in `redis-sem list | head -1`.
+            Self::System(error) if error.kind() == ErrorKind::BrokenPipe => {
+                return ExitCode::SUCCESS;
+            }
+            Self::Client(Error::Invalid(_)) => USAGE,
+            Self::Client(Error::Lost(_)) => LOST,
+            Self::Client(Error::Tls(_)) => UNREACHABLE,
+            Self::Client(error) if error.is_transient() => UNREACHABLE,
+            Self::NotAcquired(_) => NOT_ACQUIRED,
+            Self::CannotRun { cause, .. } if cause.kind() == ErrorKind::NotFound => NOT_FOUND,
+            Self::CannotRun { .. } => CANNOT_RUN,
+            Self::Client(_) | Self::System(_) => OTHER,
+        };
+        say(self);
+        status.into()
+    }
+}
+
+/// One line on stderr. A stderr that is gone is no reason to fail.
+pub fn say(message: impl Display) {
+    let line = format!("redis-sem: {}\n", harmless(&message.to_string()));
+    drop(io::stderr().write_all(line.as_bytes()));
+}

@@ -1,0 +1,63 @@
+//! `redis-sem`: runs a command under a semaphore, and shows or changes a semaphore's state.
+
+mod arguments;
+mod failure;
+mod operate;
+#[cfg(target_os = "linux")]
+mod run;
+mod show;
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use redis_semaphore_client::Client;
+
+use crate::arguments::{Action, Arguments};
+use crate::failure::Failure;
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(message) => {
+            drop(message.print());
+            return if message.use_stderr() { failure::USAGE.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    perform(arguments).unwrap_or_else(Failure::report)
+}
+
+fn perform(Arguments { url, action, stage }: Arguments) -> Result<ExitCode, Failure> {
+    let client = || Client::open(&url);
+    let semaphore =
+        |name: &std::ffi::OsStr| client().map(|client| client.semaphore(name.as_bytes()));
+    let output = match action {
+        #[cfg(target_os = "linux")]
+        Action::Run(options) => return run::run(&url, &options, &stage),
+        #[cfg(not(target_os = "linux"))]
+        Action::Run(_) => return Err(io::Error::other("`run` needs Linux").into()),
+        Action::Status(options) => return operate::status(&semaphore(&options.name)?, &options),
+        Action::List(options) => operate::list(&client()?, &options)?,
+        Action::Limit { name, change, json } => operate::limit(&semaphore(&name)?, change, json)?,
+        Action::Release { name, owner, json } => {
+            return operate::release(&semaphore(&name)?, owner.as_bytes(), json);
+        }
+        Action::Reset { name, json } => operate::reset(&semaphore(&name)?, json)?,
+        Action::Completions { shell } => {
+            // Straight to stdout, it would panic at a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "redis-sem", &mut script);
+            String::from_utf8_lossy(&script).into_owned()
+        }
+    };
+    print(&output)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Unlike `print!`, it doesn't panic at a closed pipe.
+fn print(text: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(text.as_bytes())?;
+    out.flush()
+}

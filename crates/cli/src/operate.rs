@@ -1,0 +1,98 @@
+//! The subcommands for an operator.
+
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
+
+use redis_semaphore_client::{Client, Semaphore};
+use serde_json::json;
+
+use crate::arguments::{LimitChange, List, Status};
+use crate::failure::{Failure, say};
+use crate::print;
+use crate::show::{json, prometheus, shown, table};
+
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
+pub fn status(semaphore: &Semaphore, options: &Status) -> Result<ExitCode, Failure> {
+    let render = if options.json { json::details } else { table::details };
+    let look = || {
+        semaphore
+            .details(options.count)
+            .blocking()
+            .map(|details| render(semaphore.name(), &details))
+    };
+    let redraws = options.watch && !options.json && io::stdout().is_terminal();
+    let (first, later) = match (redraws, options.json) {
+        (true, _) => (CLEAR_SCREEN, CLEAR_SCREEN),
+        (_, true) => ("", ""),
+        _ => ("", "\n"),
+    };
+    print(&format!("{first}{}", look()?))?;
+    if !options.watch {
+        return Ok(ExitCode::SUCCESS);
+    }
+    loop {
+        thread::sleep(WATCH_PERIOD);
+        match look() {
+            Ok(view) => print(&format!("{later}{view}"))?,
+            // An outage is just when someone wants to go on watching.
+            Err(error) if error.is_transient() => say(error),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+pub fn list(client: &Client, options: &List) -> Result<String, Failure> {
+    let semaphores = client.list(options.pattern.as_bytes()).blocking()?;
+    Ok(match options {
+        List { json: true, .. } => json::list(&semaphores),
+        List { prometheus: true, .. } => prometheus::list(&semaphores),
+        _ => table::list(&semaphores),
+    })
+}
+
+pub fn limit(semaphore: &Semaphore, change: LimitChange, as_json: bool) -> Result<String, Failure> {
+    let limit = match change {
+        LimitChange::Set(limit) => semaphore.set_limit(limit).blocking().map(|()| Some(limit)),
+        LimitChange::Add(delta) => semaphore.add_to_limit(delta).blocking().map(Some),
+        LimitChange::Unset => semaphore.unset_limit().blocking().map(|_| None),
+    }?;
+    let name = shown(semaphore.name());
+    Ok(match limit {
+        _ if as_json => json::line(&json!({ "limit": limit })),
+        Some(0) => format!("{name}: limit 0, so callers wait\n"),
+        Some(limit) => format!("{name}: limit {limit}\n"),
+        None => format!("{name}: no set limit\n"),
+    })
+}
+
+pub fn release(semaphore: &Semaphore, owner: &[u8], as_json: bool) -> Result<ExitCode, Failure> {
+    // The reply to a release doesn't tell a cancelled wait from an unknown owner.
+    let cancelled = semaphore.standing(owner).blocking()?.position.is_some();
+    let released = semaphore.evict(owner).blocking()?;
+    let (name, owner) = (shown(semaphore.name()), shown(owner));
+    if as_json {
+        print(&json::line(&json!({ "released": released, "cancelled": cancelled })))?;
+    } else if released {
+        print(&format!("{name}: released {owner}\n"))?;
+    } else if cancelled {
+        print(&format!("{name}: cancelled the wait of {owner}\n"))?;
+    } else {
+        say(format!("{owner} neither holds nor waits for {name}"));
+    }
+    Ok(if released || cancelled { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn reset(semaphore: &Semaphore, as_json: bool) -> Result<String, Failure> {
+    let ended = semaphore.reset().blocking()?;
+    Ok(if as_json {
+        json::line(&json!({ "ended": ended }))
+    } else {
+        let leases = if ended == 1 { "lease" } else { "leases" };
+        format!("{}: ended {ended} {leases}\n", shown(semaphore.name()))
+    })
+}

@@ -1,0 +1,43 @@
+//! The process that the caller sees.
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use nix::sys::signal::Signal::{SIGCHLD, SIGINT};
+use nix::sys::signal::{kill, raise};
+use nix::unistd::Pid;
+
+use super::signals::{self, Event, Signals};
+use super::{family, next_stage};
+
+pub fn run() -> io::Result<ExitCode> {
+    // If the caller ignores SIGCHLD, the kernel would throw our children's statuses away.
+    signal_hook::flag::register(SIGCHLD as i32, Arc::default())?;
+    let signals = Signals::block()?;
+    family::adopt_orphans()?;
+    let keeper = Pid::from_raw(next_stage("--keeper-for").spawn()?.id() as i32);
+
+    let mut interrupted = false;
+    let ended = loop {
+        if let Event::Signal { signal, from_keyboard } = signals.next()? {
+            interrupted |= signal == SIGINT;
+            if !from_keyboard {
+                kill(keeper, signal)?;
+            }
+        } else if let Some(status) = family::reap(Some(keeper)).status {
+            break status;
+        }
+    };
+    if ended.code().is_none() {
+        family::kill_all();
+    }
+
+    let status = family::shell_status(ended);
+    if interrupted && status == signals::status_of(SIGINT) {
+        // A shell ends its script or loop only if its child really died of the interrupt.
+        raise(SIGINT)?;
+        signals::unblock()?;
+    }
+    Ok(status.into())
+}

@@ -1,0 +1,115 @@
+//! Starts the command, and makes sure that it doesn't outlive the lease.
+//!
+//! Nothing here writes to stderr: a full pipe or a paused terminal would hold up the kill.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGTTOU};
+use nix::sys::signal::{SigSet, kill};
+use nix::unistd::{Pid, setpgid};
+use redis_semaphore_client::{Error, Loss, Permit};
+use tokio::time::{sleep_until, timeout_at};
+
+use super::keeper::Surroundings;
+use super::signals::{self, Event};
+use super::{family, next_stage};
+use crate::failure::Failure;
+
+/// Kills whatever is left if we leave early, by an error or a panic.
+struct KillOnDrop;
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        family::kill_all();
+    }
+}
+
+/// Returns the command's exit status, once the lease is no longer needed.
+pub async fn run(
+    name: &OsStr,
+    permit: &Permit,
+    surroundings: &mut Surroundings,
+) -> Result<u8, Failure> {
+    if let Some(loss) = permit.loss() {
+        return Err(Error::Lost(loss).into());
+    }
+    let killer = KillOnDrop;
+    let command = start(name, permit)?;
+    let mut told_to_end = false;
+    let outcome = loop {
+        if surroundings.front_is_gone() {
+            return Ok(signals::status_of(SIGKILL));
+        }
+        let event = tokio::select! {
+            biased;
+            event = surroundings.next() => event,
+            loss = permit.lost() => break Err(loss),
+            () = nearly_lost(permit) => break Err(Loss::Deadline),
+        };
+        if let Event::Signal { signal, .. } = event {
+            told_to_end |= matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM)
+                && !signals::is_ignored(signal);
+            kill(command, signal).ok();
+        } else if let Some(status) = family::reap(Some(command)).status {
+            if status.code().is_none() || told_to_end {
+                // It was cut short, so its children are most likely still doing its work.
+                break Ok(family::shell_status(status));
+            }
+            // What a command leaves behind when it is done, such as a daemon, is meant to stay.
+            std::mem::forget(killer);
+            return Ok(family::shell_status(status));
+        }
+    };
+    terminate(permit, surroundings).await;
+    drop(killer);
+    Ok(outcome.map_err(Error::Lost)?)
+}
+
+fn start(name: &OsStr, permit: &Permit) -> std::io::Result<Pid> {
+    let mut command = next_stage("--exec-for");
+    command
+        .env("SEM_NAME", name)
+        .env("SEM_OWNER", OsStr::from_bytes(permit.owner()))
+        .env("SEM_TOKEN", permit.token().to_string());
+    match permit.slot() {
+        Some(slot) => command.env("SEM_SLOT", slot.to_string()),
+        // An outer `run` may have set it.
+        None => command.env_remove("SEM_SLOT"),
+    };
+    let child = Pid::from_raw(command.spawn()?.id() as i32);
+    // Outside the caller's group, we go on refreshing through Ctrl-Z, and survive the group's
+    // SIGKILL. We may then write to the terminal only with SIGTTOU blocked.
+    SigSet::from(SIGTTOU).thread_block()?;
+    setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+    Ok(child)
+}
+
+/// The time from SIGTERM to SIGKILL.
+fn notice(permit: &Permit) -> Duration {
+    permit.ttl().expect("our leases have a TTL") / 6
+}
+
+fn deadline(permit: &Permit) -> Instant {
+    permit.deadline().expect("our leases have a TTL")
+}
+
+/// Returns when there is only just time left to stop the command before the lease's deadline.
+async fn nearly_lost(permit: &Permit) {
+    while Instant::now() + notice(permit) < deadline(permit) {
+        sleep_until((deadline(permit) - notice(permit)).into()).await;
+    }
+}
+
+/// Asks every descendant to end, and waits for that as long as the lease allows.
+async fn terminate(permit: &Permit, surroundings: &mut Surroundings) {
+    let kill_at = deadline(permit).min(Instant::now() + notice(permit));
+    family::signal_all(&[SIGTERM, SIGCONT]);
+    let all_gone = async {
+        while !family::reap(None).none_left && !surroundings.front_is_gone() {
+            surroundings.next().await;
+        }
+    };
+    timeout_at(kill_at.into(), all_gone).await.ok();
+}

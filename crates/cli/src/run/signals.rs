@@ -1,0 +1,62 @@
+//! Signals are blocked and read, not handled. So one that the caller ignores, as `nohup` does,
+//! is still ignored by the command.
+
+use std::io;
+
+use nix::libc::SI_KERNEL;
+use nix::sys::signal::SigSet;
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use procfs::process::Process;
+
+const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
+/// What the keeper gets when the front dies. It also wakes a keeper that is stopped.
+pub const PARENT_DIED: Signal = SIGCONT;
+
+pub enum Event {
+    Signal {
+        signal: Signal,
+        /// A key such as Ctrl-C signals the whole foreground group, the command included.
+        from_keyboard: bool,
+    },
+    /// A child or the parent may have ended.
+    FamilyChanged,
+}
+
+pub struct Signals(SignalFd);
+
+impl Signals {
+    /// Call it before any thread starts: threads inherit the mask.
+    pub fn block() -> io::Result<Self> {
+        watched().thread_block()?;
+        Ok(Self(SignalFd::with_flags(&watched(), SfdFlags::SFD_CLOEXEC)?))
+    }
+
+    pub fn next(&self) -> io::Result<Event> {
+        let info = self.0.read_signal()?.expect("the descriptor blocks");
+        let signal = Signal::try_from(info.ssi_signo as i32)?;
+        let from_keyboard = info.ssi_code == SI_KERNEL && matches!(signal, SIGINT | SIGQUIT);
+        Ok(match FORWARDED.contains(&signal) {
+            true => Event::Signal { signal, from_keyboard },
+            false => Event::FamilyChanged,
+        })
+    }
+}
+
+pub fn unblock() -> io::Result<()> {
+    Ok(watched().thread_unblock()?)
+}
+
+pub fn is_ignored(signal: Signal) -> bool {
+    let status = Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigign & (1 << (signal as u32 - 1)) != 0)
+}
+
+/// The status with which a shell reports death by this signal.
+pub fn status_of(signal: Signal) -> u8 {
+    128 + signal as u8
+}
+
+fn watched() -> SigSet {
+    FORWARDED.into_iter().chain([SIGCHLD, PARENT_DIED]).collect()
+}

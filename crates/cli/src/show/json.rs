@@ -1,0 +1,74 @@
+//! JSON for scripts. The fields are those of `SEM.STATUS`, and times are in milliseconds.
+
+use std::time::{Duration, SystemTime};
+
+use redis_semaphore_client::{BStr, Details, Status};
+use serde_json::{Value, json};
+
+use super::{Listing, age, escape_invalid, is_steering, time_left};
+
+pub fn details(name: &BStr, details: &Details) -> String {
+    let leases = details.leases.iter().map(|lease| {
+        json!({
+            "owner": text(&lease.owner),
+            "token": lease.token,
+            "permits": lease.permits,
+            "slot": lease.slot,
+            "acquired_at": lease.acquired_at.map(unix_ms),
+            "expires_at": lease.expires_at.map(unix_ms),
+            "age": age(lease, details.server_time).map(ms),
+            "left": time_left(lease, details.server_time).map(ms),
+        })
+    });
+    let queue = details.queue.iter().map(|waiter| {
+        json!({
+            "owner": text(&waiter.owner),
+            "permits": waiter.permits,
+            "priority": waiter.priority,
+            "waited": ms(waiter.waited),
+            "client_id": waiter.client_id,
+        })
+    });
+    let mut object = summary(name, &details.status);
+    (object["leases"], object["queue"]) = (leases.collect(), queue.collect());
+    line(&object)
+}
+
+pub fn list(semaphores: &Listing) -> String {
+    line(&semaphores.iter().map(|(name, status)| summary(name, status)).collect())
+}
+
+/// JSON lets some of the characters that steer a terminal stand unescaped; this doesn't.
+pub fn line(value: &Value) -> String {
+    let escape = |character: char| match character {
+        _ if is_steering(character) => format!("\\u{:04x}", u32::from(character)),
+        _ => character.to_string(),
+    };
+    value.to_string().chars().map(escape).chain(["\n".into()]).collect()
+}
+
+fn summary(name: &[u8], status: &Status) -> Value {
+    json!({
+        "name": text(name),
+        "limit": status.limit,
+        "limit_set": status.limit_is_set,
+        "used": status.used,
+        "available": status.available,
+        "holders": status.holders,
+        "waiters": status.waiters,
+        "token": status.token,
+        "grace": ms(status.grace),
+    })
+}
+
+fn text(bytes: &[u8]) -> String {
+    escape_invalid(bytes, str::to_owned)
+}
+
+fn ms(duration: Duration) -> u128 {
+    duration.as_millis()
+}
+
+fn unix_ms(time: SystemTime) -> u128 {
+    ms(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}

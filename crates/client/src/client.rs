@@ -1,0 +1,63 @@
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::network::{Network, Settings};
+use crate::{BString, Call, Mutex, Result, Semaphore, Status, listing};
+
+/// The way to one server, Sentinel service or cluster. Clones share their connections.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) network: Arc<Network>,
+    /// Each acquisition holds a receiver until it has nothing left on the server.
+    pub(crate) activity: watch::Sender<()>,
+}
+
+impl Client {
+    /// Reads a URL. Nothing connects until the first call.
+    ///
+    /// | Set-up | URL |
+    /// |---|---|
+    /// | Standalone | `redis://user:password@host:6379/0`, `unix:///run/redis.sock` |
+    /// | Cluster | `redis://node1:6379?node=node2:6379` |
+    /// | Sentinel | `redis://sentinel1:26379?sentinel=SERVICE&node=sentinel2:26379` |
+    /// | TLS | `rediss://host:6379?ssl_ca_certs=ca.pem&ssl_certfile=me.pem&ssl_keyfile=me.key` |
+    ///
+    /// Sentinels that need a login take `sentinel_username` and `sentinel_password`.
+    pub fn open(url: &str) -> Result<Self> {
+        Ok(Self { network: Network::new(Settings::parse(url)?), activity: watch::Sender::new(()) })
+    }
+
+    /// The semaphore with this name. In a cluster the name needs a hash tag, as in `{payments}`.
+    pub fn semaphore(&self, name: impl AsRef<[u8]>) -> Semaphore {
+        Semaphore::new(self.clone(), name.as_ref().into())
+    }
+
+    /// The semaphore with this name, for one holder at a time.
+    pub fn mutex(&self, name: impl AsRef<[u8]>) -> Mutex {
+        Mutex::new(self.semaphore(name))
+    }
+
+    /// The semaphores whose names match a `SCAN` pattern, on every primary, sorted by name.
+    ///
+    /// It walks the whole keyspace, and leaves out what the user may not read.
+    pub fn list(&self, pattern: impl AsRef<[u8]>) -> Call<Result<Vec<(BString, Status)>>> {
+        Call::in_background(listing::list(Arc::clone(&self.network), pattern.as_ref().into()))
+    }
+
+    /// Returns once this client holds no permit and waits for none.
+    ///
+    /// A dropped permit and a cancelled acquire are released in the background. Wait for this
+    /// before the process exits, or they may stay on the server until their TTL.
+    pub fn idle(&self) -> Call<()> {
+        let activity = self.activity.clone();
+        Call::new(async move { activity.closed().await })
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Client").finish_non_exhaustive()
+    }
+}

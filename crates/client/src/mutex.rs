@@ -1,0 +1,50 @@
+use std::time::Duration;
+
+use crate::{Call, Error, Permit, Result, Semaphore};
+
+/// A semaphore for one holder at a time. It is not reentrant: a second lock waits for the first.
+///
+/// A set limit above 1 would let others in, so a lock then fails with [`Error::NotExclusive`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Mutex(Semaphore);
+
+impl Mutex {
+    pub(crate) fn new(semaphore: Semaphore) -> Self {
+        Self(semaphore.limit(1))
+    }
+
+    /// See [`Semaphore::ttl`].
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self(self.0.ttl(ttl))
+    }
+
+    /// The semaphore behind it, for its status and for more options.
+    pub fn semaphore(&self) -> &Semaphore {
+        &self.0
+    }
+
+    /// Waits for the lock.
+    pub fn lock(&self) -> Call<Result<Permit>> {
+        let acquire = self.0.acquire();
+        Call::new(async { exclusive(acquire.await?) })
+    }
+
+    /// Takes the lock if it is free.
+    pub fn try_lock(&self) -> Call<Result<Option<Permit>>> {
+        self.lock_timeout(Duration::ZERO)
+    }
+
+    /// Waits for the lock, up to `timeout`.
+    pub fn lock_timeout(&self, timeout: Duration) -> Call<Result<Option<Permit>>> {
+        let acquire = self.0.acquire_timeout(timeout);
+        Call::new(async { acquire.await?.map(exclusive).transpose() })
+    }
+}
+
+fn exclusive(permit: Permit) -> Result<Permit> {
+    match permit.limit() {
+        Some(limit @ 2..) => Err(Error::NotExclusive(limit)),
+        _ => Ok(permit),
+    }
+}

@@ -1,0 +1,123 @@
+//! Which server is the primary for which names, and how to find that out.
+
+use std::ops::RangeInclusive;
+
+use redis::cluster_routing::Slot;
+use redis::{ConnectionAddr, Value, cmd, from_redis_value};
+
+use super::node::{Node, REPLY_TIMEOUT};
+use super::settings::Settings;
+use crate::reply::Fields;
+use crate::{Error, Result};
+
+const ALL_SLOTS: RangeInclusive<u16> = 0..=16383;
+
+pub enum Layout {
+    Standalone { address: ConnectionAddr, is_replica: bool },
+    Sentinel { primary: ConnectionAddr },
+    Cluster { shards: Vec<Shard> },
+}
+
+pub struct Shard {
+    slots: RangeInclusive<u16>,
+    /// The primary, then its replicas.
+    nodes: Vec<ConnectionAddr>,
+}
+
+impl Layout {
+    pub async fn ask(node: &Node, settings: &Settings) -> Result<Self> {
+        match &settings.sentinel {
+            Some(sentinel) => Self::ask_sentinel(node, &sentinel.service, settings).await,
+            None => Self::ask_server(node, settings).await,
+        }
+    }
+
+    async fn ask_sentinel(node: &Node, service: &str, settings: &Settings) -> Result<Self> {
+        let mut command = cmd("SENTINEL");
+        command.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
+        let primary: Option<_> = from_redis_value(node.call(&command, REPLY_TIMEOUT).await?)?;
+        let (host, port) = primary.ok_or_else(|| {
+            Error::Invalid(format!("the Sentinel knows no service named {service:?}"))
+        })?;
+        Ok(Self::Sentinel { primary: settings.address(host, port) })
+    }
+
+    async fn ask_server(node: &Node, settings: &Settings) -> Result<Self> {
+        // No ACL can deny HELLO.
+        let mut hello = Fields::of(node.call(&cmd("HELLO"), REPLY_TIMEOUT).await?)?;
+        match hello.take::<String>("mode")?.as_str() {
+            "sentinel" => Err(Error::Invalid(format!(
+                "{} is a Sentinel: add ?sentinel=SERVICE to the URL",
+                node.address()
+            ))),
+            "cluster" => {
+                let reply = node.call(cmd("CLUSTER").arg("SLOTS"), REPLY_TIMEOUT).await?;
+                let shards = reply.as_sequence().unwrap_or_default().iter();
+                let shards = shards.map(|shard| Shard::read(shard, node.address(), settings));
+                Ok(Self::Cluster { shards: shards.collect::<Result<_>>()? })
+            }
+            _ if settings.seeds.len() > 1 => Err(Error::Invalid(format!(
+                "node= is for Sentinel and Cluster, but {} is a standalone server",
+                node.address()
+            ))),
+            _ => Ok(Self::Standalone {
+                address: node.address().clone(),
+                is_replica: hello.take::<String>("role")? == "replica",
+            }),
+        }
+    }
+
+    pub fn primary_of(&self, name: &[u8]) -> Option<&ConnectionAddr> {
+        match self {
+            Self::Standalone { address, .. } | Self::Sentinel { primary: address } => Some(address),
+            Self::Cluster { shards } => {
+                // `Slot` doesn't give its number away.
+                let slot = Some(Slot::for_key(name));
+                let number = ALL_SLOTS.into_iter().find(|&number| Slot::new(number) == slot)?;
+                shards.iter().find(|shard| shard.slots.contains(&number))?.nodes.first()
+            }
+        }
+    }
+
+    /// A primary is named once for each of its ranges of slots.
+    pub fn primaries(&self) -> Vec<&ConnectionAddr> {
+        match self {
+            Self::Standalone { address, .. } | Self::Sentinel { primary: address } => vec![address],
+            Self::Cluster { shards } => {
+                shards.iter().filter_map(|shard| shard.nodes.first()).collect()
+            }
+        }
+    }
+
+    /// Who else can be asked for the layout, besides the nodes in the URL.
+    pub fn informants(&self) -> Vec<&ConnectionAddr> {
+        match self {
+            Self::Cluster { shards } => shards.iter().flat_map(|shard| &shard.nodes).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Shard {
+    fn read(entry: &Value, asked: &ConnectionAddr, settings: &Settings) -> Result<Self> {
+        let malformed = || Error::Protocol("CLUSTER SLOTS".into());
+        let Some([first, last, nodes @ ..]) = entry.as_sequence() else { return Err(malformed()) };
+        let address = |node: &Value| {
+            let Some([host, port, ..]) = node.as_sequence() else { return Err(malformed()) };
+            let host: Option<String> = from_redis_value(host.clone())?;
+            // No host means "the one that you asked".
+            let host = match (host.filter(|host| !host.is_empty()), asked) {
+                (Some(host), _) => host,
+                (_, ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. }) => {
+                    host.clone()
+                }
+                _ => return Err(malformed()),
+            };
+            Ok(settings.address(host, from_redis_value(port.clone())?))
+        };
+        Ok(Self {
+            slots: from_redis_value(first.clone())?..=from_redis_value(last.clone())?,
+            nodes: nodes.iter().map(address).collect::<Result<_>>()?,
+        })
+    }
+}

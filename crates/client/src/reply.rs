@@ -1,0 +1,40 @@
+//! Reads the module's maps, in RESP2 and RESP3 alike.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use redis::{FromRedisValue, Value, from_redis_value};
+
+use crate::{BString, Error, Result};
+
+pub struct Fields(HashMap<String, Value>);
+
+impl Fields {
+    pub fn of(reply: Value) -> Result<Self> {
+        Ok(Self(from_redis_value(reply)?))
+    }
+
+    /// A field that is missing reads as nil.
+    pub fn take<T: FromRedisValue>(&mut self, field: &str) -> Result<T> {
+        from_redis_value(self.0.remove(field).unwrap_or(Value::Nil))
+            .map_err(|error| Error::Protocol(format!("{field}: {error}")))
+    }
+
+    pub fn bytes(&mut self, field: &str) -> Result<BString> {
+        self.take(field).map(BString::new)
+    }
+
+    /// Milliseconds; none for nil, and for the -1 that stands for "never".
+    pub fn duration(&mut self, field: &str) -> Result<Option<Duration>> {
+        let ms: Option<i64> = self.take(field)?;
+        Ok(ms.and_then(|ms| ms.try_into().ok()).map(Duration::from_millis))
+    }
+
+    pub fn time(&mut self, field: &str) -> Result<Option<SystemTime>> {
+        Ok(self.duration(field)?.map(|since| SystemTime::UNIX_EPOCH + since))
+    }
+
+    pub fn list<T>(&mut self, field: &str, read: fn(Self) -> Result<T>) -> Result<Vec<T>> {
+        self.take::<Vec<Value>>(field)?.into_iter().map(|item| read(Self::of(item)?)).collect()
+    }
+}

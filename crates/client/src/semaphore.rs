@@ -1,0 +1,162 @@
+use std::time::{Duration, SystemTime};
+
+use redis::{Cmd, FromRedisValue, cmd, from_redis_value};
+
+use crate::network::REPLY_TIMEOUT;
+use crate::reply::Fields;
+use crate::{BStr, BString, Call, Client, Details, Permit, Request, Result, Standing, Status};
+
+/// A named semaphore. It holds nothing itself: each acquire is a lease of its own, so threads and
+/// tasks can share one.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # async fn example(client: redis_semaphore_client::Client) -> redis_semaphore_client::Result<()> {
+/// let exports = client.semaphore("semaphore:exports").limit(4).ttl(Duration::from_secs(10));
+/// match exports.acquire_timeout(Duration::from_secs(2)).await? {
+///     Some(permit) => permit.release().await?,
+///     None => println!("{:?} are waiting", exports.status().await?.waiters),
+/// }
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Semaphore {
+    pub(crate) client: Client,
+    pub(crate) name: BString,
+    pub(crate) limit: Option<u64>,
+    pub(crate) ttl: Option<Duration>,
+}
+
+impl Semaphore {
+    pub(crate) fn new(client: Client, name: BString) -> Self {
+        Self { client, name, limit: None, ttl: None }
+    }
+
+    /// Enter only if at most this many permits would then be in use. A [set
+    /// limit](Self::set_limit) overrides it; with neither, an acquire fails with `SEMNOLIMIT`.
+    pub fn limit(self, limit: u64) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+
+    /// How long a lease outlives its last refresh, which is how long a crashed holder keeps others
+    /// out. At least 100 ms; by default the server's `semaphore.default-ttl`.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self }
+    }
+
+    /// The semaphore's name.
+    pub fn name(&self) -> &BStr {
+        self.name.as_ref()
+    }
+
+    /// Starts an acquire with more options.
+    pub fn request(&self) -> Request {
+        Request::new(self.clone())
+    }
+
+    /// Waits for one permit. See [`Request::acquire`].
+    pub fn acquire(&self) -> Call<Result<Permit>> {
+        self.request().acquire()
+    }
+
+    /// Takes one permit if it is free. See [`Request::try_acquire`].
+    pub fn try_acquire(&self) -> Call<Result<Option<Permit>>> {
+        self.request().try_acquire()
+    }
+
+    /// Waits for one permit, up to `timeout`. See [`Request::acquire_timeout`].
+    pub fn acquire_timeout(&self, timeout: Duration) -> Call<Result<Option<Permit>>> {
+        self.request().acquire_timeout(timeout)
+    }
+
+    /// The limit and how much of it is in use.
+    pub fn status(&self) -> Call<Result<Status>> {
+        let reply = self.repeatable(self.command("SEM.STATUS"));
+        Call::new(async { Status::read(&mut Fields::of(reply.await?)?) })
+    }
+
+    /// The status, with up to `most` (1 to 10,000) holders and as many waiters.
+    pub fn details(&self, most: u32) -> Call<Result<Details>> {
+        let reply = self.repeatable(self.command("SEM.STATUS").arg(("FULL", "COUNT", most)).take());
+        let clock = self.repeatable(cmd("TIME"));
+        Call::new(async {
+            let fields = Fields::of(reply.await?)?;
+            let (seconds, micros) = clock.await?;
+            let now = Duration::from_secs(seconds) + Duration::from_micros(micros);
+            Details::read(fields, SystemTime::UNIX_EPOCH + now)
+        })
+    }
+
+    /// The status, with one owner's lease or place in the queue.
+    pub fn standing(&self, owner: impl AsRef<[u8]>) -> Call<Result<Standing>> {
+        let reply =
+            self.repeatable(self.command("SEM.STATUS").arg(("OWNER", owner.as_ref())).take());
+        Call::new(async { Standing::read(Fields::of(reply.await?)?) })
+    }
+
+    /// Whether the lease with this owner and token is live.
+    pub fn check(&self, owner: impl AsRef<[u8]>, token: u64) -> Call<Result<bool>> {
+        self.repeatable(self.command("SEM.CHECK").arg(owner.as_ref()).arg(token).take())
+    }
+
+    /// Sets a lasting limit over every caller's own. 0 pauses; lowering evicts nobody.
+    pub fn set_limit(&self, limit: u64) -> Call<Result<()>> {
+        self.repeatable(self.command("SEM.SETLIMIT").arg(limit).take())
+    }
+
+    /// Sets a lasting limit unless one is set, and says whether it did.
+    pub fn set_limit_if_unset(&self, limit: u64) -> Call<Result<bool>> {
+        self.repeatable(self.command("SEM.SETLIMIT").arg(limit).arg("NX").take())
+    }
+
+    /// Adds to the set limit, and returns the result. After
+    /// [`Unreachable`](crate::Error::Unreachable) it may or may not have been added.
+    pub fn add_to_limit(&self, delta: i64) -> Call<Result<u64>> {
+        self.at_most_once(self.command("SEM.INCRLIMIT").arg(delta).take())
+    }
+
+    /// Returns to the callers' own limits, and says whether one was set.
+    pub fn unset_limit(&self) -> Call<Result<bool>> {
+        self.repeatable(self.command("SEM.UNSETLIMIT"))
+    }
+
+    /// Ends any owner's lease or wait, and says whether a lease ended.
+    pub fn evict(&self, owner: impl AsRef<[u8]>) -> Call<Result<bool>> {
+        self.repeatable(self.command("SEM.RELEASE").arg(owner.as_ref()).take())
+    }
+
+    /// Ends every lease and every wait, and returns how many leases ended. After
+    /// [`Unreachable`](crate::Error::Unreachable) it may or may not have happened.
+    pub fn reset(&self) -> Call<Result<u64>> {
+        self.at_most_once(self.command("SEM.RESET"))
+    }
+
+    pub(crate) fn command(&self, verb: &str) -> Cmd {
+        cmd(verb).arg(self.name.as_slice()).take()
+    }
+
+    fn repeatable<T: FromRedisValue + Send + 'static>(&self, command: Cmd) -> Call<Result<T>> {
+        let Self { client, name, .. } = self.clone();
+        Call::in_background(async move {
+            Ok(from_redis_value(client.network.call_with_retries(&name, &command).await?)?)
+        })
+    }
+
+    /// Retries only what the server is known to have refused.
+    fn at_most_once(&self, command: Cmd) -> Call<Result<u64>> {
+        let Self { client: Client { network, .. }, name, .. } = self.clone();
+        Call::in_background(async move {
+            let attempt = || async {
+                // Finds a connection that died while idle, when it is still safe to try again.
+                network.call(&name, &cmd("HELLO"), REPLY_TIMEOUT).await?;
+                match network.call(&name, &command, REPLY_TIMEOUT).await {
+                    Err(error) if error.outcome_is_unknown() => Ok(Err(error)),
+                    outcome => outcome.map(Ok),
+                }
+            };
+            Ok(from_redis_value(network.retrying(attempt).await??)?)
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! What `SEM.STATUS` says, typed.
+
+use std::time::{Duration, SystemTime};
+
+use crate::reply::Fields;
+use crate::{BString, Result};
+
+/// A semaphore's limit and use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The set limit; else, while anyone holds, the limit of the latest grant.
+    pub limit: Option<u64>,
+    /// Whether the limit is a set one, which overrides the callers' own.
+    pub limit_is_set: bool,
+    /// Permits in use.
+    pub used: u64,
+    /// Permits free, if there is a limit; 0 during a grace period.
+    pub available: Option<u64>,
+    /// Live leases.
+    pub holders: u64,
+    /// Parked callers. A replica doesn't know.
+    pub waiters: Option<u64>,
+    /// The last fencing token issued.
+    pub token: Option<u64>,
+    /// What is left of a grace period, or zero.
+    pub grace: Duration,
+}
+
+/// A [`Status`], with who holds and who waits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Details {
+    /// The totals, which also count what the lists leave out.
+    pub status: Status,
+    /// Soonest expiry first.
+    pub leases: Vec<Lease>,
+    /// In serving order.
+    pub queue: Vec<Waiter>,
+    /// The server's clock, to measure the leases' times against.
+    pub server_time: SystemTime,
+}
+
+/// Where one owner stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The semaphore as a whole.
+    pub status: Status,
+    /// Its lease, if it holds.
+    pub lease: Option<Lease>,
+    /// Its place in the queue, from 1, if it waits.
+    pub position: Option<u64>,
+}
+
+/// A live lease. Its times are on the server's clock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lease {
+    /// Who holds it.
+    pub owner: BString,
+    /// None if something other than the module wrote it.
+    pub token: Option<u64>,
+    /// Its weight.
+    pub permits: u64,
+    /// None if something other than the module wrote it.
+    pub acquired_at: Option<SystemTime>,
+    /// None if it never lapses.
+    pub expires_at: Option<SystemTime>,
+    /// Its slot, if it asked for one.
+    pub slot: Option<u64>,
+}
+
+/// A parked caller.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waiter {
+    /// Who waits.
+    pub owner: BString,
+    /// How many permits it wants.
+    pub permits: u64,
+    /// Higher is served first.
+    pub priority: i32,
+    /// How long it has waited.
+    pub waited: Duration,
+    /// Its connection, as `CLIENT LIST` names it.
+    pub client_id: Option<u64>,
+}
+
+impl Status {
+    pub(crate) fn read(fields: &mut Fields) -> Result<Self> {
+        Ok(Self {
+            limit: fields.take("limit")?,
+            limit_is_set: fields.take("limit_set")?,
+            used: fields.take("used")?,
+            available: fields.take("available")?,
+            holders: fields.take("holders")?,
+            waiters: fields.take("waiters")?,
+            token: fields.take("token")?,
+            grace: fields.duration("grace")?.unwrap_or_default(),
+        })
+    }
+}
+
+impl Details {
+    pub(crate) fn read(mut fields: Fields, server_time: SystemTime) -> Result<Self> {
+        Ok(Self {
+            status: Status::read(&mut fields)?,
+            leases: fields.list("leases", Lease::read)?,
+            queue: fields.list("queue", Waiter::read)?,
+            server_time,
+        })
+    }
+}
+
+impl Standing {
+    pub(crate) fn read(mut fields: Fields) -> Result<Self> {
+        let lease = fields.take::<Option<_>>("lease")?;
+        Ok(Self {
+            status: Status::read(&mut fields)?,
+            lease: lease.map(|lease| Lease::read(Fields::of(lease)?)).transpose()?,
+            position: fields.take("position")?,
+        })
+    }
+}
+
+impl Lease {
+    fn read(mut fields: Fields) -> Result<Self> {
+        Ok(Self {
+            owner: fields.bytes("owner")?,
+            token: fields.take("token")?,
+            permits: fields.take("permits")?,
+            acquired_at: fields.time("acquired_at")?,
+            expires_at: fields.time("expires_at")?,
+            slot: fields.take("slot")?,
+        })
+    }
+}
+
+impl Waiter {
+    fn read(mut fields: Fields) -> Result<Self> {
+        Ok(Self {
+            owner: fields.bytes("owner")?,
+            permits: fields.take("permits")?,
+            priority: fields.take("priority")?,
+            waited: fields.duration("waited")?.unwrap_or_default(),
+            client_id: fields.take("client_id")?,
+        })
+    }
+}

@@ -1,0 +1,200 @@
+//! An acquire, from its first attempt to its grant or its cancellation.
+//!
+//! It runs as a background task that outlives the caller's future. So when the caller goes away,
+//! the task still hears how the call in flight ended, and gives back what it was granted.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::Value;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, warn};
+
+use crate::heartbeat::{Binding, Grant, Heartbeat};
+use crate::network::{Line, Node, REPLY_TIMEOUT};
+use crate::retry::{self, Backoff, RETRY_WINDOW};
+use crate::{Error, Loss, Permit, Request, Result};
+
+/// A grace period this short is a server's check of its own role, and is worth sitting out.
+const SHORT_GRACE: Duration = Duration::from_secs(1);
+/// Even a tiny timeout leaves time to replace a connection that died while idle.
+const SHORTEST_WINDOW: Duration = Duration::from_millis(250);
+/// The most that `BLOCK` takes. A longer timeout is as good as none.
+const LONGEST_WAIT: Duration = Duration::from_secs(3650 * 24 * 3600);
+/// How long to try to take back a call whose outcome is unknown.
+const CLEAN_UP_WINDOW: Duration = Duration::from_secs(30);
+
+type Answer = oneshot::Sender<Result<Option<Permit>>>;
+
+pub async fn acquire_and_hold(request: Request, timeout: Option<Duration>, mut answer: Answer) {
+    let timeout = timeout.filter(|&timeout| timeout < LONGEST_WAIT);
+    let mut wait = Wait { request: &request, timeout, started: Instant::now(), may_hold: false };
+    match wait.run(&mut answer).await {
+        Ok(Some(grant)) => {
+            debug!(token = grant.token, waited = ?wait.started.elapsed(), "acquired");
+            let (permit, heartbeat) = Heartbeat::start(&request, grant);
+            // If the caller has gone, this drops the permit, which releases it.
+            drop(answer.send(Ok(Some(permit))));
+            heartbeat.run().await;
+        }
+        outcome => {
+            debug!(error = outcome.as_ref().err().map(tracing::field::display), "not acquired");
+            drop(answer.send(outcome.map(|_| None)));
+            wait.clean_up().await;
+        }
+    }
+}
+
+struct Wait<'a> {
+    request: &'a Request,
+    timeout: Option<Duration>,
+    started: Instant,
+    /// Whether an attempt may have left a lease or a waiter that we never heard of.
+    may_hold: bool,
+}
+
+impl Wait<'_> {
+    async fn run(&mut self, caller: &mut Answer) -> Result<Option<Grant>> {
+        let network = &self.request.semaphore.client.network;
+        let mut backoff = Backoff::new();
+        loop {
+            let began = Instant::now();
+            let error = match self.attempt(caller).await {
+                Err(error) if self.should_retry(&error) => error,
+                outcome => return outcome,
+            };
+            network.note_failure(&error);
+            warn!(%error, "acquire failed; retrying");
+            if began.elapsed() > RETRY_WINDOW {
+                backoff = Backoff::new();
+            }
+            let left = self.time_left().filter(|left| !left.is_zero());
+            let pause = backoff.next_pause().min(left.unwrap_or(Duration::MAX));
+            unless_cancelled(caller, async { Ok(sleep(pause).await) }).await?;
+        }
+    }
+
+    fn should_retry(&self, error: &Error) -> bool {
+        let has_time = match self.timeout {
+            None => true,
+            Some(Duration::ZERO) => self.started.elapsed() < RETRY_WINDOW,
+            Some(timeout) => self.started.elapsed() < timeout.max(SHORTEST_WINDOW),
+        };
+        has_time
+            && error.is_transient()
+            && !matches!(error, Error::Grace { left } if *left > SHORT_GRACE)
+            && self.request.semaphore.client.network.is_established()
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        self.timeout.map(|timeout| timeout.saturating_sub(self.started.elapsed()))
+    }
+
+    async fn attempt(&mut self, caller: &mut Answer) -> Result<Option<Grant>> {
+        let request = self.request;
+        let (node, line, binding) = unless_cancelled(caller, connect(request)).await?;
+        let left = self.time_left();
+        let block_ms = match left {
+            None => Some(0),
+            Some(_) if self.timeout == Some(Duration::ZERO) => None,
+            // Rounded up, since 0 would mean forever.
+            Some(left) => Some(left.as_millis() as u64 + 1),
+        };
+
+        let (command, sent) = (request.command(block_ms), Instant::now());
+        let patience = left.map_or(Duration::MAX, |left| left + REPLY_TIMEOUT);
+        let reply = {
+            let mut call = pin!(node.within(patience, line.call(&command)));
+            let semaphore = &request.semaphore;
+            tokio::select! {
+                biased;
+                reply = &mut call => reply,
+                () = caller.closed() => withdraw(request, call, &node).await,
+                () = semaphore.client.network.replaced(&semaphore.name, &node) => {
+                    Err(node.unreachable("it is no longer the primary"))
+                }
+            }
+        };
+        let reply = reply.inspect_err(|error| {
+            if error.outcome_is_unknown() {
+                self.may_hold = true;
+                node.close_idle_lines();
+            }
+        })?;
+        request.semaphore.client.network.establish();
+        if binding.is_none() {
+            node.return_line(line);
+        }
+        if reply == Value::Nil {
+            return Ok(None);
+        }
+        self.may_hold = true;
+        let mut grant = Grant::read(reply, sent, binding)?;
+        // A grant that was long on its way may be over already.
+        if grant.is_due() && !grant.refresh(request).await? {
+            return Err(Error::Lost(Loss::Deadline));
+        }
+        Ok(Some(grant))
+    }
+
+    async fn clean_up(&self) {
+        // Under NX, the owner's lease may be another caller's.
+        if self.may_hold && !self.request.only_if_new {
+            let release = self.request.release_command(None);
+            let outcome = retry::for_up_to(CLEAN_UP_WINDOW, || self.request.send(&release)).await;
+            if let Err(error) = outcome {
+                warn!(%error, "could not take back an acquire; any lease ends with its TTL");
+            }
+        }
+    }
+}
+
+async fn connect(request: &Request) -> Result<(Arc<Node>, Line, Option<Binding>)> {
+    let node = request.semaphore.client.network.primary_of(&request.semaphore.name).await?;
+    if request.bind {
+        let (line, closed) = node.watched_line().await?;
+        Ok((node, line.clone(), Some(Binding { line, closed })))
+    } else {
+        let line = node.borrow_line().await?;
+        Ok((node, line, None))
+    }
+}
+
+async fn unless_cancelled<T>(
+    caller: &mut Answer,
+    step: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        biased;
+        () = caller.closed() => Err(Error::Cancelled),
+        outcome = step => outcome,
+    }
+}
+
+/// Ends a call in flight, and returns its reply. The release goes over another connection and may
+/// overtake the acquire, so it is repeated until the acquire has been answered.
+async fn withdraw(
+    request: &Request,
+    mut call: Pin<&mut impl Future<Output = Result<Value>>>,
+    node: &Node,
+) -> Result<Value> {
+    // Give SEMHELD time to arrive, or the release would end another caller's lease.
+    if request.only_if_new
+        && let Ok(reply) = timeout(REPLY_TIMEOUT, &mut call).await
+    {
+        return reply;
+    }
+    let (release, mut backoff) = (request.release_command(None), Backoff::new());
+    let keep_releasing = async {
+        loop {
+            drop(request.send(&release).await);
+            sleep(backoff.next_pause()).await;
+        }
+    };
+    tokio::select! {
+        reply = node.within(REPLY_TIMEOUT, call) => reply,
+        never = keep_releasing => never,
+    }
+}

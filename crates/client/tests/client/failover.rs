@@ -1,0 +1,138 @@
+//! Waits and leases carry on while the primary changes under them.
+
+use std::time::Duration;
+
+use redis_semaphore_client::{Error, Permit, Result, Semaphore};
+use testbed::{Cluster, Port, Sentinels, Server, wait_until};
+
+use crate::support::*;
+
+const SHORT_GRACE: &str = "semaphore.failover-grace 1000";
+
+/// One client that holds, and waits behind itself.
+struct Contest {
+    holder: Permit,
+    waiter: Started<Result<Permit>>,
+}
+
+impl Contest {
+    fn on(semaphore: &Semaphore, primary: &Server) -> Self {
+        let holder = ok(semaphore.clone().ttl(Duration::from_secs(30)).acquire());
+        let waiter = start(semaphore.acquire());
+        wait_for_count(primary, "waiters", 1);
+        Self { holder, waiter }
+    }
+
+    #[track_caller]
+    fn continues_on(mut self, primary: &Server) {
+        wait_for_count(primary, "waiters", 1);
+        let (first_token, before) = (self.holder.token(), expiry(primary, &self.holder));
+        wait_until("the holder refreshes there", || expiry(primary, &self.holder) > before);
+        assert!(!self.waiter.is_done());
+        ok(self.holder.release());
+        assert!(self.waiter.finish().unwrap().token() > first_token);
+    }
+}
+
+fn through_sentinel_failover(fail: fn(&mut Server)) {
+    let (mut group, dead) = (Sentinels::start(&[SHORT_GRACE]), Port::reserve());
+    let nodes =
+        group.sentinels.iter().map(|sentinel| format!("&node=127.0.0.1:{}", sentinel.port()));
+    let (dead, nodes) = (dead.number(), nodes.collect::<String>());
+    let url = format!("redis://127.0.0.1:{dead}?sentinel={}{nodes}", Sentinels::SERVICE);
+    let contest = Contest::on(&semaphore(&url), &group.nodes[0]);
+    group.nodes[1..].iter().for_each(|replica| replica.catch_up(&group.nodes[0]));
+    fail(&mut group.nodes[0]);
+    contest.continues_on(&group.nodes[group.successor_of(0)]);
+}
+
+#[test]
+fn sentinel_replaces_a_dead_primary() {
+    through_sentinel_failover(Server::kill);
+}
+
+#[test]
+fn sentinel_replaces_a_frozen_primary() {
+    through_sentinel_failover(|primary| primary.freeze());
+}
+
+/// The URL names only the node that is about to fail.
+fn through_cluster_failover(fail: fn(&mut Server, &Server)) {
+    let mut cluster = Cluster::start(&[SHORT_GRACE]);
+    let index = cluster.primary_of(NAME);
+    let [primary, replica] = cluster.nodes.get_disjoint_mut([index, index + 3]).unwrap();
+    let contest = Contest::on(&semaphore(&primary.url()), primary);
+    replica.catch_up(primary);
+    fail(primary, replica);
+    contest.continues_on(replica);
+}
+
+#[test]
+fn a_cluster_replaces_a_frozen_primary() {
+    through_cluster_failover(|primary, _| primary.freeze());
+}
+
+#[test]
+fn a_cluster_fails_over_by_plan() {
+    through_cluster_failover(|_, replica| drop(replica.connect().ok("CLUSTER FAILOVER")));
+}
+
+#[test]
+fn a_slot_moves_key_by_key() {
+    let cluster = Cluster::start(&[SHORT_GRACE]);
+    let from = cluster.primary_of(NAME);
+    let to = (from + 1) % 3;
+    let semaphore = semaphore(&cluster.nodes[to].url());
+    let contest = Contest::on(&semaphore, &cluster.nodes[from]);
+    let (mut source, mut target) = (cluster.nodes[from].connect(), cluster.nodes[to].connect());
+    let slot = source.ok(format!("CLUSTER KEYSLOT {NAME}")).int();
+    target.ok(format!("CLUSTER SETSLOT {slot} IMPORTING {}", cluster.id(from)));
+    source.ok(format!("CLUSTER SETSLOT {slot} MIGRATING {}", cluster.id(to)));
+
+    let newcomer = start(semaphore.request().priority(-1).acquire());
+    wait_until("a call is refused", || errors(&cluster.nodes[from], "TRYAGAIN") > 0);
+    for key in source.ok(format!("CLUSTER GETKEYSINSLOT {slot} 10")).list() {
+        source.ok(format!("MIGRATE 127.0.0.1 {} {} 0 60000", cluster.nodes[to].port(), key.text()));
+    }
+    for node in [&mut target, &mut source] {
+        node.ok(format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to)));
+    }
+    wait_for_count(&cluster.nodes[to], "waiters", 2);
+    drop(newcomer);
+    contest.continues_on(&cluster.nodes[to]);
+
+    let untagged = finish(client(&cluster.nodes[0].url()).mutex("plain").lock()).unwrap_err();
+    assert!(untagged.to_string().contains("{plain}"), "{untagged}");
+}
+
+#[test]
+fn a_wait_carries_on_through_a_crash_and_its_grace_period() {
+    let mut server = Server::with(&["semaphore.failover-grace 600000"]);
+    let semaphore = semaphore(&server.url());
+    server.connect().ok(format!("SEM.ACQUIRE {NAME} LIMIT 1 TTL 600000"));
+    let mut waiter = start(semaphore.acquire());
+    wait_for_count(&server, "waiters", 1);
+    server.kill();
+    server.restart();
+    wait_for_count(&server, "waiters", 1);
+
+    let refusal = finish(semaphore.try_acquire()).unwrap_err();
+    assert!(matches!(refusal, Error::Grace { left } if left > Duration::from_secs(400)));
+    assert!(refusal.is_transient() && !waiter.is_done());
+    server.connect().ok("SEM.ENDGRACE");
+    ok(waiter.finish().unwrap().release());
+}
+
+#[test]
+fn a_wait_survives_a_demotion_and_a_try_sits_out_a_short_grace() {
+    let (server, other) = (Server::with(&["semaphore.failover-grace 800"]), Server::start());
+    let client = client(&server.url());
+    let semaphore = client.semaphore(NAME);
+    ok(semaphore.set_limit(0));
+    let waiter = start(semaphore.clone().limit(1).acquire());
+    wait_for_count(&server, "waiters", 1);
+    server.follow(&other);
+    server.connect().ok("REPLICAOF NO ONE");
+    assert!(ok(client.mutex("free").try_lock()).is_some());
+    ok(waiter.finish().unwrap().release());
+}

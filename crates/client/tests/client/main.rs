@@ -1,0 +1,13 @@
+//! The client against real servers.
+
+mod access;
+mod acquiring;
+mod cancelling;
+#[path = "../../examples/workers.rs"]
+#[allow(dead_code, reason = "its `main` is not ours")]
+mod example;
+mod failover;
+mod holding;
+mod inspecting;
+mod losing;
+mod support;
