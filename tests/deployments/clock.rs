@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
 use tempfile::TempDir;
-use testbed::{Launch, Server};
+use testbed::{Launch, Server, wait_until};
 
 use crate::support::*;
 
@@ -35,7 +35,8 @@ impl Stepping {
         let before = client.now_ms();
         self.offset_s += seconds;
         self.offset.write_all_at(&self.offset_s.to_ne_bytes(), 0).unwrap();
-        assert_eq!((client.now_ms() - before - seconds * 1000) / LONG, 0, "the clock did not step");
+        // Valkey reads the wall clock only once a millisecond.
+        wait_until("the clock steps", || (client.now_ms() - before - seconds * 1000).abs() < LONG);
     }
 }
 

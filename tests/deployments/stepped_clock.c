@@ -1,6 +1,7 @@
 /* Preloaded into a server, this adds to its wall clock the seconds that a test keeps in the file
  * $CLOCK_OFFSET, as one native 64-bit integer. The steady clock is left alone, as in a real step. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -38,4 +39,10 @@ time_t time(time_t *also) {
     clock_gettime(CLOCK_REALTIME, &now);
     if (also) *also = now.tv_sec;
     return now.tv_sec;
+}
+
+/* Valkey binds a module straight to libc, which would leave the module on the true clock. */
+void *dlopen(const char *path, int flags) {
+    void *(*real_dlopen)(const char *, int) = dlsym(RTLD_NEXT, "dlopen");
+    return real_dlopen(path, flags & ~RTLD_DEEPBIND);
 }
