@@ -24,19 +24,8 @@ pub struct Arguments {
     #[arg(long, short, global = true, env = "REDIS_URL", hide_env_values = true)]
     #[arg(default_value = "redis://127.0.0.1:6379", value_hint = ValueHint::Url)]
     pub url: String,
-    #[command(flatten)]
-    pub stage: Stage,
     #[command(subcommand)]
     pub action: Action,
-}
-
-/// How `run` tells the processes that it starts which part they play, and who their parent is.
-#[derive(Args)]
-pub struct Stage {
-    #[arg(long, hide = true)]
-    pub keeper_for: Option<i32>,
-    #[arg(long, hide = true)]
-    pub exec_for: Option<i32>,
 }
 
 #[derive(Subcommand)]

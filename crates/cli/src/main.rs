@@ -7,11 +7,13 @@ mod operate;
 mod run;
 mod show;
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 use redis_semaphore_client::Client;
 
 use crate::arguments::{Action, Arguments};
@@ -28,13 +30,12 @@ fn main() -> ExitCode {
     perform(arguments).unwrap_or_else(Failure::report)
 }
 
-fn perform(Arguments { url, action, stage }: Arguments) -> Result<ExitCode, Failure> {
+fn perform(Arguments { url, action }: Arguments) -> Result<ExitCode, Failure> {
     let client = || Client::open(&url);
-    let semaphore =
-        |name: &std::ffi::OsStr| client().map(|client| client.semaphore(name.as_bytes()));
+    let semaphore = |name: &OsStr| client().map(|client| client.semaphore(name.as_bytes()));
     let output = match action {
         #[cfg(target_os = "linux")]
-        Action::Run(options) => return run::run(&url, &options, &stage),
+        Action::Run(options) => return run::run(&url, &options),
         #[cfg(not(target_os = "linux"))]
         Action::Run(_) => return Err(io::Error::other("`run` needs Linux").into()),
         Action::Status(options) => return operate::status(&semaphore(&options.name)?, &options),
@@ -44,15 +45,17 @@ fn perform(Arguments { url, action, stage }: Arguments) -> Result<ExitCode, Fail
             return operate::release(&semaphore(&name)?, owner.as_bytes(), json);
         }
         Action::Reset { name, json } => operate::reset(&semaphore(&name)?, json)?,
-        Action::Completions { shell } => {
-            // Straight to stdout, it would panic at a closed pipe.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "redis-sem", &mut script);
-            String::from_utf8_lossy(&script).into_owned()
-        }
+        Action::Completions { shell } => completions(shell),
     };
     print(&output)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "redis-sem", &mut script);
+    // For bash, clap_complete 4.6 spells our hyphen in two ways, and then completes no option.
+    String::from_utf8_lossy(&script).replace("redis__subcmd__sem", "redis__sem")
 }
 
 /// Unlike `print!`, it doesn't panic at a closed pipe.

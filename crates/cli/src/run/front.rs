@@ -9,14 +9,14 @@ use nix::sys::signal::{kill, raise};
 use nix::unistd::Pid;
 
 use super::signals::{self, Event, Signals};
-use super::{family, next_stage};
+use super::{KEEPER, family, next_stage};
 
 pub fn run() -> io::Result<ExitCode> {
     // If the caller ignores SIGCHLD, the kernel would throw our children's statuses away.
     signal_hook::flag::register(SIGCHLD as i32, Arc::default())?;
     let signals = Signals::block()?;
     family::adopt_orphans()?;
-    let keeper = Pid::from_raw(next_stage("--keeper-for").spawn()?.id() as i32);
+    let keeper = Pid::from_raw(next_stage(KEEPER).spawn()?.id() as i32);
 
     let mut interrupted = false;
     let ended = loop {

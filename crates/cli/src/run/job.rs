@@ -14,7 +14,7 @@ use tokio::time::{sleep_until, timeout_at};
 
 use super::keeper::Surroundings;
 use super::signals::{self, Event};
-use super::{family, next_stage};
+use super::{COMMAND, family, next_stage};
 use crate::failure::Failure;
 
 /// Kills whatever is left if we leave early, by an error or a panic.
@@ -68,7 +68,7 @@ pub async fn run(
 }
 
 fn start(name: &OsStr, permit: &Permit) -> std::io::Result<Pid> {
-    let mut command = next_stage("--exec-for");
+    let mut command = next_stage(COMMAND);
     command
         .env("SEM_NAME", name)
         .env("SEM_OWNER", OsStr::from_bytes(permit.owner()))

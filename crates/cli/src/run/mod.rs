@@ -22,21 +22,31 @@ use std::process::{self, Command, ExitCode};
 
 use nix::unistd::Pid;
 
-use crate::arguments::{Run, Stage};
+use crate::arguments::Run;
 use crate::failure::Failure;
 
-pub fn run(url: &str, options: &Run, stage: &Stage) -> Result<ExitCode, Failure> {
-    match (stage.exec_for, stage.keeper_for) {
-        (Some(keeper), _) => exec::become_command(Pid::from_raw(keeper), &options.command),
-        (_, Some(front)) => keeper::run(Pid::from_raw(front), url, options),
-        _ => Ok(front::run()?),
+/// A process that we start finds its part and its parent in its name, as in `sem-keeper:1234`.
+const KEEPER: &str = "sem-keeper:";
+const COMMAND: &str = "sem-command:";
+
+pub fn run(url: &str, options: &Run) -> Result<ExitCode, Failure> {
+    if let Some(keeper) = parent_if_playing(COMMAND) {
+        exec::become_command(keeper, &options.command)
+    } else if let Some(front) = parent_if_playing(KEEPER) {
+        keeper::run(front, url, options)
+    } else {
+        Ok(front::run()?)
     }
 }
 
-/// This program again, with the same arguments and one more that names its part.
-fn next_stage(flag: &str) -> Command {
+fn parent_if_playing(part: &str) -> Option<Pid> {
+    env::args_os().next()?.to_str()?.strip_prefix(part)?.parse().ok().map(Pid::from_raw)
+}
+
+/// This program again, with the same arguments.
+fn next_stage(part: &str) -> Command {
     // This path still works after an upgrade has replaced the file.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("redis-sem").arg(format!("{flag}={}", process::id())).args(env::args_os().skip(1));
+    command.arg0(format!("{part}{}", process::id())).args(env::args_os().skip(1));
     command
 }

@@ -96,7 +96,7 @@ fn a_command_that_cannot_run_is_reported_as_a_shell_would() {
         |program| Process::start(sem(&server.url(), &format!("run {NAME} --")).arg(program));
     start("no-such-program").fails(127, "no-such-program");
     start(server.dir().join("redis.conf").to_str().unwrap()).fails(126, "Permission denied");
-    assert_eq!(run(&server.url(), "", "kill -SEGV $$").wait().code(), Some(139));
+    assert_eq!(run(&server.url(), "", "kill -TERM $$").wait().code(), Some(143));
     assert_eq!(status(&server)["holders"], 0);
 }
 
