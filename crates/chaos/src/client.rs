@@ -106,8 +106,10 @@ impl<'a> Client<'a> {
     pub fn call(&mut self, line: &str) -> Option<Exchange> {
         let exchange = self.route.call(line)?;
         let Some(code) = exchange.reply.code() else { return Some(exchange) };
+        let mut history = self.history.lock().unwrap();
+        *history.errors.entry(code.into()).or_default() += 1;
         if !EXPLAINED.contains(&code) {
-            self.history.lock().unwrap().surprises.push(exchange.reply.error().into());
+            history.surprises.push(exchange.reply.error().into());
         }
         None
     }

@@ -12,9 +12,10 @@ pub struct Evidence {
     pub promotions: usize,
     pub grants: usize,
     pub refreshes: usize,
+    pub errors: BTreeMap<String, usize>,
     /// Grants that a client received and, because of a cut, no replica did.
     pub lost_grants: usize,
-    /// Faults after which only the grace period stood between a forgotten lease and a rival.
+    /// Faults after which a primary took office while a lease that it had forgotten was held.
     pub orphans: usize,
     /// A woken primary's answers to the nemesis: error codes, or [`Self::SERVED`].
     pub answers_on_waking: BTreeMap<String, usize>,
@@ -28,7 +29,7 @@ pub struct Evidence {
 impl Evidence {
     pub const SERVED: &str = "served";
 
-    pub(crate) fn from(history: &History) -> Self {
+    pub(crate) fn gather(history: &History) -> Self {
         let grants = &history.grants;
         let outages = history
             .resumptions()
@@ -37,6 +38,7 @@ impl Evidence {
         let mut evidence = Self {
             grants: grants.len(),
             refreshes: grants.iter().map(|grant| grant.refreshed.len()).sum(),
+            errors: history.errors.clone(),
             longest_outage: outages.max().unwrap_or(0),
             ..Self::default()
         };
@@ -81,6 +83,7 @@ impl fmt::Display for Evidence {
         writeln!(out, "promotions: {}", self.promotions)?;
         writeln!(out, "grants: {}", self.grants)?;
         writeln!(out, "refreshes: {}", self.refreshes)?;
+        writeln!(out, "error replies: {:?}", self.errors)?;
         writeln!(out, "acknowledged grants that replication lost: {}", self.lost_grants)?;
         writeln!(out, "faults that a forgotten lease outlived: {}", self.orphans)?;
         writeln!(out, "a woken primary's answers to buffered calls: {:?}", self.answers_on_waking)?;
@@ -90,5 +93,43 @@ impl fmt::Display for Evidence {
         }
         let outage_s = self.longest_outage as f64 / 1e6;
         write!(out, "\nlongest time from a fault to the next grant: {outage_s:.1} s")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::Stamp;
+    use crate::samples::grant;
+
+    /// The evidence of a cut of port 1 from 100, a promotion at 200 and a healing at 300.
+    fn evidence_of(grants: Vec<Grant>) -> Evidence {
+        let episode = Episode {
+            promoted: Some(200),
+            healed: 300,
+            ended: 400,
+            surviving_tokens: [("s".into(), 5)].into(),
+            ..Episode::begin(Fault::CutAndFreeze, 1, 100)
+        };
+        Evidence::gather(&History { episodes: vec![episode], grants, ..History::default() })
+    }
+
+    fn by_successor(token: i64) -> Grant {
+        Grant { granted: Stamp { port: 2, at: 250 }, ..grant(token, 1, 250..260) }
+    }
+
+    #[test]
+    fn only_the_old_primarys_grants_past_the_surviving_token_are_lost() {
+        let (replicated, lost) = (grant(5, 1, 110..120), grant(6, 1, 130..140));
+        let grants = vec![replicated, lost, by_successor(7), grant(8, 1, 500..510)];
+        assert_eq!(evidence_of(grants).lost_grants, 1);
+    }
+
+    #[test]
+    fn what_the_old_primary_vouches_for_after_the_promotion_is_stale() {
+        let refreshed = vec![Stamp { port: 1, at: 190 }, Stamp { port: 1, at: 310 }];
+        let early = Grant { refreshed, ..grant(1, 1, 150..350) };
+        let grants = vec![early, by_successor(2), grant(3, 1, 320..330), grant(4, 1, 500..510)];
+        assert_eq!(evidence_of(grants).stale_by, [110, 120]);
     }
 }

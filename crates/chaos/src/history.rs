@@ -61,7 +61,7 @@ pub struct Episode {
     pub ended: Micros,
     /// After a cut: the last token of each of the primary's semaphores that any replica has.
     pub surviving_tokens: BTreeMap<String, i64>,
-    /// A lease that the servers had forgotten was still held when the fault was healed.
+    /// The witness still held when a primary that had forgotten its lease took office.
     pub left_an_orphan: bool,
     /// How the woken primary answered the requests that the nemesis had left in its buffers.
     pub answers_on_waking: Vec<String>,
@@ -97,6 +97,8 @@ pub struct History {
     pub busy: Vec<Arc<Semaphore>>,
     pub episodes: Vec<Episode>,
     pub remains: BTreeMap<String, Remains>,
+    /// How often each error code was the reply.
+    pub errors: BTreeMap<String, usize>,
     /// Error replies that no fault explains.
     pub surprises: Vec<String>,
     pub grants: Vec<Grant>,

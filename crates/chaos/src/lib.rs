@@ -13,6 +13,8 @@ mod history;
 mod nemesis;
 mod route;
 mod run;
+#[cfg(test)]
+mod samples;
 mod settings;
 mod workload;
 

@@ -16,7 +16,7 @@ use testbed::{Server, wait_for, wait_until};
 use crate::client::{Client, Outcome, Request};
 use crate::deployment::node::{self, insist};
 use crate::deployment::{Deployment, Shard, cluster};
-use crate::history::{Episode, Grant, Semaphore, now};
+use crate::history::{Episode, Grant, Micros, Semaphore, now};
 use crate::{Evidence, Fault, Settings};
 
 pub struct Nemesis<'a> {
@@ -136,9 +136,17 @@ impl<'a> Nemesis<'a> {
     }
 
     fn hand_over(&mut self) {
-        let replica = &self.deployment.nodes()[self.shard.replicas[0]];
-        insist(replica, "CLUSTER FAILOVER");
-        self.await_successor();
+        // The cluster drops the request after 5 s, as it does when the last election was too recent.
+        const ASK_AGAIN_AFTER: Micros = 6_000_000;
+        let mut asked_at = 0;
+        wait_until("the replica takes over", || {
+            if now() - asked_at > ASK_AGAIN_AFTER {
+                asked_at = now();
+                self.replicas()
+                    .for_each(|replica| drop(replica.connect().call("CLUSTER FAILOVER")));
+            }
+            self.look_for_promotion()
+        });
     }
 
     fn move_slot(&mut self) {
@@ -197,8 +205,6 @@ impl<'a> Nemesis<'a> {
     }
 
     fn challenge(&mut self, witness: Grant) {
-        // Without a cut, a replica that is promoted knows of the lease.
-        let was_replicated = self.episode.fault == Fault::Restart;
         let rival = wait_for("the rival gets an answer", || {
             self.look_for_promotion();
             match self.client.acquire(&self.mutex) {
@@ -207,8 +213,10 @@ impl<'a> Nemesis<'a> {
                 Outcome::Failed => None,
             }
         });
-        let was_forgotten = !(was_replicated && self.episode.promoted.is_some());
-        self.episode.left_an_orphan = was_forgotten && witness.until > self.episode.healed;
+        let Episode { fault, promoted, healed, .. } = self.episode;
+        // Without a cut, a replica that is promoted knows of the lease.
+        let was_forgotten = fault != Fault::Restart || promoted.is_none();
+        self.episode.left_an_orphan = was_forgotten && witness.until > promoted.unwrap_or(healed);
         self.client.release(witness);
         rival.into_iter().for_each(|grant| self.client.release(grant));
     }

@@ -74,7 +74,7 @@ pub fn run(topology: Topology, settings: &Settings) -> Report {
         broke_off.map(Violation::BrokeOff).into_iter().chain(check(&history)).collect();
     let kept = (!violations.is_empty())
         .then(|| keep(settings, &history, &logs).expect("the history can be written"));
-    let (evidence, took) = (Evidence::from(&history), started.elapsed());
+    let (evidence, took) = (Evidence::gather(&history), started.elapsed());
     Report { topology, seed: settings.seed, took, evidence, violations, kept }
 }
 

@@ -32,9 +32,9 @@ fn the_limit_holds_in_a_cluster() {
 }
 
 /// The witness's lease outlasts any failover, however slow the machine.
-fn run_without_grace(topology: Topology, faults: &str) -> (Report, TempDir) {
+fn run_without_grace(topology: Topology, options: &str) -> (Report, TempDir) {
     let folder = TempDir::new().unwrap();
-    let options = format!("--grace 0s --lease 1h --only {faults}");
+    let options = format!("--grace 0s --lease 1h {options}");
     let report =
         chaos::run(topology, &Settings { keep_in: folder.path().into(), ..settings(&options) });
     println!("{report}");
@@ -42,7 +42,7 @@ fn run_without_grace(topology: Topology, faults: &str) -> (Report, TempDir) {
 }
 
 fn finds_the_excess(topology: Topology) {
-    let (report, _folder) = run_without_grace(topology, "cut-and-crash");
+    let (report, _folder) = run_without_grace(topology, "--only cut-and-crash");
     assert_eq!(report.evidence.faults, [(Fault::CutAndCrash, 1)].into());
     let witnessed = report.violations.iter().find_map(|violation| match violation {
         Violation::Excess { name, limit: 1, held: 2, .. } if name.contains("witness") => Some(name),
@@ -65,6 +65,7 @@ fn without_grace_the_checker_finds_the_excess_in_a_cluster() {
 
 #[test]
 fn without_grace_a_woken_primary_serves_its_buffers() {
-    let (report, _folder) = run_without_grace(Topology::Sentinel, "freeze");
+    let options = "--only freeze --min-replicas-to-write 0";
+    let (report, _folder) = run_without_grace(Topology::Sentinel, options);
     assert_eq!(report.evidence.answers_on_waking, [(Evidence::SERVED.into(), 2)].into());
 }

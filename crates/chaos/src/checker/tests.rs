@@ -1,28 +1,6 @@
-use std::ops::Range;
-use std::sync::Arc;
-
 use super::*;
-use crate::history::{Episode, Stamp};
-
-fn semaphore(name: &str) -> Arc<Semaphore> {
-    Arc::new(Semaphore { name: name.into(), limit: 2 })
-}
-
-/// A grant on "s", whose limit is 2, that was asked for just before it arrived.
-fn grant(token: i64, permits: i64, held: Range<Micros>) -> Grant {
-    Grant {
-        semaphore: semaphore("s"),
-        owner: format!("o{token}"),
-        permits,
-        slot: None,
-        token,
-        not_before: held.start - 1,
-        received: held.start,
-        until: held.end,
-        granted: Stamp { port: 1, at: held.start },
-        refreshed: Vec::new(),
-    }
-}
+use crate::history::Episode;
+use crate::samples::{grant, semaphore};
 
 fn check_grants(grants: impl Into<Vec<Grant>>) -> Vec<Violation> {
     check(&History { grants: grants.into(), ..History::default() })

@@ -1,0 +1,26 @@
+//! Pieces of history for the unit tests.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::history::{Grant, Micros, Semaphore, Stamp};
+
+pub fn semaphore(name: &str) -> Arc<Semaphore> {
+    Arc::new(Semaphore { name: name.into(), limit: 2 })
+}
+
+/// A grant on "s", whose limit is 2, that port 1 was asked for just before it arrived.
+pub fn grant(token: i64, permits: i64, held: Range<Micros>) -> Grant {
+    Grant {
+        semaphore: semaphore("s"),
+        owner: format!("o{token}"),
+        permits,
+        slot: None,
+        token,
+        not_before: held.start - 1,
+        received: held.start,
+        until: held.end,
+        granted: Stamp { port: 1, at: held.start },
+        refreshed: Vec::new(),
+    }
+}
