@@ -81,7 +81,7 @@ async def until(what, probe):
 
 
 async def queued(semaphore, count=1):
-    await until(f"{count} in the queue", lambda: semaphore.status().waiter_count == count)
+    await until(f"{count} in the queue", lambda: semaphore.status(1).waiter_count == count)
 
 
 async def soon(awaitable):

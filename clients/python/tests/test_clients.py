@@ -1,5 +1,6 @@
 """Every kind of redis-py client for a single server, and the settings that it brings along."""
 
+import ssl
 import tempfile
 
 import pytest
@@ -75,8 +76,9 @@ async def test_tls_with_the_clients_certificates(form, own_server, config, tmp_p
     mine = {"ssl": True, "ssl_certfile": pem, "ssl_keyfile": pem}
 
     await hand_over(form, form.client(own_server, ssl_ca_certs=ca, **mine), config())
-    with pytest.raises(RedisConnectionError, match="CERTIFICATE_VERIFY_FAILED"):
-        await form.status(form.semaphore(own_server, config(), socket_timeout=2, **mine))
+    with pytest.raises(RedisConnectionError) as raised:
+        await form.status(form.semaphore(own_server, config(), **mine))
+    assert isinstance(raised.value.original.__context__, ssl.SSLCertVerificationError)
 
 
 class Tunnel(redis.Connection):

@@ -81,10 +81,9 @@ def cluster():
         yield deployment
 
 
-@pytest.mark.parametrize("protocol", [2, 3])
-async def test_a_holder_and_a_waiter_follow_a_slot_move(form, cluster, config, protocol):
+async def test_a_holder_and_a_waiter_follow_a_slot_move(form, cluster, config):
     tagged = config(cluster_hash_tags=True, **LEASE)
-    client = cluster_client(form, cluster, protocol=protocol, decode_responses=True)
+    client = cluster_client(form, cluster, protocol=3, decode_responses=True)
     scene = Scene(form, client, tagged)
     await scene.begin()
     old = cluster.primary_of(tagged.key)

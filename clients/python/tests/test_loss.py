@@ -96,9 +96,10 @@ async def test_transient_errors_are_retried(form, own_server, config):
     admin.config_set("min-replicas-to-write", 1)
 
     def refusals():
-        return admin.info("errorstats").get("errorstat_NOREPLICAS", {"count": 0})["count"]
+        return admin.info("stats")["total_error_replies"]
 
-    wait_until("several refused refreshes", lambda: refusals() >= 3)
+    earlier = refusals()
+    wait_until("several refused refreshes", lambda: refusals() >= earlier + 3)
     expiry = semaphore.status().expires_at
     admin.config_set("min-replicas-to-write", 0)
     wait_until("a refresh", lambda: semaphore.status().expires_at > expiry)

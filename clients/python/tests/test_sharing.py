@@ -8,7 +8,6 @@ import pytest
 import redis
 from redis_semaphore_native import NotAcquiredError, Semaphore
 from support import (
-    SHORT_LEASE,
     evict,
     in_thread,
     is_idle,
@@ -16,7 +15,6 @@ from support import (
     server_time,
     soon,
     until,
-    wait_for_server_time,
 )
 from testbed import HOST, PATIENCE_S, wait_until
 
@@ -36,13 +34,14 @@ async def test_150_waiters_cost_the_holder_neither_its_lease_nor_its_pool(
     form, server, client, config
 ):
     shared = form.client(server)
-    holder = Semaphore(shared, config(lock_timeout=SHORT_LEASE))
+    holder = Semaphore(shared, config(lock_timeout=600, refresh_interval=0.1))
     await form.acquire(holder)
     waiters = [Semaphore(shared, config()) for _ in range(150)]
     calls = {form.start("acquire", waiter): waiter for waiter in waiters}
     await queued(holder, 150)
 
-    wait_for_server_time(client, server_time(client) + SHORT_LEASE)
+    crowded_at = server_time(client)
+    await until("a refresh", lambda: holder.status(1).holders[0].expires_at > crowded_at + 600)
     assert await shared.ping() if form.is_async else shared.ping()
     assert await form.release(holder)
     while calls:

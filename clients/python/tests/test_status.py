@@ -12,9 +12,8 @@ async def test_an_unused_semaphore_shows_the_configured_limit(form, server, conf
     assert status == SemaphoreStatus(name, limit=4, used_slots=0, available=4, is_owner=False)
 
 
-@pytest.mark.parametrize("protocol", [2, 3])
-async def test_status_lists_holders_and_waiters(form, server, client, config, protocol):
-    holder = form.semaphore(server, config(3, permits=2), protocol=protocol)
+async def test_status_lists_holders_and_waiters(form, server, client, config):
+    holder = form.semaphore(server, config(3, permits=2))
     waiter = form.semaphore(server, config(3, permits=3, priority=5))
     granted = await form.acquire(holder)
     call = form.start("acquire", waiter)

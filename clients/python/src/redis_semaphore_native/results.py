@@ -69,7 +69,7 @@ class SemaphoreStatus:
 
 def fields_of(reply: Any) -> dict[str, Any]:
     """Reads a map, which RESP2 sends as a flat list."""
-    pairs = reply.items() if isinstance(reply, dict) else zip(reply[::2], reply[1::2], strict=True)
+    pairs = zip(reply[::2], reply[1::2], strict=True)
     return {field.decode(): value for field, value in pairs}
 
 

@@ -21,7 +21,7 @@ Address = tuple[str, int]
 DEFAULT_SOCKET_TIMEOUT = 5.0
 
 _COPIED = (
-    *("db", "username", "password", "client_name", "protocol", "encoding", "encoding_errors"),
+    *("db", "username", "password", "client_name", "encoding", "encoding_errors"),
     *("socket_connect_timeout", "socket_keepalive", "socket_keepalive_options"),
 )
 _PLAIN_CONNECTIONS = (
@@ -130,6 +130,8 @@ def _options_from(
     options["socket_connect_timeout"] = (
         options.get("socket_connect_timeout") or options["socket_timeout"]
     )
+    # RESP2 connects in fewer steps, and on RESP3 redis-py 5's asyncio client ignores MOVED.
+    options["protocol"] = 2
     # The rules decide what is retried, and for how long.
     options["retry"] = Retry(NoBackoff(), 0)
     options["max_connections"] = 2**31 - 1

@@ -1,0 +1,17 @@
+"""The programs in the manual work as they are printed."""
+
+import re
+
+from support import program
+from testbed import HOST, PATIENCE_S, ROOT
+
+
+def test_the_manuals_programs_run(own_server):
+    sources = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    assert sources
+    for source in sources:
+        assert "Redis()" in source
+        here = source.replace("Redis()", f"Redis(host={HOST!r}, port={own_server.port})")
+        with program(here) as process:
+            assert process.communicate(timeout=PATIENCE_S)[0]
+            assert process.returncode == 0
