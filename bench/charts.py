@@ -7,7 +7,7 @@ import matplotlib
 import matplotlib.figure
 from matplotlib.axes import Axes
 
-from .figures import FEW, FLOOR, MANY, MODULE, MODULE_NODE, MODULE_PYTHON, NPM, PY, Figure, Section
+from .figures import FEW, FLOOR, MANY, MODULE, MODULE_NODE, MODULE_PYTHON, NPM, PY, Figure
 from .report import number
 
 BLUE = "#1f6fb2"
@@ -45,10 +45,7 @@ def _draw_panel(axes: Axes, figure: Figure) -> None:
         axes.barh(subject, median, color=COLOURS[subject], height=0.7)
         axes.hlines(place, low, high, color="#303030", linewidth=0.8)
         axes.text(high + widest * 0.02, place, number(median), va="center")
-    # Out of their table, these titles need its heading.
-    heading = figure.section in (Section.UNCONTENDED, Section.MEMORY)
-    title = f"{figure.section.value}: {figure.title}" if heading else figure.title
-    axes.set_title(title.replace(": ", "\n", 1), loc="left", fontsize=9, fontweight="bold")
+    axes.set_title(figure.title.replace(": ", "\n", 1), loc="left", fontsize=9, fontweight="bold")
     axes.set(xlim=(0, widest * 1.15), xticks=[])
     axes.invert_yaxis()
     axes.tick_params(left=False)

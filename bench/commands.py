@@ -14,8 +14,10 @@ from .wire import NUMBER, Exchange, client, command
 
 # As long as a UUID, and the same for every subject, since memory and replication bytes follow it.
 OWNER = f"{NUMBER}-0000-4000-8000-000000000000"
-# No lease lapses during a run unless that is the point.
-TTL_MS = 3_600_000
+# The default of the module and of the PyPI peer.
+USUAL_TTL_MS = 30_000
+# For leases that must outlast a whole row.
+HOUR_MS = 3_600_000
 ROOMY = 1_000_000
 LEASE_KINDS: dict[str, tuple[str, ...]] = {
     "plain": (),
@@ -39,7 +41,7 @@ def name_of(label: str) -> str:
     return f"semaphore:{{{label}}}"
 
 
-def module(name: str, *options: str, limit: int = ROOMY, ttl_ms: int = TTL_MS) -> Pair:
+def module(name: str, *options: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) -> Pair:
     arguments = ("LIMIT", limit, "OWNER", OWNER, "TTL", ttl_ms)
     return Pair(
         command("SEM.ACQUIRE", name, *arguments, *options, reply=GRANT),
@@ -47,30 +49,30 @@ def module(name: str, *options: str, limit: int = ROOMY, ttl_ms: int = TTL_MS) -
     )
 
 
-def py_peer(name: str, limit: int = ROOMY) -> Pair:
+def py_peer(name: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) -> Pair:
     """Its release is a script, then the three commands that wake a waiter."""
     owners, queue = f"{name}:owners", f"{name}:queue"
     acquire, release = _sha(lua_scripts.ACQUIRE_SCRIPT), _sha(lua_scripts.RELEASE_SCRIPT)
-    arguments = (owners, f"{name}:fencing", OWNER, limit, TTL_MS, "")
+    arguments = (owners, f"{name}:fencing", OWNER, limit, ttl_ms, "")
     return Pair(
         command("EVALSHA", acquire, 2, *arguments, reply=rb"\*4\r\n" + ONE + INTEGER * 3),
         command("EVALSHA", release, 1, owners, OWNER, reply=ONE)
         + command("LPUSH", queue, 1, reply=INTEGER)
         + command("LTRIM", queue, 0, limit - 1, reply=OK)
-        + command("PEXPIRE", queue, TTL_MS, reply=INTEGER),
+        + command("PEXPIRE", queue, ttl_ms, reply=INTEGER),
     )
 
 
-def npm_peer(name: str, limit: int = ROOMY) -> Pair:
-    arguments = (name, limit, OWNER, TTL_MS, _now_ms())
+def npm_peer(name: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) -> Pair:
+    arguments = (name, limit, OWNER, ttl_ms, _now_ms())
     return Pair(
         command("EVALSHA", _sha(_npm_script()), 1, *arguments, reply=ONE),
         command("ZREM", name, OWNER, reply=ONE),
     )
 
 
-def floor(name: str, limit: int = ROOMY) -> Pair:
-    """No semaphore, so it ignores the limit: the least that keeping a set of owners can cost."""
+def floor(name: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) -> Pair:
+    """No semaphore, so no limit and no TTL: the least that keeping a set of owners can cost."""
     return Pair(
         command("ZADD", name, _now_ms(), OWNER, reply=ONE), command("ZREM", name, OWNER, reply=ONE)
     )

@@ -59,31 +59,33 @@ class Instructions:
 
     @contextmanager
     def server(self, *config: str) -> Iterator[testbed.Server]:
-        # Set-up runs many times faster while nothing is instrumented.
-        callgrind = ["valgrind", "--tool=callgrind", "--instr-atstart=no"]
-        output = f"--callgrind-out-file={PROFILES}/callgrind.%p"
         PROFILES.mkdir(parents=True, exist_ok=True)
-        # The server's cron runs by the clock, so under callgrind it would count for too much.
-        with testbed.server(
-            "hz 1", "dynamic-hz no", *config, wrapper=[*callgrind, output]
-        ) as server:
+        callgrind = [
+            "valgrind",
+            "--tool=callgrind",
+            f"--callgrind-out-file={PROFILES}/callgrind.%p",
+            # Set-up runs many times faster while nothing is instrumented.
+            "--instr-atstart=no",
+            # Leaves out the server's cron, which runs by the clock and so would count far too much.
+            "--toggle-collect=serverCron",
+            "--collect-atstart=yes",
+        ]
+        with testbed.server(*config, wrapper=callgrind) as server:
             try:
                 yield server
             finally:
                 self._output(server).unlink(missing_ok=True)
 
     def repeats(self, timed_repeats: int) -> int:
-        return timed_repeats // 5
+        return timed_repeats // 10
 
     def rounds(self, asked: int) -> int:
         return 1
 
     def cost(self, server: testbed.Server, label: str, work: Callable[[], object]) -> float:
-        self._tell(server, "instrumentation", "on")
-        self._tell(server, "zero")
+        self._tell(server, "instrumentation on")
         work()
-        self._tell(server, "dump")
-        self._tell(server, "instrumentation", "off")
+        self._tell(server, "dump", "instrumentation off")
         [dump] = PROFILES.glob(f"{self._output(server).name}.*")
         profile = dump.replace(PROFILES / (re.sub(r"\W+", "-", label) + ".callgrind"))
         [total] = re.findall(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)
@@ -92,8 +94,10 @@ class Instructions:
     def _output(self, server: testbed.Server) -> Path:
         return PROFILES / f"callgrind.{server.pid}"
 
-    def _tell(self, server: testbed.Server, *order: str) -> None:
-        vgdb = ["vgdb", f"--pid={server.pid}", *order]
+    def _tell(self, server: testbed.Server, *orders: str) -> None:
+        vgdb = ["vgdb", f"--pid={server.pid}"]
+        for order in orders:
+            vgdb += ["-c", order]
         subprocess.run(vgdb, check=True, capture_output=True, timeout=testbed.PATIENCE_S)
 
 

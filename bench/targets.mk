@@ -1,6 +1,6 @@
 .PHONY: bench lint-bench
 
-bench: build redis testbed $(VENV)/.bench bench/drivers/node_modules/.bench ## Measure against the Lua semaphores (ROWS="pair lapse" ROUNDS=5)
+bench: build redis testbed $(VENV)/.bench bench/drivers/node_modules/.bench ## Measure against the Lua semaphores (ROWS="pair lapse" ROUNDS=3)
 	@scripts/setup node valgrind
 	PYTHONPATH=crates/testbed/python $(VENV)/bin/python -m bench $(if $(ROUNDS),--rounds $(ROUNDS)) $(ROWS)
 

@@ -86,7 +86,7 @@ def _contend(subject: str, server: testbed.Server) -> tuple[list[Grant], float]:
         server,
         kind="contend",
         limit=LIMIT,
-        ttls_ms=[30_000] * WORKERS,
+        ttls_ms=[commands.USUAL_TTL_MS] * WORKERS,
         hold_ms=HOLD_MS,
         duration_ms=DURATION_MS,
     ) as driver:

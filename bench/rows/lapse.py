@@ -1,4 +1,4 @@
-"""The longest that the server is kept busy after 100,000 leases lapse beside a live one."""
+"""The longest that the server is kept busy after 100,000 leases lapse beside live ones."""
 
 import itertools
 import re
@@ -26,6 +26,28 @@ Words = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
+class Case:
+    kind: str
+    live: int
+    waiter: bool = False
+    cleanup: bool = False
+
+    @property
+    def title(self) -> str:
+        how = "one `SEM.CLEANUP`" if self.cleanup else "a waiter" if self.waiter else "no waiter"
+        return f"Lapse of {self.kind} leases beside {self.live:,} live, {how}, CPU ms"
+
+
+# The module copies a few survivors to new keys, but purges in batches beside many.
+LIVE_COUNTS = (1, 1_000)
+EVERYDAY = [
+    Case(kind, live, waiter)
+    for live, kind, waiter in itertools.product(LIVE_COUNTS, commands.LEASE_KINDS, (False, True))
+]
+CLEANUPS = [Case("plain", live, cleanup=True) for live in LIVE_COUNTS]
+
+
+@dataclass(frozen=True)
 class Backlog:
     """A server that stays frozen until its leases are over, so that it finds them all at once."""
 
@@ -39,33 +61,29 @@ class Backlog:
 
 def lapse(rounds: int) -> list[Figure]:
     """100,000 leases lapse at once: the longest command, and the longest run of timers."""
-    figures = {}
-    for kind, waiting in itertools.product(commands.LEASE_KINDS, (False, True)):
-        title = f"{kind.capitalize()} leases, {'a' if waiting else 'no'} waiter, CPU ms"
-        goals = [Goal(COMMAND, "≤", 5), Goal(TIMERS, "≤", 5)]
-        figures[kind, waiting] = Figure(Section.LAPSE, title, goals)
-    cleanup = Figure(Section.LAPSE, "Plain leases, all purged by one `SEM.CLEANUP`, CPU ms")
-
+    goals = [Goal(COMMAND, "≤", 5), Goal(TIMERS, "≤", 5)]
+    figures = {case: Figure(Section.LAPSE, case.title, goals) for case in EVERYDAY}
+    figures |= {case: Figure(Section.LAPSE, case.title) for case in CLEANUPS}
     ttl_ms = _ttl_that_outlasts_filling()
     for _ in range(fewer(rounds)):
         with ExitStack() as stack:
-            backlogs = {case: _prepare(stack, *case, ttl_ms) for case in interleave(figures, 1)}
-            untouched = _prepare(stack, "plain", False, ttl_ms)
-            for case, backlog in backlogs.items():
-                command_ms, timers_ms = _longest_ms(backlog, _everyday_calls(backlog.token))
+            backlogs = {case: _prepare(stack, case, ttl_ms) for case in interleave(figures, 1)}
+            for case in interleave(figures, 1):
+                command_ms, timers_ms = _longest_ms(case, backlogs[case])
                 figures[case].add(COMMAND, command_ms)
                 figures[case].add(TIMERS, timers_ms)
-            cleanup.add(COMMAND, _longest_ms(untouched, [("SEM.CLEANUP", NAME)])[0])
-    return [*figures.values(), cleanup]
+    return list(figures.values())
 
 
-def _everyday_calls(token: int) -> list[Words]:
+def _calls(case: Case, token: int) -> list[Words]:
+    if case.cleanup:
+        return [("SEM.CLEANUP", NAME)]
     return [
         ("SEM.STATUS", NAME, "FULL"),
         ("SEM.CHECK", NAME, LIVE, token),
         ("SEM.REFRESH", NAME, LIVE),
         # A low limit can't be judged without accounting for every lapsed lease.
-        ("SEM.ACQUIRE", NAME, "LIMIT", 3, "OWNER", "newcomer", "SLOT"),
+        ("SEM.ACQUIRE", NAME, "LIMIT", case.live + 2, "OWNER", "newcomer", "SLOT"),
         ("SEM.RELEASE", NAME, "newcomer"),
     ]
 
@@ -77,23 +95,25 @@ def _ttl_that_outlasts_filling() -> int:
         return max(4_000, round((time.monotonic() - started) * 4_000))
 
 
-def _prepare(stack: ExitStack, kind: str, waiting: bool, ttl_ms: int) -> Backlog:
+def _prepare(stack: ExitStack, case: Case, ttl_ms: int) -> Backlog:
     # A blocked client times out only when the event loop turns, so it must turn often.
     server = stack.enter_context(testbed.server("hz 500"))
     probe = redis.Connection(testbed.HOST, server.port, protocol=2, socket_timeout=60)
     stack.callback(probe.disconnect)
-    probe.send_command("SEM.ACQUIRE", NAME, "LIMIT", 1, "OWNER", LIVE, "TTL", commands.TTL_MS)
+    probe.send_command("SEM.ACQUIRE", NAME, "LIMIT", 1, "OWNER", LIVE, "TTL", commands.HOUR_MS)
     token = probe.read_response()[3]
+    wire.run(server, commands.module(NAME).acquire, range(LEASES + 1, LEASES + case.live))
 
-    options = commands.LEASE_KINDS[kind]
+    options = commands.LEASE_KINDS[case.kind]
     wire.run(server, commands.module(NAME, *options, ttl_ms=ttl_ms).acquire, range(LEASES))
     over_at = time.monotonic() + ttl_ms / 1000
-    waiter = stack.enter_context(closing(wire.Wire(server))) if waiting else None
+    waiter = stack.enter_context(closing(wire.Wire(server))) if case.waiter else None
     if waiter:
-        # It fits only once all the leases are gone.
-        waiter.park(commands.module(NAME, *options, "BLOCK", "0", limit=4).acquire.numbered(LEASES))
+        # It fits only once the lapsed leases are gone.
+        wait = commands.module(NAME, *options, "BLOCK", "0", limit=case.live + 3).acquire
+        waiter.park(wait.numbered(LEASES))
     probe.send_command("ZCOUNT", f"{NAME}:owners", round(time.time() * 1000) + 100, "+inf")
-    if probe.read_response() != LEASES + 1:
+    if probe.read_response() != LEASES + case.live:
         raise RuntimeError("leases lapsed before all were granted: the machine is too busy")
     probe.send_command("INFO", "cpu")
     cpu_ms = _cpu_ms(probe.read_response())
@@ -101,10 +121,10 @@ def _prepare(stack: ExitStack, kind: str, waiting: bool, ttl_ms: int) -> Backlog
     return Backlog(server, probe, waiter, token, over_at, cpu_ms)
 
 
-def _longest_ms(backlog: Backlog, calls: list[Words]) -> tuple[float, float]:
+def _longest_ms(case: Case, backlog: Backlog) -> tuple[float, float]:
     """The most CPU that one call took, and the most between two, until the backlog is purged."""
     time.sleep(max(0, backlog.over_at - time.monotonic()))
-    probe, steps = backlog.probe, _steps(backlog.probe, calls)
+    probe, steps = backlog.probe, _steps(backlog.probe, _calls(case, backlog.token))
     for step in itertools.islice(steps, STEPS_AHEAD):
         probe.send_packed_command(step, check_health=False)
     last_ms = backlog.frozen_at_cpu_ms
@@ -116,7 +136,7 @@ def _longest_ms(backlog: Backlog, calls: list[Words]) -> tuple[float, float]:
         between.append(_cpu_ms(before) - last_ms)
         last_ms = _cpu_ms(after)
         in_calls.append(last_ms - _cpu_ms(before))
-        if owners <= 3:
+        if owners <= case.live + 2:
             if backlog.waiter:
                 backlog.waiter.expect(commands.GRANT)
             backlog.server.kill()
@@ -134,4 +154,6 @@ def _steps(probe: redis.Connection, calls: list[Words]) -> Iterator[list[bytes]]
 
 
 def _cpu_ms(info: bytes) -> float:
-    return sum(map(float, re.findall(rb"used_cpu_(?:sys|user):([\d.]+)", info))) * 1000
+    """Of the main thread alone: memory that is freed in the background holds up no client."""
+    system, user = re.findall(rb"used_cpu_(?:sys|user)_main_thread:([\d.]+)", info)
+    return (float(system) + float(user)) * 1000

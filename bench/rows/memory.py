@@ -11,9 +11,13 @@ COUNT = 50_000
 
 def memory(rounds: int) -> list[Figure]:
     """Bytes per holder and per semaphore. They don't vary, so there is one round."""
-    crowded = Figure(Section.MEMORY, "Per holder, 50,000 on a semaphore, bytes", chart="costs")
-    small = Figure(Section.MEMORY, "Per holder, 100 on a semaphore, bytes")
-    single = Figure(Section.MEMORY, "Per one-holder semaphore, bytes", chart="costs")
+    crowded = Figure(
+        Section.MEMORY, "Memory per holder: 50,000 on a semaphore, bytes", chart="costs"
+    )
+    small = Figure(Section.MEMORY, "Memory per holder: 100 on a semaphore, bytes")
+    single = Figure(
+        Section.MEMORY, "Memory per one-holder semaphore: 50,000 of them, bytes", chart="costs"
+    )
     for subject in interleave([MODULE, PY, NPM], 1):
         make = commands.SUBJECTS[subject]
         crowded.add(subject, _on_new_server(make(commands.name_of("crowded")).acquire, COUNT))
@@ -24,7 +28,7 @@ def memory(rounds: int) -> list[Figure]:
     per_holder = [small, crowded]
     for kind in ("weighted", "slotted"):
         pair = commands.module(commands.name_of(kind), *commands.LEASE_KINDS[kind])
-        figure = Figure(Section.MEMORY, f"Per {kind} holder, 50,000 on a semaphore, bytes")
+        figure = Figure(Section.MEMORY, f"Memory per {kind} holder: 50,000 on a semaphore, bytes")
         figure.add(MODULE, _on_new_server(pair.acquire, COUNT))
         per_holder.append(figure)
     for figure in per_holder:

@@ -48,7 +48,8 @@ def handoff(rounds: int) -> list[Figure]:
     for meter, subject in [*((meter, MODULE) for meter in METERS), *cpu_only]:
         with ExitStack() as stack:
             cases = {}
-            for size, count in {FEW: 10, MANY: 10_000}.items():
+            # The large ring comes first, or the small one's lease could lapse while it connects.
+            for size, count in {MANY: 10_000, FEW: 10}.items():
                 server = stack.enter_context(meter.server("maxclients 10100"))
                 cases[size] = Case(server, _ring(stack, server, subject, count))
             title = f"10 and 10,000 waiters: hand-off ({subject})"
@@ -59,7 +60,7 @@ def handoff(rounds: int) -> list[Figure]:
 
 def million(rounds: int) -> list[Figure]:
     """1,000 semaphores against 1,000,000, each with a holder."""
-    memory = Figure(Section.MEMORY, "Per one-holder semaphore of 1,000,000, bytes")
+    memory = Figure(Section.MEMORY, "Memory per one-holder semaphore: 1,000,000 of them, bytes")
     memory.goals.append(Goal(MODULE, "≤", 600))
     pair = commands.module(commands.name_of(wire.NUMBER))
     with testbed.server() as few, testbed.server() as many:
@@ -86,7 +87,7 @@ def _compare(
     figure.goals = [Goal(MANY, "≤", within, FEW)] if within else []
     figure.chart = "scale" if isinstance(meter, CpuTime) else None
     repeats = meter.repeats(timed_repeats)
-    for size in interleave(cases, meter.rounds(rounds)):
+    for size in interleave([FEW, MANY], meter.rounds(rounds)):
         case = cases[size]
         cost = meter.cost(case.server, f"{title} {size}", partial(case.repeat, repeats))
         figure.add(size, cost / repeats)
@@ -108,13 +109,15 @@ def _ring(
     queue = f"{name}:queue"
     wait = wire.command("BLPOP", queue, 0, reply=rb"\*2\r\n\$\d+\r\n.+\r\n\$1\r\n1\r\n")
     if subject == MODULE:
-        pair = commands.module(name, "BLOCK", str(commands.TTL_MS), limit=1)
+        pair = commands.module(
+            name, "BLOCK", str(commands.HOUR_MS), limit=1, ttl_ms=commands.USUAL_TTL_MS
+        )
         wait, pass_on = pair.acquire, pair.release
-        wire.run(server, pair.acquire, range(1))
+        wire.run(server, commands.module(name, limit=1).acquire, [0])
     elif subject == PY:
         # Its best case: no attempt is refused, and no waiter's fallback retry comes due.
         commands.load_scripts(server)
-        pair = commands.py_peer(name, limit=1)
+        pair = commands.py_peer(name, limit=1, ttl_ms=commands.USUAL_TTL_MS)
         pass_on = pair.acquire + pair.release
     else:
         pass_on = wire.command("LPUSH", queue, 1, reply=commands.INTEGER)

@@ -54,7 +54,7 @@ def waiters(rounds: int) -> list[Figure]:
     sent = Figure(Section.WAITING, "500 idle waiters: commands per second")
     sent.goals += [Goal(ours, "≤", 0) for ours in RIVALS]
     cpu = Figure(Section.WAITING, "500 idle waiters: server CPU, % of a core")
-    ttls_ms = [commands.TTL_MS] * (IDLE_WAITERS + 1)
+    ttls_ms = [commands.HOUR_MS] * (IDLE_WAITERS + 1)
     for subject in interleave(launch.PROGRAMS, fewer(rounds)):
         with (
             testbed.server() as server,
