@@ -1,8 +1,12 @@
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use redis_module::raw;
 
 use super::{Context, KeyAccess, OK, Str};
+
+/// The last caller that was a connection with a user. Ids are never reused, and no command's caller has 0.
+static LAST_CONNECTION: AtomicU64 = AtomicU64::new(0);
 
 impl Context {
     /// The first of these keys that the caller may not use, which also goes into `ACL LOG`.
@@ -31,15 +35,18 @@ impl Context {
     }
 
     fn user_name(&self) -> Option<Str> {
-        // SAFETY: both names are ours to free. The first call finds only real connections. The second
-        // serves scripts too, but would crash without a user, which `has_user` rules out.
+        // SAFETY: both names are ours to free. The lookup by id is slower and finds only real
+        // connections, but checks for a user. The other call would crash without one, so it is kept
+        // for a connection that had one last time, and for a script that `has_user` vouches for.
         unsafe {
-            Str::adopt(api!(RedisModule_GetClientUserNameById(self.0, self.client_id()))).or_else(
-                || {
-                    self.has_user()
-                        .then(|| Str::adopt(api!(RedisModule_GetCurrentUserName(self.0))))?
-                },
-            )
+            let current = || Str::adopt(api!(RedisModule_GetCurrentUserName(self.0)));
+            let id = self.client_id();
+            if id == LAST_CONNECTION.load(Relaxed) {
+                return current();
+            }
+            let name = Str::adopt(api!(RedisModule_GetClientUserNameById(self.0, id)));
+            name.inspect(|_| LAST_CONNECTION.store(id, Relaxed))
+                .or_else(|| self.has_user().then(current)?)
         }
     }
 }

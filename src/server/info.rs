@@ -51,6 +51,17 @@ impl Context {
         )
     }
 
+    /// Counters of which at least one moves whenever any key changes.
+    pub fn keyspace_version(&self) -> [Option<i64>; 4] {
+        let (persistence, stats) = (self.server_info(c"persistence"), self.server_info(c"stats"));
+        [
+            persistence.number("rdb_changes_since_last_save"),
+            persistence.number("rdb_saves"),
+            stats.number("expired_keys"),
+            stats.number("evicted_keys"),
+        ]
+    }
+
     pub fn register_info(&self) {
         // SAFETY: the server forgets the callback with the module.
         unsafe { api!(RedisModule_RegisterInfoFunc(self.0, Some(on_info))) };

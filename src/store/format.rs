@@ -3,7 +3,7 @@
 //! | Field | Value |
 //! |---|---|
 //! | `semaphore` | format, set limit, latest limit, balance, extra permits, slots taken, token seen |
-//! | `o:<owner>` | token, TTL (-1 for ever), ms from `acquired_at` to the token, extra permits, slot |
+//! | `o:<owner>` | token, TTL (-1 for ever), slot, extra permits, ms from `acquired_at` to the token |
 //! | `s:<level>:<index>` | 64 bits of the tree of slots, as a signed number |
 //!
 //! A value leaves out trailing `-`s. A record writes its two counts as `-` when they are 0, so that
@@ -90,11 +90,11 @@ pub fn write_record(record: &Record) -> Text {
     // A token is nearly always the time of its grant, in microseconds.
     let lead =
         record.token.zip(record.acquired_at).and_then(|(token, at)| nonzero(token / 1000 - at));
-    join(&[record.token, ttl, lead, nonzero(record.permits - 1), record.slot])
+    join(&[record.token, ttl, record.slot, nonzero(record.permits - 1), lead])
 }
 
 pub fn read_record(text: &[u8]) -> Option<Record> {
-    let [token, ttl, lead, extra_permits, slot] = split(text)?;
+    let [token, ttl, slot, extra_permits, lead] = split(text)?;
     let is_sane = within(token, 0, MAX_TOKEN)
         && (ttl == Some(PERSIST) || within(ttl, 1, MAX_DURATION_MS))
         && within(lead, -MAX_TOKEN, MAX_TOKEN)
@@ -131,10 +131,20 @@ fn join(numbers: &[Option<i64>]) -> Text {
     text
 }
 
-fn split<const N: usize>(text: &[u8]) -> Option<[Option<i64>; N]> {
+fn split<const N: usize>(mut text: &[u8]) -> Option<[Option<i64>; N]> {
     let mut numbers = [None; N];
-    for (index, word) in text.split(|&byte| byte == b' ').enumerate() {
-        *numbers.get_mut(index)? = if word == b"-" { None } else { Some(integer(word)?) };
+    for number in &mut numbers {
+        let (value, length) = i64::from_radix_10_signed_checked(text);
+        let (word, rest) = text.split_at(length);
+        *number = if word == b"-" {
+            None
+        } else {
+            Some(value.filter(|_| word.last().is_some_and(u8::is_ascii_digit))?)
+        };
+        if rest.is_empty() {
+            return Some(numbers);
+        }
+        text = rest.strip_prefix(b" ")?;
     }
-    Some(numbers)
+    None
 }

@@ -5,6 +5,7 @@ mod format;
 mod name;
 
 use std::ops::ControlFlow;
+use std::ptr;
 
 use redis_semaphore_core::{
     self as core, Error, FOREVER, Owners, Record, SlotWord, Store, Summary, Token, UnixMs,
@@ -31,14 +32,15 @@ pub struct Keys<'a> {
 
 /// The server's strings for the owner in hand, made once although the rules name it many times.
 struct OwnerStrings<'a> {
-    argument: Option<&'a Str>,
+    /// The command's own string, known by the address of its bytes.
+    argument: Option<(&'a Str, &'a [u8])>,
     member: Option<Str>,
     field: Option<Str>,
 }
 
 impl OwnerStrings<'_> {
     fn member(&mut self, owner: &[u8]) -> &Str {
-        if let Some(argument) = self.argument.filter(|argument| argument.bytes() == owner) {
+        if let Some((argument, _)) = self.argument.filter(|&(_, bytes)| ptr::eq(bytes, owner)) {
             return argument;
         }
         self.member.take_if(|member| member.bytes() != owner);
@@ -71,7 +73,11 @@ impl<'a> Keys<'a> {
             owners: open(name.owners(), KeyKind::SortedSet)?,
             details: open(name.details(), KeyKind::Hash)?,
             fencing: open(name.fencing(), KeyKind::String)?,
-            strings: OwnerStrings { argument: owner, member: None, field: None },
+            strings: OwnerStrings {
+                argument: owner.map(|owner| (owner, owner.bytes())),
+                member: None,
+                field: None,
+            },
             token: None,
         })
     }
@@ -148,6 +154,9 @@ impl Store for Keys<'_> {
     }
 
     fn expiry(&mut self, owner: &[u8]) -> Option<UnixMs> {
+        if !self.exists(core::Key::Owners) {
+            return None;
+        }
         self.owners.score(self.strings.member(owner)).map(expiry_of)
     }
 

@@ -10,6 +10,7 @@
 
 mod bindings;
 mod outbox;
+mod patrol;
 mod timers;
 
 use std::collections::{BTreeMap, HashMap};
@@ -19,6 +20,7 @@ use redis_semaphore_core::{Answer, Error, Queue, Ticket, Token, UnixMs};
 
 pub use bindings::Bindings;
 use outbox::Outbox;
+use patrol::Patrol;
 use timers::Schedule;
 
 use crate::clock;
@@ -61,6 +63,7 @@ pub struct Waiters {
     watch_ids: HashMap<Name, WatchId>,
     parked: BTreeMap<Ticket, Parked>,
     outbox: Outbox,
+    patrol: Patrol,
     schedule: Schedule,
     last_watch: usize,
     last_ticket: u64,

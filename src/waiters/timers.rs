@@ -1,4 +1,4 @@
-//! Wakes a watched semaphore when a lease lapses, and patrols for other programs' writes.
+//! Wakes a watched semaphore when a lease lapses.
 //!
 //! Each semaphore has its own timer, so that what it writes is one transaction in one cluster slot.
 //! With nothing watched there is no timer at all, which `MODULE UNLOAD` insists on.
@@ -6,17 +6,12 @@
 use rand::Rng;
 use redis_semaphore_core::{BATCH, Now, UnixMs};
 
-use super::{Waiters, WatchId};
+use super::{Patrol, Waiters, WatchId};
 use crate::clock;
 use crate::server::{Context, Timer};
 use crate::state::State;
 use crate::store::Fingerprint;
 
-/// No watch has this id.
-const PATROL_TAG: usize = 0;
-/// Leaves a margin within the promised 250 ms.
-const PATROL_EVERY_MS: i64 = 225;
-const PATROL_BATCH: usize = 1000;
 /// How long timers that are due together may keep the server from its clients.
 const BURST_US: i64 = 2000;
 /// The jitter spreads out semaphores that are all held up by the same cause.
@@ -24,9 +19,6 @@ const RETRY_MS: std::ops::Range<i64> = 20..60;
 
 #[derive(Default)]
 pub(super) struct Schedule {
-    patrol: Option<Timer>,
-    /// Where an unfinished round goes on, and when it began on the steady clock.
-    round: Option<(WatchId, i64)>,
     /// Wall clock less steady clock, when last compared.
     clock_offset_us: i64,
     burst_began_us: i64,
@@ -51,9 +43,7 @@ impl Waiters {
         watch.seen = seen;
         watch.wake_at = if watch.reclaims.is_empty() { wake_at } else { Some(now.unix_ms()) };
         self.arm(context, id, now);
-        self.schedule
-            .patrol
-            .get_or_insert_with(|| Timer::start(context, PATROL_EVERY_MS, PATROL_TAG));
+        self.patrol.start(context);
     }
 
     /// Has the semaphore looked at as soon as possible.
@@ -69,9 +59,9 @@ impl Waiters {
             watch.timer.replace(restarted).into_iter().for_each(|(timer, _)| timer.stop(context));
             watch.wake_at = Some(0);
         }
-        if let Some(patrol) = self.schedule.patrol.take() {
-            patrol.stop(context);
-            self.schedule.patrol = Some(Timer::start(context, PATROL_EVERY_MS, PATROL_TAG));
+        if !self.watches.is_empty() {
+            self.patrol.stop(context);
+            self.patrol.start(context);
         }
     }
 
@@ -88,8 +78,7 @@ impl Waiters {
         watch.timer.into_iter().for_each(|(timer, _)| timer.stop(context));
         if self.watches.is_empty() {
             self.watch_ids.shrink_to_fit();
-            self.schedule.round = None;
-            self.schedule.patrol.take().into_iter().for_each(|patrol| patrol.stop(context));
+            self.patrol.stop(context);
         }
     }
 
@@ -113,31 +102,6 @@ impl Waiters {
                 .for_each(|(timer, _)| timer.stop(context));
         }
     }
-
-    /// Compares keys with their fingerprints. Keyspace events would tell at once, but a subscription
-    /// to them can't be ended, and would tax every write to the server from then on.
-    fn patrol(&mut self, context: &Context, now: Now) {
-        self.schedule.patrol = None;
-        let (from, began_us) = self.schedule.round.take().unwrap_or((WatchId(0), now.steady_us));
-        let mut watches = self.watches.range(from..);
-        let mut changed = Vec::new();
-        for (&id, watch) in watches.by_ref().take(PATROL_BATCH) {
-            context.select_db(watch.name.db());
-            changed.extend(
-                watch.seen.filter(|seen| !seen.still_matches(context, &watch.name)).map(|_| id),
-            );
-        }
-        self.schedule.round = watches.next().map(|(&id, _)| (id, began_us));
-        changed.into_iter().for_each(|id| self.wake_in(context, id, 0, now));
-        if !self.watches.is_empty() {
-            let delay_ms = if self.schedule.round.is_some() {
-                1
-            } else {
-                PATROL_EVERY_MS - now.ms_since(began_us)
-            };
-            self.schedule.patrol = Some(Timer::start(context, delay_ms.max(1), PATROL_TAG));
-        }
-    }
 }
 
 impl Schedule {
@@ -156,8 +120,9 @@ impl Schedule {
 impl State {
     pub fn on_timer(&mut self, context: &Context, tag: usize) {
         let now = clock::now();
-        if tag == PATROL_TAG {
-            return self.waiters.patrol(context, now);
+        if tag == Patrol::TAG {
+            let changed = self.waiters.patrol.walk(context, &self.waiters.watches, now);
+            return changed.into_iter().for_each(|id| self.waiters.wake_in(context, id, 0, now));
         }
         let id = WatchId(tag);
         let Some(watch) = self.waiters.watches.get_mut(&id) else { return };

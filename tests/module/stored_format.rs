@@ -19,9 +19,9 @@ fn format_1_opens_whole() {
         "o:plain",
         "1700000000000123 70000",
         "o:heavy",
-        "1700000005000001 30000 4000 2",
+        "1700000005000001 30000 - 2 4000",
         "o:slotted",
-        "1700000005000002 -1 - - 0",
+        "1700000005000002 -1 0",
     ]);
     let status = redis.ok("SEM.STATUS s FULL");
     assert_eq!(
@@ -52,7 +52,7 @@ fn format_1_is_what_gets_written() {
     let hash = redis.ok("HGETALL s");
     assert_eq!(hash["semaphore"].text(), format!("1 - 9 2 - 1 {slotted}"));
     assert_eq!(hash["o:plain"].text(), format!("{plain} 30000"));
-    assert_eq!(hash["o:slotted"].text(), format!("{slotted} -1 - - 0"));
+    assert_eq!(hash["o:slotted"].text(), format!("{slotted} -1 0"));
     assert_eq!(hash["s:0:0"], "1");
 }
 

@@ -154,8 +154,9 @@ impl<'a, S: Store> Semaphore<'a, S> {
         if token.is_none() {
             self.answer(owner, Ok(None));
         }
-        self.ledger.tidy();
+        self.ledger.follow_other_programs();
         let ended = self.ledger.release(owner, token);
+        self.ledger.purge(BATCH);
         self.serve();
         ended
     }

@@ -43,7 +43,16 @@ impl<'a, S: Store> Ledger<'a, S> {
         let summary = stored_summary
             .unwrap_or_else(|| Summary { balance: 1 - store.owner_count(), ..Summary::default() });
         let (tally, deadlines) = Default::default();
-        Ok(Self { store, now, summary, tally, stored_summary, backlog: 0, is_tidy: false, deadlines })
+        Ok(Self {
+            store,
+            now,
+            summary,
+            tally,
+            stored_summary,
+            backlog: 0,
+            is_tidy: false,
+            deadlines,
+        })
     }
 
     fn live_expiry(&mut self, owner: &[u8]) -> Option<UnixMs> {

@@ -13,10 +13,14 @@ const ALWAYS_COMPARED: i64 = 16;
 impl<S: Store> Ledger<'_, S> {
     /// Makes the totals true, before an operation relies on them.
     pub fn tidy(&mut self) {
+        self.follow_other_programs();
+        self.purge(BATCH);
+    }
+
+    pub fn follow_other_programs(&mut self) {
         if self.may_have_drifted() {
             self.reconcile();
         }
-        self.purge(BATCH);
         self.is_tidy = true;
     }
 
