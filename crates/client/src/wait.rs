@@ -7,6 +7,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use redis::Value;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
@@ -72,7 +73,7 @@ impl Wait<'_> {
             }
             let left = self.time_left().filter(|left| !left.is_zero());
             let pause = backoff.next_pause().min(left.unwrap_or(Duration::MAX));
-            unless_cancelled(caller, async { Ok(sleep(pause).await) }).await?;
+            unless_cancelled(caller, sleep(pause).map(Ok)).await?;
         }
     }
 

@@ -17,7 +17,7 @@ use futures_util::future::select_ok;
 use rand::seq::IteratorRandom;
 use redis::{Cmd, ConnectionAddr, RedisConnectionInfo, Value};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use self::layout::Layout;
 pub use self::node::{Line, Node, REPLY_TIMEOUT};
@@ -25,13 +25,11 @@ pub use self::settings::Settings;
 use crate::retry::{self, RETRY_WINDOW};
 use crate::{Error, Result, call};
 
-/// How often a parked call checks that its server is still the primary.
+/// How often to check on a primary that may not know that it has been replaced.
 const LAYOUT_CHECK: Duration = Duration::from_secs(2);
 const BRIEFLY: Duration = Duration::from_millis(50);
 /// Asking a few nodes at once keeps a dead one from costing time.
 const INFORMANTS_ASKED: usize = 3;
-
-type Survey = watch::Receiver<Option<Result<Arc<Layout>>>>;
 
 pub struct Network {
     settings: Settings,
@@ -44,8 +42,21 @@ pub struct Network {
 struct Knowledge {
     layout: Option<Arc<Layout>>,
     in_doubt: bool,
-    /// The latest survey and when it began. Callers share one that is under way.
-    survey: Option<(Survey, Instant)>,
+    survey: Option<Survey>,
+}
+
+/// One round of asking for the layout, which any number of callers share.
+#[derive(Clone)]
+struct Survey {
+    began: Instant,
+    report: watch::Receiver<Option<Result<Arc<Layout>>>>,
+}
+
+impl Survey {
+    async fn outcome(mut self) -> Result<Arc<Layout>> {
+        let outcome = self.report.wait_for(Option::is_some).await.expect("the survey panicked");
+        outcome.clone().expect("it was waited for")
+    }
 }
 
 impl Network {
@@ -109,7 +120,7 @@ impl Network {
     }
 
     pub async fn primaries(self: &Arc<Self>) -> Result<Vec<Arc<Node>>> {
-        let layout = self.surveyed(Duration::ZERO).await?;
+        let layout = self.survey(Duration::ZERO).outcome().await?;
         Ok(distinct(layout.primaries()).map(|address| self.node(address, None)).collect())
     }
 
@@ -118,7 +129,7 @@ impl Network {
     pub async fn replaced(self: &Arc<Self>, name: &[u8], node: &Node) {
         loop {
             sleep(LAYOUT_CHECK).await;
-            let Ok(layout) = self.surveyed(LAYOUT_CHECK).await else { continue };
+            let Ok(layout) = self.survey(LAYOUT_CHECK).outcome().await else { continue };
             if layout.primary_of(name).is_some_and(|primary| primary != node.address()) {
                 return;
             }
@@ -132,30 +143,30 @@ impl Network {
             let knowledge = self.knowledge.lock().unwrap();
             (knowledge.layout.clone(), knowledge.in_doubt)
         };
-        let Some(known) = known else { return self.surveyed(Duration::ZERO).await };
-        if in_doubt && let Ok(Ok(fresh)) = timeout(BRIEFLY, self.surveyed(BRIEFLY)).await {
-            return Ok(fresh);
-        }
-        Ok(known)
+        let Some(known) = known else { return self.survey(Duration::ZERO).outcome().await };
+        let max_age = match *known {
+            _ if in_doubt => BRIEFLY,
+            // After SENTINEL FAILOVER the old primary goes on serving for many seconds.
+            Layout::Sentinel { .. } => LAYOUT_CHECK,
+            _ => return Ok(known),
+        };
+        let survey = self.survey(max_age);
+        let fresh = timeout_at(survey.began + BRIEFLY, survey.outcome()).await;
+        Ok(fresh.ok().and_then(Result::ok).unwrap_or(known))
     }
 
-    /// The result of a survey that is under way or at most `max_age` old.
-    async fn surveyed(self: &Arc<Self>, max_age: Duration) -> Result<Arc<Layout>> {
-        let mut survey = self.survey(max_age);
-        let outcome = survey.wait_for(Option::is_some).await.expect("the survey panicked");
-        outcome.clone().expect("it was waited for")
-    }
-
+    /// A survey that is under way or at most `max_age` old.
     fn survey(self: &Arc<Self>, max_age: Duration) -> Survey {
         let mut knowledge = self.knowledge.lock().unwrap();
         let is_fixed = matches!(knowledge.layout.as_deref(), Some(Layout::Standalone { .. }));
-        if let Some((survey, began)) = &knowledge.survey
-            && (is_fixed || survey.borrow().is_none() || began.elapsed() < max_age)
+        if let Some(survey) = &knowledge.survey
+            && (is_fixed || survey.report.borrow().is_none() || survey.began.elapsed() < max_age)
         {
             return survey.clone();
         }
-        let (report, survey) = watch::channel(None);
-        knowledge.survey = Some((survey.clone(), Instant::now()));
+        let report = watch::Sender::new(None);
+        let survey = Survey { began: Instant::now(), report: report.subscribe() };
+        knowledge.survey = Some(survey.clone());
         let (network, known) = (Arc::clone(self), knowledge.layout.clone());
         call::spawn(async move {
             let outcome = network.ask_around(known.as_deref()).await.map(Arc::new);

@@ -56,6 +56,23 @@ fn sentinel_replaces_a_frozen_primary() {
     through_sentinel_failover(|primary| primary.freeze());
 }
 
+#[test]
+fn a_holder_leaves_a_primary_that_does_not_know_it_was_replaced() {
+    let group = Sentinels::start(&[SHORT_GRACE]);
+    let url = format!("{}?sentinel={}", group.sentinels[0].url(), Sentinels::SERVICE);
+    let permit = ok(semaphore(&url).ttl(Duration::from_secs(30)).acquire());
+    group.nodes[1..].iter().for_each(|replica| replica.catch_up(&group.nodes[0]));
+    group.nodes[0].connect().ok("ACL SETUSER default -slaveof -replicaof -multi");
+    let mut sentinel = group.sentinels[0].connect();
+    wait_until("the failover starts", || {
+        sentinel.call(format!("SENTINEL FAILOVER {}", Sentinels::SERVICE)) == "OK"
+    });
+    let primary = &group.nodes[group.successor_of(0)];
+    let before = expiry(primary, &permit);
+    wait_until("the holder refreshes there", || expiry(primary, &permit) > before);
+    ok(permit.release());
+}
+
 /// The URL names only the node that is about to fail.
 fn through_cluster_failover(fail: fn(&mut Server, &Server)) {
     let mut cluster = Cluster::start(&[SHORT_GRACE]);

@@ -75,7 +75,8 @@ fn transient_errors_are_retried() {
 fn a_refresh_in_flight_at_the_release_is_no_loss() {
     let server = Server::start();
     let proxy = Proxy::to(server.port());
-    let permit = ok(semaphore(&proxy.url()).ttl(SHORT_TTL * 2).acquire());
+    let client = client(&proxy.url());
+    let permit = ok(client.mutex(NAME).ttl(SHORT_TTL * 4).lock());
     let (mut lost, first_expiry) = (start(permit.lost()), expiry(&server, &permit));
     proxy.hold_replies();
     wait_until("a refresh is in flight", || expiry(&server, &permit) > first_expiry);
@@ -83,7 +84,7 @@ fn a_refresh_in_flight_at_the_release_is_no_loss() {
     wait_for_count(&server, "holders", 0);
     proxy.resume();
     release.finish().unwrap();
-    wait_past(&server, first_expiry);
+    finish(client.idle());
     assert!(!lost.is_done());
 }
 
