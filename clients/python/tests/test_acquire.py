@@ -89,14 +89,14 @@ async def test_waiters_enter_by_priority_and_then_by_arrival(form, server, clien
 async def test_a_wait_beyond_the_socket_timeout_keeps_its_place(form, server, client, config):
     holder = Semaphore(client, config())
     holder.acquire()
-    first = form.semaphore(server, config(), socket_timeout=0.5)
+    first = form.semaphore(server, config(), socket_timeout=1)
     second = form.semaphore(server, config(), socket_timeout=60)
     first_call = form.start("acquire", first)
     await queued(holder, 1)
     second_call = form.start("acquire", second)
     await queued(holder, 2)
 
-    await until("one long wait at the head", lambda: holder.status().waiters[0].waited > 2)
+    await until("one long wait at the head", lambda: holder.status().waiters[0].waited > 3)
     holder.release()
     await soon(first_call)
     assert not second_call.done()

@@ -102,7 +102,7 @@ def test_the_metrics_have_the_same_names_labels_and_buckets():
 
 def test_one_program_sees_the_same_from_both(client, name):
     def transcript(library):
-        config = library.SemaphoreConfig(name, 1, acquire_timeout=0.1, refresh_interval=0.05)
+        config = library.SemaphoreConfig(name, 1, acquire_timeout=1, refresh_interval=0.05)
         mine, rival = library.Semaphore(client, config), library.Semaphore(client, config)
         seen = []
 

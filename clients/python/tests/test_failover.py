@@ -3,7 +3,7 @@
 import pytest
 import redis
 import testbed
-from redis_semaphore_native import PermanentBackendError, Semaphore
+from redis_semaphore_native import CommandDeniedError, PermanentBackendError, Semaphore
 from support import queued, server_time, soon, until
 from testbed import HOST
 
@@ -99,6 +99,17 @@ async def test_a_holder_and_a_waiter_follow_a_slot_move(form, cluster, config):
     for node in (target, source, other):
         node.execute_command("CLUSTER SETSLOT", slot, "NODE", target_id)
     await scene.end_on(new)
+
+
+async def test_a_cluster_client_brings_its_credentials(form, cluster, config):
+    nodes = [redis.Redis(HOST, node.port) for node in cluster.nodes]
+    for node in nodes:
+        node.execute_command("ACL SETUSER", "shop", "on", ">secret", "~*", "+@all", "-sem.cleanup")
+    client = cluster_client(form, cluster, username="shop", password="secret")
+    semaphore = Semaphore(client, config(cluster_hash_tags=True))
+    async with form.holding(semaphore):
+        with pytest.raises(CommandDeniedError, match="no permissions"):
+            await form.cleanup(semaphore)
 
 
 async def test_a_cluster_says_which_option_an_untagged_name_needs(form, cluster, config):

@@ -5,6 +5,7 @@ import gc
 import signal
 
 import pytest
+import redis
 from redis_semaphore_native import Mutex, Semaphore
 from support import SHORT_LEASE, is_idle, program, queued, soon, until
 from testbed import HOST, PATIENCE_S, wait_until
@@ -64,6 +65,26 @@ async def test_cancelling_at_any_moment_leaks_nothing(client, config, contended)
         tasks = [asyncio.create_task(work()) for _ in range(4)]
         await asyncio.sleep(moment / 10_000)
         await soon(asyncio.gather(*map(cancel, tasks)))
+    await until("an idle semaphore", lambda: is_idle(semaphore))
+
+
+async def test_a_release_that_overtakes_a_cancelled_renewal_leaks_nothing(own_server, config):
+    admin = redis.Redis(HOST, own_server.port)
+    semaphore = Semaphore(
+        redis.Redis(HOST, own_server.port, socket_timeout=60), config(lock_timeout=600)
+    )
+
+    async def work():
+        async with semaphore:
+            # Refreshes and releases still work, but the renewal's acquire fails and is retried.
+            admin.config_set("maxmemory", 1)
+            await semaphore.aacquire()
+
+    task = asyncio.create_task(work())
+    await until("a refused renewal", lambda: "errorstat_OOM" in admin.info("errorstats"))
+    await cancel(task)
+    admin.config_set("maxmemory", 0)
+    await until("the late grant", lambda: admin.info("semaphore")["semaphore_granted"] == 2)
     await until("an idle semaphore", lambda: is_idle(semaphore))
 
 

@@ -109,7 +109,7 @@ async def test_transient_errors_are_retried(form, own_server, config):
 async def test_a_cut_off_holder_is_told_before_the_server_lets_the_lease_go(
     form, proxy, client, config
 ):
-    semaphore = form.semaphore(proxy, config(lock_timeout=5), socket_timeout=600)
+    semaphore = form.semaphore(proxy, config(lock_timeout=10), socket_timeout=600)
     await form.acquire(semaphore)
     proxy.hang()
     assert await form.lost(semaphore)

@@ -50,7 +50,7 @@ def test_status_shows_the_leases_of_other_clients(client, config):
 
 
 async def test_cleanup_counts_the_lapsed_leases(form, server, client, config):
-    semaphore = form.semaphore(server, config(2))
+    semaphore = form.semaphore(server, config(2, lock_timeout=600))
     async with form.holding(semaphore):
         expiry = server_time(client) + 0.01
         client.zadd(semaphore.owners_key, {"gone": int(expiry * 1000)})

@@ -84,6 +84,9 @@ class Lease:
         if reply is None:
             self._lose("the server no longer has it")
             return None
+        if self._state is LockState.RELEASED:
+            # The release overtook this call, which has therefore made a new lease.
+            await self._free()
         grant = Grant.from_reply(reply, self.owner, sent)
         self.token = grant.result.fencing_token or 0
         self._confirm(grant.started)
