@@ -39,6 +39,10 @@ pub fn unload(context: &Context) -> Result<(), &'static str> {
     if server::wake_is_pending() {
         return Err(BUSY);
     }
+    // Redis 7.2 and 8 would abort on the rule afterwards.
+    if context.acl_names_command(b"sem.") {
+        return Err("an ACL rule names one of its commands; remove the rule first");
+    }
     state::with(|state| state.failover.before_unload(context)).ok_or(BUSY)??;
     state::replace(None);
     Ok(())

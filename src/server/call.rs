@@ -67,18 +67,29 @@ impl Context {
     /// fails on `min-replicas-to-write` and after a disk error, as a client's write would.
     pub fn may_write(&self, [first, second]: &[Str; 2]) -> bool {
         let (first, second) = (first.as_ptr(), second.as_ptr());
-        // SAFETY: the arguments are live, and match the format; `S` takes none.
+        // SAFETY: the arguments are live and match the format, in which `S` and `E` take none. Valkey 9.1
+        // crashes if it refuses an `S` call without `E`. The reply is read before it is freed.
         unsafe {
-            Ran::check(api!(RedisModule_Call(
-                self.0,
-                c"SMOVE".as_ptr(),
-                c"Ssss".as_ptr(),
-                first,
-                second,
-                first
-            )))
+            let (command, format) = (c"SMOVE".as_ptr(), c"SEsss".as_ptr());
+            Ran::check(api!(RedisModule_Call(self.0, command, format, first, second, first)))
+                .is_ok_and(|reply| {
+                    api!(RedisModule_CallReplyType(reply.0)) != raw::REDISMODULE_REPLY_ERROR as i32
+                })
         }
-        .is_ok()
+    }
+
+    /// Whether some user's rules name a command that starts with this.
+    pub fn acl_names_command(&self, prefix: &[u8]) -> bool {
+        // SAFETY: the argument matches the format, and the reply's text is read before it is freed.
+        unsafe {
+            let reply =
+                api!(RedisModule_Call(self.0, c"ACL".as_ptr(), c"c".as_ptr(), c"LIST".as_ptr()));
+            let (Ok(reply), mut length) = (Ran::check(reply), 0) else { return false };
+            let text = api!(RedisModule_CallReplyProto(reply.0, &mut length));
+            std::slice::from_raw_parts(text.cast::<u8>(), length).split(|&byte| byte == b' ').any(
+                |rule| matches!(rule, [b'+' | b'-', command @ ..] if command.starts_with(prefix)),
+            )
+        }
     }
 
     /// A write from a timer during `CLIENT PAUSE`, `FAILOVER` or a shutdown crashes the server.
