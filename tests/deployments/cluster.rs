@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn a_semaphore_needs_a_hash_tag_and_lives_in_that_tags_slot() {
-    let cluster = Cluster::start(&[LONG_GRACE]);
+    let cluster = Cluster::start(&[LONG_GRACE, PATIENT_NODES]);
     for name in ["jobs", "{}jobs", "jobs{"] {
         let mut client = cluster.nodes[cluster.primary_of(name)].connect();
         for call in [format!("SEM.ACQUIRE {name} LIMIT 1"), format!("SEM.STATUS {name}")] {
@@ -60,15 +60,14 @@ fn a_failover_that_loses_writes_pauses_that_shard_alone() {
 
 #[test]
 fn a_manual_failover_keeps_the_leases_and_sends_the_waiters_away() {
-    let cluster = Cluster::start(&[LONG_GRACE]);
+    let cluster = Cluster::start(&[LONG_GRACE, PATIENT_NODES]);
     let home = cluster.primary_of(NAME);
     let token = hold(&mut cluster.nodes[home].connect(), "holder")["token"].int();
     let mut waiter = cluster.nodes[home].park(wait_as("waiter"));
     let mut new = cluster.nodes[home + 3].connect();
     new.ok("CLUSTER FAILOVER");
-    // Valkey redirects those that Redis only unblocks.
-    let farewell = waiter.receive();
-    assert!(matches!(farewell.code(), Some("UNBLOCKED" | "MOVED")), "{farewell:?}");
+    let is_valkey = new.ok("INFO server").text().contains("valkey_version");
+    assert_eq!(waiter.receive().code(), Some(if is_valkey { "MOVED" } else { "UNBLOCKED" }));
     assert_in_grace(&mut new, "promotion");
     assert_eq!(new.ok(format!("SEM.CHECK {NAME} holder {token}")), 1);
 }

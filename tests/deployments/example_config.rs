@@ -1,4 +1,4 @@
-//! redis.conf.example, and `make run`, which starts a server from it.
+//! The configuration that the project ships and documents, and `make run`, which starts from it.
 
 use std::env::consts::DLL_SUFFIX;
 use std::fs::{self, File};
@@ -46,6 +46,21 @@ fn its_optional_lines_are_valid_too() {
     assert_eq!(optional.len(), 4);
     let server = Launch::with_module(&optional).start();
     assert_eq!(server.connect().call(wait_as("a")).code(), Some("NOREPLICAS"));
+}
+
+#[test]
+fn the_manuals_application_user_may_hold_its_own_semaphores_and_no_more() {
+    let manual = fs::read_to_string(paths::root().join("docs/operations.md")).unwrap();
+    let users: Vec<_> = manual.lines().filter(|line| line.starts_with("user ")).collect();
+    let server = Launch::with_module(&users).start();
+    let mut client = server.connect();
+    client.ok("AUTH app change-me");
+    assert_eq!(client.ok("SEM.ACQUIRE sem:app:jobs LIMIT 1")["used"], 1);
+    for call in ["SEM.ACQUIRE sem:other LIMIT 1", "SEM.ENDGRACE", "CLIENT PAUSE 1"] {
+        assert_eq!(client.call(call).code(), Some("NOPERM"), "{call}");
+    }
+    client.ok("AUTH dashboard change-me");
+    assert_eq!(client.ok("SEM.STATUS sem:app:jobs")["used"], 1);
 }
 
 #[test]

@@ -16,6 +16,7 @@ fn valgrind_finds_no_invalid_access_and_no_leak_in_the_waiter_races() {
     let report = folder.path().join("report");
     let options = format!(
         "valgrind --leak-check=full --show-leak-kinds=all --num-callers=40 \
+         --keep-debuginfo=yes --read-inline-info=no \
          --child-silent-after-fork=yes --log-file={}",
         report.display()
     );
@@ -44,13 +45,13 @@ fn valgrind_finds_no_invalid_access_and_no_leak_in_the_waiter_races() {
         // The server's own blocks count if the module had them made, and they are lost.
         true => {
             record.contains("module_alloc")
-                || record.contains("definitely lost") && record.contains("libredis_semaphore")
+                || record.contains("definitely lost") && record.contains("redis_semaphore")
         }
         false => true,
     };
     let faults: Vec<_> = records.into_iter().filter(is_fault).collect();
-    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
-    assert!(text.contains("ERROR SUMMARY"), "{text}");
+    let only_the_decoy = matches!(faults[..], [fault] if fault.contains("leak_on_purpose"));
+    assert!(only_the_decoy, "{} found:\n{}", faults.len(), faults.join("\n\n"));
 }
 
 /// Ends waits in every way, each alone and in one event-loop turn with a grant, before and after it.

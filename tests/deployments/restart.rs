@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Instant;
 
-use testbed::{Connection, Launch, Server, paths, wait_until};
+use testbed::{Connection, Launch, Server, paths, wait_for, wait_until};
 
 use crate::support::*;
 
@@ -191,15 +191,18 @@ fn a_replica_that_restarts_as_a_primary_has_one() {
 
 #[test]
 fn the_grace_period_begins_when_loading_ends() {
-    let slow = ["key-load-delay 100000", "loading-process-events-interval-bytes 1024"];
-    let mut server = Server::with(&[&["semaphore.failover-grace 500"], &slow[..]].concat());
+    // Ten keys of 200 ms each, between which the server answers clients.
+    let slow = ["key-load-delay 200000", "loading-process-events-interval-bytes 1024"];
+    let (mut server, _) = holding(&[&slow[..], &["rdbcompression no"]].concat());
     let mut client = server.connect();
     client.ok("DEBUG POPULATE 10 filler 2000");
     client.ok("SAVE");
-    hold(&mut client, "holder");
     let began = Instant::now();
-    hold(&mut crash(&mut server), "next");
-    assert!(began.elapsed().as_millis() >= 10 * 100 + 500, "{:?}", began.elapsed());
+    let mut client = crash(&mut server);
+    let passed = wait_for("it runs", || {
+        Some(LONG - assert_in_grace(&mut client, "restart")).filter(|&passed| passed > 0)
+    });
+    assert!(passed + 2000 <= began.elapsed().as_millis() as i64, "{passed}");
 }
 
 #[test]
@@ -225,6 +228,16 @@ fn a_module_load_soon_after_a_crash_serves_the_rest_of_its_grace_period() {
     wait_until("some of it has passed", || client.info_int("uptime_in_seconds") >= 2);
     client.ok(&load);
     assert!(assert_in_grace(&mut client, "restart") <= LONG - 1000);
+}
+
+#[test]
+fn an_operator_can_ask_for_one_with_a_marker() {
+    let mut server = Server::with(&[LONG_GRACE]);
+    fs::write(server.dir().join("semaphore-restore.marker"), "").unwrap();
+    let mut client = stop_and_start(&mut server, "");
+    assert_in_grace(&mut client, "restart");
+    client.ok("SEM.ENDGRACE");
+    assert_eq!(markers(server.dir()), 0);
 }
 
 #[test]

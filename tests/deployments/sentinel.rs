@@ -1,13 +1,22 @@
 //! A primary with two replicas under three Sentinels.
 
-use testbed::{Sentinels, wait_until};
+use testbed::{Sentinels, Server, wait_until};
 
 use crate::support::*;
+
+/// Sentinels that are quick to give up on a node would add failovers of their own on a busy machine.
+const NOT_ELIGIBLE: &str = "replica-priority 0";
+
+/// Lets the Sentinels replace the failed primary, this once.
+fn fail_over(set: &Sentinels) -> &Server {
+    set.nodes[1].connect().ok("CONFIG SET replica-priority 1");
+    &set.nodes[set.successor_of(0)]
+}
 
 /// The failover under which other semaphores let 8 clients hold 4 permits, and issue tokens twice.
 #[test]
 fn a_failover_that_loses_writes_keeps_the_limit_and_the_tokens_by_default() {
-    let mut set = Sentinels::start(&[]);
+    let mut set = Sentinels::start(&[NOT_ELIGIBLE]);
     let ask = |owner: &str| format!("SEM.ACQUIRE {NAME} LIMIT 4 OWNER {owner} BLOCK 0");
     let mut old = set.nodes[0].connect();
     // The replicas know an early token, from which a counter would go on.
@@ -19,7 +28,7 @@ fn a_failover_that_loses_writes_keeps_the_limit_and_the_tokens_by_default() {
     let lost = ["a", "b", "c", "d"].map(|owner| old.ok(ask(owner)));
     set.nodes[0].kill();
 
-    let primary = &set.nodes[set.successor_of(0)];
+    let primary = fail_over(&set);
     let mut new = primary.connect();
     assert_eq!(status(&mut new)["holders"], 0, "the writes were not lost");
     assert!(assert_in_grace(&mut new, "promotion") <= 30_000);
@@ -36,14 +45,14 @@ fn a_failover_that_loses_writes_keeps_the_limit_and_the_tokens_by_default() {
 
 #[test]
 fn a_frozen_primary_that_was_replaced_grants_nothing_and_then_sends_its_waiters_away() {
-    let set = Sentinels::start(&[LONG_GRACE]);
+    let set = Sentinels::start(&[LONG_GRACE, NOT_ELIGIBLE]);
     let old = &set.nodes[0];
     let (mut holder, mut newcomer) = (old.connect(), old.connect());
     hold(&mut holder, "holder");
     let mut waiter = old.park(wait_as("waiter"));
     set.nodes[1..].iter().for_each(|replica| replica.catch_up(old));
     old.freeze();
-    let mut new = set.nodes[set.successor_of(0)].connect();
+    let mut new = fail_over(&set).connect();
     assert!(!new.ok(format!("SEM.REFRESH {NAME} holder")).is_nil());
 
     holder.send(format!("SEM.RELEASE {NAME} holder"));

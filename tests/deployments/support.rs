@@ -12,6 +12,8 @@ pub const NAME: &str = "{jobs}";
 pub const LONG: i64 = 600_000;
 /// For tests that end the grace period themselves.
 pub const LONG_GRACE: &str = "semaphore.failover-grace 600000";
+/// For a cluster that must not take a busy machine for a failure.
+pub const PATIENT_NODES: &str = "cluster-node-timeout 15000";
 
 /// A call for the only permit of [`NAME`], which waits for as long as it takes.
 pub fn wait_as(owner: &str) -> String {

@@ -14,10 +14,18 @@ static GetApi servers_get_api;
 /* The test knows the module's blocks by this name in their stacks. */
 static void *module_alloc(size_t size) { return malloc(size); }
 
+/* The test must find this one leak, or else it would miss the module's too. */
+static void leak_on_purpose(void) { module_alloc(1); }
+
 static int get_api(const char *name, void **function) {
-    if (!strcmp(name, "RedisModule_Alloc")) *function = module_alloc;
-    else if (!strcmp(name, "RedisModule_Free")) *function = free;
-    else return servers_get_api(name, function);
+    if (!strcmp(name, "RedisModule_Alloc")) {
+        *function = module_alloc;
+        leak_on_purpose();
+    } else if (!strcmp(name, "RedisModule_Free")) {
+        *function = free;
+    } else {
+        return servers_get_api(name, function);
+    }
     return 0;
 }
 
