@@ -21,7 +21,7 @@ pub struct Evidence {
     pub answers_on_waking: BTreeMap<String, usize>,
     /// For each grant or refresh that a client got from a replaced primary, how long after the
     /// promotion it was made.
-    pub stale_by: Vec<Micros>,
+    pub stale_by: BTreeMap<Fault, Vec<Micros>>,
     /// The longest time from the start of a fault until a semaphore granted again.
     pub longest_outage: Micros,
 }
@@ -47,7 +47,9 @@ impl Evidence {
             evidence.promotions += usize::from(episode.promoted.is_some());
             evidence.orphans += usize::from(episode.left_an_orphan);
             evidence.lost_grants += grants.iter().filter(|grant| was_lost(grant, episode)).count();
-            evidence.stale_by.extend(staleness(grants, episode));
+            for delay in staleness(grants, episode) {
+                evidence.stale_by.entry(episode.fault).or_default().push(delay);
+            }
             for answer in &episode.answers_on_waking {
                 *evidence.answers_on_waking.entry(answer.clone()).or_default() += 1;
             }
@@ -87,12 +89,15 @@ impl fmt::Display for Evidence {
         writeln!(out, "acknowledged grants that replication lost: {}", self.lost_grants)?;
         writeln!(out, "faults that a forgotten lease outlived: {}", self.orphans)?;
         writeln!(out, "a woken primary's answers to buffered calls: {:?}", self.answers_on_waking)?;
-        write!(out, "grants and refreshes by a replaced primary: {}", self.stale_by.len())?;
-        if let Some(latest) = self.stale_by.iter().max() {
-            write!(out, ", up to {:.1} ms after the promotion", *latest as f64 / 1e3)?;
+        let stale: usize = self.stale_by.values().map(Vec::len).sum();
+        writeln!(out, "grants and refreshes by a replaced primary: {stale}")?;
+        for (fault, delays) in &self.stale_by {
+            let (count, latest_ms) =
+                (delays.len(), *delays.iter().max().unwrap_or(&0) as f64 / 1e3);
+            writeln!(out, "  {fault:?}: {count}, up to {latest_ms:.1} ms after the promotion")?;
         }
         let outage_s = self.longest_outage as f64 / 1e6;
-        write!(out, "\nlongest time from a fault to the next grant: {outage_s:.1} s")
+        write!(out, "longest time from a fault to the next grant: {outage_s:.1} s")
     }
 }
 
@@ -130,6 +135,6 @@ mod tests {
         let refreshed = vec![Stamp { port: 1, at: 190 }, Stamp { port: 1, at: 310 }];
         let early = Grant { refreshed, ..grant(1, 1, 150..350) };
         let grants = vec![early, by_successor(2), grant(3, 1, 320..330), grant(4, 1, 500..510)];
-        assert_eq!(evidence_of(grants).stale_by, [110, 120]);
+        assert_eq!(evidence_of(grants).stale_by[&Fault::CutAndFreeze], [110, 120]);
     }
 }

@@ -61,7 +61,9 @@ pub fn run(topology: Topology, settings: &Settings) -> Report {
             }
             let broke_off = attempt(|| stage.inject_faults(topology, &mut deployment, random));
             stop.store(true, Ordering::Relaxed);
-            broke_off.into_iter().for_each(|reason| panic::resume_unwind(Box::new(reason)));
+            if let Some(reason) = broke_off {
+                panic::resume_unwind(Box::new(reason));
+            }
         });
         stage.record_remains();
     });
