@@ -109,6 +109,8 @@ def _cpu_us(observer: redis.Redis) -> float:
     return float(cpu["used_cpu_sys"] + cpu["used_cpu_user"]) * 1e6
 
 
-def core_percent(server: testbed.Server, window_s: float) -> float:
-    """How much of one core the server takes over the next `window_s`."""
-    return CpuTime().cost(server, "", lambda: time.sleep(window_s)) / window_s / 1e4
+def core_percent(server: testbed.Server, window: Callable[[], object]) -> float:
+    """How much of one core the server takes while `window` runs."""
+    started = time.monotonic()
+    cpu_s = CpuTime().cost(server, "", window) / 1e6
+    return 100 * cpu_s / (time.monotonic() - started)

@@ -1,6 +1,8 @@
 """What it costs the server to keep watch over waiters while nothing happens."""
 
+import time
 from contextlib import ExitStack, closing
+from functools import partial
 
 import testbed
 
@@ -10,12 +12,14 @@ from ..meters import core_percent
 
 SEMAPHORES = 5_000
 WINDOW_S = 1.0
+WRITES = 100
 
 
 def quiet(rounds: int) -> list[Figure]:
     """5,000 semaphores, each with a waiter, beside as many clients in BLPOP."""
     figure = Figure(Section.IDLE, "5,000 semaphores, each with a waiter, % of a core")
     figure.goals.append(Goal(MODULE, "<", 2))
+    busy = Figure(Section.IDLE, "The same beside 100 writes a second to another key, % of a core")
     name = commands.name_of(wire.NUMBER)
     waits = {
         MODULE: wire.command("SEM.ACQUIRE", name, "LIMIT", 1, "BLOCK", 0, reply=b""),
@@ -30,5 +34,13 @@ def quiet(rounds: int) -> list[Figure]:
                 waiter.park(waits[subject].numbered(number))
         for subject in interleave(servers, rounds):
             wire.wait_blocked(servers[subject], SEMAPHORES)
-            figure.add(subject, core_percent(servers[subject], WINDOW_S))
-    return [figure]
+            figure.add(subject, core_percent(servers[subject], partial(time.sleep, WINDOW_S)))
+            busy.add(subject, core_percent(servers[subject], partial(_write, servers[subject])))
+    return [figure, busy]
+
+
+def _write(server: testbed.Server) -> None:
+    with wire.client(server) as writer:
+        for number in range(WRITES):
+            writer.set("other", number)
+            time.sleep(WINDOW_S / WRITES)

@@ -1,5 +1,7 @@
 """What holders and semaphores add to the server's `used_memory`."""
 
+import time
+
 import redis
 import testbed
 
@@ -21,7 +23,9 @@ def memory(rounds: int) -> list[Figure]:
     for subject in interleave([MODULE, PY, NPM], 1):
         make = commands.SUBJECTS[subject]
         crowded.add(subject, _on_new_server(make(commands.name_of("crowded")).acquire, COUNT))
-        single.add(subject, _on_new_server(make(commands.name_of(wire.NUMBER)).acquire, COUNT))
+        single.add(
+            subject, _on_new_server(make(commands.name_of(wire.NUMBER), limit=1).acquire, COUNT)
+        )
         one_each = [make(commands.name_of(f"{index:08}")).acquire for index in range(100)]
         small.add(subject, _on_new_server(sum(one_each[1:], one_each[0]), 100) / len(one_each))
 
@@ -51,7 +55,22 @@ def _data_bytes(observer: redis.Redis) -> int:
     testbed.wait_until(
         "the load's buffers are freed", lambda: observer.info("clients")["connected_clients"] == 1
     )
+    _finish_rehashing(observer)
     return int(observer.info("memory")["used_memory"])
+
+
+def _finish_rehashing(observer: redis.Redis) -> None:
+    """While a table of keys grows it exists twice. A faster cron gets that over with."""
+
+    def is_done() -> bool:
+        # The question walks every table, so the cron needs time between two of them.
+        time.sleep(observer.dbsize() / 2e6)
+        return b"rehashing target" not in observer.execute_command("DEBUG", "HTSTATS", 0)
+
+    usual_hz = observer.info("server")["configured_hz"]
+    observer.config_set("hz", 500)
+    testbed.wait_until("the tables of keys have grown", is_done)
+    observer.config_set("hz", usual_hz)
 
 
 def _on_new_server(acquire: wire.Exchange, count: int) -> float:

@@ -62,7 +62,7 @@ def million(rounds: int) -> list[Figure]:
     """1,000 semaphores against 1,000,000, each with a holder."""
     memory = Figure(Section.MEMORY, "Memory per one-holder semaphore: 1,000,000 of them, bytes")
     memory.goals.append(Goal(MODULE, "≤", 600))
-    pair = commands.module(commands.name_of(wire.NUMBER))
+    pair = commands.module(commands.name_of(wire.NUMBER), limit=1)
     with testbed.server() as few, testbed.server() as many:
         wire.run(few, pair.acquire, range(1_000))
         memory.add(MODULE, bytes_each(many, pair.acquire, 1_000_000))

@@ -3,6 +3,7 @@
 import random
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import redis
 import testbed
@@ -73,7 +74,7 @@ def waiters(rounds: int) -> list[Figure]:
                 time.sleep(0.5)
                 window_s = PY_RETRY_MS / 1000
             before, started = _sent(observer), time.monotonic()
-            cpu.add(subject, core_percent(server, window_s))
+            cpu.add(subject, core_percent(server, partial(time.sleep, window_s)))
             sent.add(subject, (_sent(observer) - before) / (time.monotonic() - started))
     return [sent, cpu]
 
