@@ -16,7 +16,8 @@ install-cli: build-cli
 dist: build build-cli ## Pack the module, redis-sem and the example config into dist/
 	rm -rf "$(DIST)/$(DIST_NAME)"
 	install -d "$(DIST)/$(DIST_NAME)"
-	install -m 755 "$(MODULE)" "$(CLI)" "$(DIST)/$(DIST_NAME)"
+	install -m 755 "$(MODULE)" "$(DIST)/$(DIST_NAME)/$(LIBRARY)"
+	install -m 755 "$(CLI)" "$(DIST)/$(DIST_NAME)"
 	install -m 644 redis.conf.example LICENSE "$(DIST)/$(DIST_NAME)"
 	tar -C "$(DIST)" -czf "$(DIST)/$(DIST_NAME).tar.gz" "$(DIST_NAME)"
 	rm -r "$(DIST)/$(DIST_NAME)"

@@ -43,14 +43,18 @@ fn cancelling_at_any_moment_leaks_nothing() {
     let client = client(&server.url());
     let semaphore = client.semaphore(NAME).limit(2).ttl(LONG_TTL);
     for round in 0..200 {
-        let calls: Vec<_> = (0..4).map(|_| start(semaphore.acquire())).collect();
-        std::thread::sleep(Duration::from_micros(round * 10));
+        let mut calls: Vec<_> = (0..4).map(|_| start(semaphore.acquire())).collect();
+        // Even rounds race the sending of the acquires, and odd ones the hand-off to the waiters.
+        if round % 2 == 0 {
+            std::thread::sleep(Duration::from_micros(round * 10));
+        } else {
+            wait_until("one is granted", || calls.iter_mut().any(Started::is_done));
+        }
         drop(calls);
         finish(client.idle());
         let status = status(&server);
         assert_eq!((status["holders"].int(), status["waiters"].int()), (0, 0), "round {round}");
     }
-    assert!(server.connect().info_int("semaphore_granted") > 0);
 }
 
 #[test]
