@@ -75,18 +75,21 @@ fn route(state: &mut State, context: &Context, event: Event) {
         Event::Timer(tag) => state.on_timer(context, tag),
         Event::ReplyDue(ticket) => state.reply_to_waiter(context, ticket),
         Event::WaiterGone(ticket) => state.waiters.abandon(context, ticket),
-        Event::WaitOver(ticket) => state.waiters.forget(context, ticket),
+        Event::WaitOver { ticket, client_left } => {
+            state.waiters.forget(context, ticket, client_left)
+        }
         Event::AfterSleep => state.waiters.begin_turn(),
         Event::Disconnected { client_id } => {
-            for (name, owner, token) in state.bindings.take_all_of(client_id) {
-                state.waiters.reclaim(context, &name, owner, token);
+            if state.bindings.connection_closed(client_id) {
+                reclaim_orphans(state, context);
             }
         }
         Event::Cron { hz } => {
             let now = clock::now();
             state.bindings.forget_lapsed(now);
-            let pause_ended_early = state.failover.tick(context, hz, now);
-            if state.waiters.clock_stepped(now) || pause_ended_early {
+            reclaim_orphans(state, context);
+            state.waiters.tick(context, now);
+            if state.failover.tick(context, hz, now) {
                 state.waiters.wake_all(context);
             }
         }
@@ -108,5 +111,11 @@ fn route(state: &mut State, context: &Context, event: Event) {
         Event::ShuttingDown => state.failover.before_shutdown(context),
         Event::Evicted(key) => state.failover.key_evicted(context, key.bytes(), state.is_cluster),
         Event::BeforeSleep => {}
+    }
+}
+
+fn reclaim_orphans(state: &mut State, context: &Context) {
+    for (name, owner, token) in state.bindings.take_orphans() {
+        state.waiters.reclaim(context, &name, owner, token);
     }
 }

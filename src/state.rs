@@ -55,7 +55,7 @@ fn lock() -> Option<MutexGuard<'static, Option<State>>> {
 impl State {
     pub fn new(context: &Context) -> Self {
         Self {
-            waiters: Waiters::default(),
+            waiters: Waiters::new(context.is_valkey()),
             bindings: Bindings::default(),
             failover: Failover::at_load(context),
             metrics: Metrics::new(),

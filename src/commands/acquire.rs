@@ -8,6 +8,7 @@ use super::lease::{LENGTH_ARGUMENT, shown_expiry};
 use super::{Call, DO_NOT_CACHE, Failure};
 use crate::server::{Argument, Command, Context, KeyAccess, Reply, Spec, Str};
 use crate::settings;
+use crate::waiters::Wait;
 
 pub struct Acquire;
 
@@ -127,7 +128,8 @@ fn acquire(call: &mut Call, options: &Options) -> Result<(), Failure> {
             GrantReply { owner, grant }.send(context);
         }
         (Admission::Queued, Some((ticket, timeout_ms))) => {
-            call.state.waiters.park(context, ticket, &call.name, owner, timeout_ms, options.bind);
+            let wait = Wait { ticket, timeout_ms, bind: options.bind };
+            call.state.waiters.park(context, &call.name, owner, wait, call.now);
         }
         _ => None::<GrantReply>.send(context),
     }

@@ -13,7 +13,8 @@ impl Command for Cleanup {
     const SPEC: Spec = Spec {
         name: c"sem.cleanup",
         summary: c"Purges lapsed leases now, and returns how many. Never needed for correctness.",
-        complexity: c"O(M log N) for M lapsed leases among N",
+        complexity:
+            c"O(M log N) for N leases, of which M are lapsed or M are live, whichever is fewer",
         flags: "write",
         acl_categories: c"write slow",
         tips: Some(DO_NOT_CACHE),

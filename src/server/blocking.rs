@@ -2,7 +2,7 @@
 //!
 //! A client is blocked on a key that never exists, because only then does the server free the
 //! handle by itself and redirect the client when its slot moves. Its wait ends in one of two ways:
-//! - `Event::ReplyDue`, from the *timeout* callback: for a timeout, `CLIENT UNBLOCK`, and our own
+//! - `Event::ReplyDue`, from the *timeout* callback: for `CLIENT UNBLOCK`, and for our own
 //!   [`BlockedClient::unblock`]. Signalling the key instead would visit every waiter.
 //! - `Event::WaiterGone`: the connection closed, or the server sent an error of its own.
 //!
@@ -31,8 +31,8 @@ struct Handle {
 pub struct BlockedClient(Arc<Handle>);
 
 impl BlockedClient {
-    /// Blocks the calling client. A timeout of 0 is none.
-    pub fn block(context: &Context, key: &Str, timeout_ms: i64, ticket: Ticket) -> Self {
+    /// Blocks the calling client, with no timeout.
+    pub fn block(context: &Context, key: &Str, ticket: Ticket) -> Self {
         assert!(context.may_block(), "blocking inside MULTI or a script");
         let handle = Arc::new(Handle { ticket, client: AtomicPtr::default() });
         let data = Arc::into_raw(Arc::clone(&handle)).cast_mut().cast();
@@ -44,7 +44,7 @@ impl BlockedClient {
                 Some(on_key_ready),
                 timeout,
                 Some(on_free),
-                timeout_ms,
+                0,
                 keys,
                 1,
                 data
@@ -105,5 +105,7 @@ unsafe extern "C" fn on_free(context: *mut raw::RedisModuleCtx, data: *mut c_voi
     // SAFETY: `data` is the reference that `block` gave the server, which returns it once.
     let handle = unsafe { Arc::from_raw(data.cast::<Handle>()) };
     handle.client.store(ptr::null_mut(), Relaxed);
-    dispatch(context, Event::WaitOver(handle.ticket));
+    // SAFETY: it only reads a flag of the live context.
+    let client_left = unsafe { api!(RedisModule_BlockedClientDisconnected(context)) } != 0;
+    dispatch(context, Event::WaitOver { ticket: handle.ticket, client_left });
 }

@@ -75,7 +75,7 @@ fn declare_options(context: &Context) {
     // The module keeps no data of its own, so a replica may load without blocking and slots may move.
     let mut options = (raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
         | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD) as c_int;
-    if context.server_info(c"server").text("valkey_version").is_some() {
+    if context.is_valkey() {
         // SAFETY: the pointer is checked, and the call takes no arguments.
         options |= unsafe { raw::RedisModule_GetModuleOptionsAll.map_or(0, |known| known()) }
             & HANDLES_ATOMIC_SLOT_MIGRATION;

@@ -7,14 +7,18 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use redis_module::raw;
 use redis_semaphore_core::Ticket;
 
-use super::{Context, OK, Str, guarded};
+use super::{Context, OK, Str, TimerTag, guarded};
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
-    Timer(usize),
+    Timer(TimerTag),
     ReplyDue(Ticket),
     WaiterGone(Ticket),
-    WaitOver(Ticket),
+    /// `client_left` also covers a wait that the server ended itself.
+    WaitOver {
+        ticket: Ticket,
+        client_left: bool,
+    },
     /// The event loop has run this turn's commands and timers.
     BeforeSleep,
     AfterSleep,

@@ -51,6 +51,10 @@ impl Context {
         )
     }
 
+    pub fn is_valkey(&self) -> bool {
+        self.server_info(c"server").text("server_name") == Some("valkey")
+    }
+
     /// Counters of which at least one moves whenever any key changes.
     pub fn keyspace_version(&self) -> [Option<i64>; 4] {
         let (persistence, stats) = (self.server_info(c"persistence"), self.server_info(c"stats"));

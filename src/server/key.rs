@@ -240,13 +240,38 @@ impl<'a> Key<'a> {
             .then_some(score)
     }
 
-    pub fn set_score(&mut self, member: &Str, score: i64) {
-        let (key, name, member) = (self.writable(), self.name.as_ptr(), member.as_ptr());
-        let mut digits = itoa::Buffer::new();
-        let digits = digits.format(score);
-        // SAFETY: the key is open, and the arguments match the format.
+    pub fn add_member(&mut self, member: &Str, score: i64) {
+        let key = self.writable();
+        // SAFETY: the key is open, and the member is live.
+        unsafe { api!(RedisModule_ZsetAdd(key, score as f64, member.as_ptr(), ptr::null_mut())) };
+        self.replicate_score(member, score);
+    }
+
+    /// By an increment, where that is exact: Redis 8.8 counts every add as a new member in `INFO keysizes`.
+    pub fn change_score(&mut self, member: &Str, score: i64) {
+        let target = score as f64;
+        let Some(old) = self.score(member).filter(|old| old + (target - old) == target) else {
+            return self.add_member(member, score);
+        };
+        let key = self.writable();
+        // SAFETY: the key is open, the member is live, and both results may be left out.
         unsafe {
-            api!(RedisModule_ZsetAdd(key, score as f64, member, ptr::null_mut()));
+            api!(RedisModule_ZsetIncrby(
+                key,
+                target - old,
+                member.as_ptr(),
+                ptr::null_mut(),
+                ptr::null_mut()
+            ))
+        };
+        self.replicate_score(member, score);
+    }
+
+    fn replicate_score(&self, member: &Str, score: i64) {
+        let mut digits = itoa::Buffer::new();
+        let (name, digits, member) = (self.name.as_ptr(), digits.format(score), member.as_ptr());
+        // SAFETY: the arguments are live, and match the format.
+        unsafe {
             api!(RedisModule_Replicate(
                 self.context.0,
                 c"ZADD".as_ptr(),
@@ -255,8 +280,8 @@ impl<'a> Key<'a> {
                 digits.as_ptr(),
                 digits.len(),
                 member
-            ));
-        }
+            ))
+        };
     }
 
     pub fn remove_member(&mut self, member: &Str) {

@@ -43,7 +43,7 @@ pub use info::InfoSection;
 pub use key::{Key, KeyKind, Mode, REPLICATED_COMMANDS};
 pub use reply::Reply;
 pub use string::Str;
-pub use timer::Timer;
+pub use timer::{Timer, TimerTag};
 
 const OK: c_int = raw::REDISMODULE_OK as c_int;
 const ERR: c_int = raw::REDISMODULE_ERR as c_int;

@@ -7,39 +7,40 @@ use redis_module::raw;
 use super::events::dispatch;
 use super::{Context, Event};
 
-/// The tag of the timer whose callback is running, or `NOT_FIRING`.
-static FIRING: AtomicUsize = AtomicUsize::new(NOT_FIRING);
-const NOT_FIRING: usize = usize::MAX;
+/// Stands in for the server's data pointer, so that a timer owns nothing that could leak.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TimerTag(usize);
 
-/// A one-shot timer that has not fired. It runs on the wall clock, and blocks `MODULE UNLOAD`.
+static LAST_TAG: AtomicUsize = AtomicUsize::new(0);
+static LAST_FIRED: AtomicUsize = AtomicUsize::new(0);
+
+/// A one-shot timer on the wall clock. Until it fires or is stopped, it blocks `MODULE UNLOAD`.
 pub struct Timer {
     id: raw::RedisModuleTimerID,
-    tag: usize,
+    pub tag: TimerTag,
 }
 
 impl Timer {
-    /// Brings about `Event::Timer(tag)`. The tag stands in for a pointer, so nothing can leak.
-    pub fn start(context: &Context, delay_ms: i64, tag: usize) -> Self {
+    /// Brings about `Event::Timer`, even if the result is dropped.
+    pub fn start(context: &Context, delay_ms: i64) -> Self {
+        let tag = LAST_TAG.fetch_add(1, Relaxed) + 1;
         let data = ptr::without_provenance_mut(tag);
         // SAFETY: the context is live, and the server never reads through `data`.
         let id = unsafe {
             api!(RedisModule_CreateTimer(context.0, delay_ms.max(0), Some(on_timer), data))
         };
-        Self { id, tag }
+        Self { id, tag: TimerTag(tag) }
     }
 
-    /// Inside a callback with the same tag it does nothing, as that may be this very timer, which
-    /// the server frees afterwards. So a tag may still come up after it was stopped.
     pub fn stop(self, context: &Context) {
-        if FIRING.load(Relaxed) != self.tag {
-            // SAFETY: the timer is not the one that is firing, and the server ignores an unknown id.
+        if self.tag.0 != LAST_FIRED.load(Relaxed) {
+            // SAFETY: this is not the running timer, which the server frees itself. It ignores an unknown id.
             unsafe { api!(RedisModule_StopTimer(context.0, self.id, ptr::null_mut())) };
         }
     }
 }
 
 extern "C" fn on_timer(context: *mut raw::RedisModuleCtx, data: *mut c_void) {
-    FIRING.store(data.addr(), Relaxed);
-    dispatch(context, Event::Timer(data.addr()));
-    FIRING.store(NOT_FIRING, Relaxed);
+    LAST_FIRED.store(data.addr(), Relaxed);
+    dispatch(context, Event::Timer(TimerTag(data.addr())));
 }

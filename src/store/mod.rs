@@ -161,7 +161,11 @@ impl Store for Keys<'_> {
     }
 
     fn put_owner(&mut self, owner: &[u8], expires_at: UnixMs) {
-        self.owners.set_score(self.strings.member(owner), expires_at);
+        self.owners.add_member(self.strings.member(owner), expires_at);
+    }
+
+    fn move_owner(&mut self, owner: &[u8], expires_at: UnixMs) {
+        self.owners.change_score(self.strings.member(owner), expires_at);
     }
 
     fn remove_owner(&mut self, owner: &[u8]) {

@@ -8,6 +8,9 @@ use redis_semaphore_core::{Grant, Now, Token, UnixMs};
 use crate::server::{Context, Topic};
 use crate::store::Name;
 
+/// The most bindings to go through at a disconnect or a housekeeping tick.
+const BATCH: usize = 1000;
+
 type LeaseId = (Name, Arc<[u8]>);
 /// A connection, and a serial number.
 type BindingId = (u64, u64);
@@ -24,6 +27,8 @@ pub struct Bindings {
     by_client: BTreeMap<BindingId, Binding>,
     by_lease: HashMap<LeaseId, BindingId>,
     by_expiry: BTreeSet<(UnixMs, BindingId)>,
+    /// Closed connections that still have bindings.
+    closed: Vec<u64>,
     last_serial: u64,
 }
 
@@ -65,21 +70,36 @@ impl Bindings {
         }
     }
 
-    pub fn take_all_of(&mut self, client_id: u64) -> Vec<(Name, Arc<[u8]>, Token)> {
-        let ids: Vec<_> = self
-            .by_client
-            .range((client_id, 0)..=(client_id, u64::MAX))
-            .map(|(&id, _)| id)
-            .collect();
-        let bindings = ids.into_iter().filter_map(|id| self.remove(id));
-        bindings.map(|Binding { lease: (name, owner), token, .. }| (name, owner, token)).collect()
+    /// Says whether the connection had bound any lease.
+    pub fn connection_closed(&mut self, client_id: u64) -> bool {
+        let had_any = self.first_of(client_id).is_some();
+        self.closed.extend(had_any.then_some(client_id));
+        had_any
+    }
+
+    /// The next batch of grants whose connection has closed.
+    pub fn take_orphans(&mut self) -> Vec<(Name, Arc<[u8]>, Token)> {
+        let mut orphans = Vec::new();
+        while let Some(&client_id) = self.closed.last().filter(|_| orphans.len() < BATCH) {
+            match self.first_of(client_id).and_then(|id| self.remove(id)) {
+                Some(Binding { lease: (name, owner), token, .. }) => {
+                    orphans.push((name, owner, token))
+                }
+                None => _ = self.closed.pop(),
+            }
+        }
+        orphans
+    }
+
+    fn first_of(&self, client_id: u64) -> Option<BindingId> {
+        self.by_client.range((client_id, 0)..=(client_id, u64::MAX)).next().map(|(&id, _)| id)
     }
 
     /// Keeps a long-lived connection from collecting the leases that it let lapse.
     pub fn forget_lapsed(&mut self, now: Now) {
         let lapsed =
             self.by_expiry.iter().take_while(|&&(expires_at, _)| expires_at <= now.unix_ms());
-        for id in lapsed.take(5000).map(|&(_, id)| id).collect::<Vec<_>>() {
+        for id in lapsed.take(BATCH).map(|&(_, id)| id).collect::<Vec<_>>() {
             self.remove(id);
         }
         if self.by_lease.is_empty() {

@@ -21,9 +21,19 @@ pub struct Outbox {
     sample: Option<Ticket>,
     /// Some servers send the reply a turn after the unblocking, which is all the delay we need.
     server_defers: bool,
+    is_valkey: bool,
 }
 
 impl Outbox {
+    pub fn new(is_valkey: bool) -> Self {
+        Self { server_defers: is_valkey, is_valkey, ..Self::default() }
+    }
+
+    /// Whether a reply that our unblocking brought about can still be lost with its client.
+    pub fn server_holds_replies(&self) -> bool {
+        self.is_valkey
+    }
+
     pub fn post(&mut self, ticket: Ticket) {
         self.this_turn.push(ticket);
         if !self.turn_is_open {
@@ -52,6 +62,6 @@ impl Outbox {
 
     /// No call is left, and the event loop's turns are no longer followed.
     pub fn close(&mut self) {
-        *self = Self { server_defers: self.server_defers, ..Self::default() };
+        *self = Self { server_defers: self.server_defers, ..Self::new(self.is_valkey) };
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use redis_semaphore_core::Now;
 
 use super::{Watch, WatchId};
-use crate::server::{Context, Timer};
+use crate::server::{Context, Timer, TimerTag};
 
 /// Leaves a margin within the promised 250 ms.
 const EVERY_MS: i64 = 200;
@@ -24,17 +24,18 @@ pub(super) struct Patrol {
 }
 
 impl Patrol {
-    /// No watch has this id.
-    pub const TAG: usize = 0;
-
     pub fn start(&mut self, context: &Context) {
-        self.timer.get_or_insert_with(|| Timer::start(context, EVERY_MS, Self::TAG));
+        self.timer.get_or_insert_with(|| Timer::start(context, EVERY_MS));
     }
 
     pub fn stop(&mut self, context: &Context) {
         if let Some(timer) = std::mem::take(self).timer {
             timer.stop(context);
         }
+    }
+
+    pub fn has_fired(&self, fired: TimerTag) -> bool {
+        self.timer.as_ref().is_some_and(|timer| timer.tag == fired)
     }
 
     /// Looks at the next batch of watches, and gives those whose keys have changed.
@@ -58,7 +59,7 @@ impl Patrol {
             self.round = rest.next().map(|(&id, _)| (id, began_us));
             delay_ms = if self.round.is_some() { 0 } else { EVERY_MS - now.ms_since(began_us) };
         }
-        self.timer = Some(Timer::start(context, delay_ms.max(1), Self::TAG));
+        self.timer = Some(Timer::start(context, delay_ms.max(1)));
         changed
     }
 

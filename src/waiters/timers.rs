@@ -1,157 +1,76 @@
-//! Wakes a watched semaphore when a lease lapses.
-//!
-//! Each semaphore has its own timer, so that what it writes is one transaction in one cluster slot.
-//! With nothing watched there is no timer at all, which `MODULE UNLOAD` insists on.
+//! What happens when a timer fires.
+
+use std::ops::Range;
 
 use rand::Rng;
-use redis_semaphore_core::{BATCH, Now, UnixMs};
+use redis_semaphore_core::{BATCH, Now};
 
-use super::{Patrol, Waiters, WatchId};
+use super::{Waiters, WatchId};
 use crate::clock;
-use crate::server::{Context, Timer};
+use crate::server::{Context, Timer, TimerTag};
 use crate::state::State;
-use crate::store::Fingerprint;
 
-/// How long timers that are due together may keep the server from its clients.
-const BURST_US: i64 = 2000;
+/// The most semaphores to see to, and the longest to take, before the server's clients get a turn.
+const WAKES_PER_BATCH: usize = 256;
+const BATCH_US: i64 = 1500;
 /// The jitter spreads out semaphores that are all held up by the same cause.
-const RETRY_MS: std::ops::Range<i64> = 20..60;
-
-#[derive(Default)]
-pub(super) struct Schedule {
-    /// Wall clock less steady clock, when last compared.
-    clock_offset_us: i64,
-    burst_began_us: i64,
-    burst_seen_us: i64,
-    put_off: i64,
-}
+const RETRY_MS: Range<i64> = 20..60;
+/// After this long a slot is taken to have moved for good, and its reclaims are left to their TTL.
+const SLOT_PATIENCE_MS: i64 = 60_000;
 
 impl Waiters {
-    /// Records how an operation left the semaphore, and when it next needs a look.
-    pub fn reschedule(
-        &mut self,
-        context: &Context,
-        id: WatchId,
-        seen: Option<Fingerprint>,
-        wake_at: Option<UnixMs>,
-        now: Now,
-    ) {
-        let Some(watch) = self.watches.get_mut(&id) else { return };
-        if watch.is_idle() {
-            return self.unwatch(context, id);
+    /// Housekeeping.
+    pub fn tick(&mut self, context: &Context, now: Now) {
+        if self.agenda.clock_stepped(now) {
+            self.wake_all(context);
         }
-        watch.seen = seen;
-        watch.wake_at = if watch.reclaims.is_empty() { wake_at } else { Some(now.unix_ms()) };
-        self.arm(context, id, now);
-        self.patrol.start(context);
-    }
-
-    /// Has the semaphore looked at as soon as possible.
-    pub(super) fn wake(&mut self, context: &Context, id: WatchId) {
-        self.wake_in(context, id, 0, clock::now());
-    }
-
-    /// Restarts every timer, for when the times that they were set for no longer hold.
-    pub fn wake_all(&mut self, context: &Context) {
-        let now = clock::now();
-        for (id, watch) in &mut self.watches {
-            let restarted = (Timer::start(context, 0, id.0), now.unix_ms());
-            watch.timer.replace(restarted).into_iter().for_each(|(timer, _)| timer.stop(context));
-            watch.wake_at = Some(0);
-        }
-        if !self.watches.is_empty() {
-            self.patrol.stop(context);
-            self.patrol.start(context);
-        }
-    }
-
-    /// The server's timers follow the wall clock, so a step back would hold them all up.
-    pub fn clock_stepped(&mut self, now: Now) -> bool {
-        let offset_us = now.unix_us - now.steady_us;
-        (offset_us - std::mem::replace(&mut self.schedule.clock_offset_us, offset_us)).abs()
-            > 20_000
-    }
-
-    pub(super) fn unwatch(&mut self, context: &Context, id: WatchId) {
-        let Some(watch) = self.watches.remove(&id) else { return };
-        self.watch_ids.remove(&watch.name);
-        watch.timer.into_iter().for_each(|(timer, _)| timer.stop(context));
-        if self.watches.is_empty() {
-            self.watch_ids.shrink_to_fit();
-            self.patrol.stop(context);
-        }
-    }
-
-    fn wake_in(&mut self, context: &Context, id: WatchId, delay_ms: i64, now: Now) {
-        if let Some(watch) = self.watches.get_mut(&id) {
-            watch.wake_at = Some(now.unix_ms() + delay_ms);
-            self.arm(context, id, now);
-        }
-    }
-
-    /// A timer that is set too early is left alone: under steady hand-offs that saves most restarts.
-    fn arm(&mut self, context: &Context, id: WatchId, now: Now) {
-        let Some(watch) = self.watches.get_mut(&id) else { return };
-        let Some(wake_at) = watch.wake_at.map(|wake_at| wake_at.max(now.unix_ms())) else { return };
-        if watch.timer.as_ref().is_none_or(|&(_, set_for)| set_for > wake_at) {
-            let timer = Timer::start(context, wake_at - now.unix_ms(), id.0);
-            watch
-                .timer
-                .replace((timer, wake_at))
-                .into_iter()
-                .for_each(|(timer, _)| timer.stop(context));
-        }
-    }
-}
-
-impl Schedule {
-    /// The server runs all due timers in one go. Past the burst's time, this says how long to put one off.
-    fn delay_for_fairness(&mut self, now: Now) -> Option<i64> {
-        if now.steady_us - self.burst_seen_us > 200 {
-            (self.burst_began_us, self.put_off) = (now.steady_us, 0);
-        }
-        (now.steady_us - self.burst_began_us > BURST_US).then(|| {
-            self.put_off += 1;
-            2 + self.put_off / 64
-        })
+        // Only a panic in a timer leaves the alarm unset.
+        self.agenda.set_alarm(context, now);
     }
 }
 
 impl State {
-    pub fn on_timer(&mut self, context: &Context, tag: usize) {
-        let now = clock::now();
-        if tag == Patrol::TAG {
-            let changed = self.waiters.patrol.walk(context, &self.waiters.watches, now);
-            return changed.into_iter().for_each(|id| self.waiters.wake_in(context, id, 0, now));
+    pub fn on_timer(&mut self, context: &Context, tag: TimerTag) {
+        let (waiters, now) = (&mut self.waiters, clock::now());
+        if waiters.patrol.has_fired(tag) {
+            let changed = waiters.patrol.walk(context, &waiters.watches, now);
+            return changed.into_iter().for_each(|id| waiters.wake(context, id));
         }
-        let id = WatchId(tag);
-        let Some(watch) = self.waiters.watches.get_mut(&id) else { return };
-        watch.timer = None;
-        if watch.wake_at.is_none_or(|wake_at| wake_at > now.unix_ms()) {
-            self.waiters.arm(context, id, now);
-        } else if let Some(delay_ms) = self.waiters.schedule.delay_for_fairness(now) {
-            self.waiters.wake_in(context, id, delay_ms, now);
-        } else {
+        if waiters.agenda.take_alarm(tag) {
+            // Each semaphore gets a callback of its own, so that its writes are one transaction in
+            // one cluster slot. The alarm takes the first, and starts a timer for each of the others.
+            for _ in waiters.agenda.due_wakes(now).skip(1).take(WAKES_PER_BATCH) {
+                Timer::start(context, 0);
+            }
+            waiters.agenda.batch_began_us = None;
+            self.metrics.timed_out += waiters.time_out(context, now);
+        } else if now.steady_us - *waiters.agenda.batch_began_us.get_or_insert(now.steady_us)
+            > BATCH_US
+        {
+            return;
+        }
+        let next = waiters.agenda.due_wakes(now).next();
+        if let Some(id) = next {
             self.attend(context, id, now);
         }
-        self.waiters.schedule.burst_seen_us = clock::steady_us();
+        self.waiters.agenda.set_alarm(context, now);
     }
 
     fn attend(&mut self, context: &Context, id: WatchId, now: Now) {
         let Some(watch) = self.waiters.watches.get_mut(&id) else { return };
+        self.waiters.agenda.move_wake(id, watch.wake_at.take(), None);
         let name = watch.name.clone();
         context.select_db(name.db());
         if context.is_replica() {
             return self.waiters.stand_down(context);
         }
         if context.writes_are_paused() || !context.may_write(name.phantoms()) {
-            if now.steady_us > watch.reclaim_until_us {
-                watch.reclaims.clear();
+            if self.is_cluster && !watch.reclaims.is_empty() && !context.may_read(name.phantoms()) {
+                let lost_for_ms = now.ms_since(*watch.slot_lost_at_us.get_or_insert(now.steady_us));
+                watch.reclaims.retain(|_| lost_for_ms < SLOT_PATIENCE_MS);
             }
-            if watch.is_idle() {
-                return self.waiters.unwatch(context, id);
-            }
-            return self.waiters.wake_in(context, id, self.random.random_range(RETRY_MS), now);
+            let retry_at = now.unix_ms() + self.random.random_range(RETRY_MS);
+            return self.waiters.wake_at(context, id, Some(retry_at), now);
         }
         let reclaims = watch.reclaims.split_off(watch.reclaims.len().saturating_sub(BATCH));
         let outcome = self.operate(context, &name, None, now, |semaphore| {

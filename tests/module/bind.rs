@@ -38,6 +38,11 @@ fn a_connection_with_many_bound_leases_gives_them_all_back() {
     server.connect().pipeline(["SEM.ACQUIRE s LIMIT 5000 TTL 600000 BIND"; 2000]);
     redis.wait_for_status("holders", 0);
     assert_eq!(redis.info_int("semaphore_released"), 2000);
+
+    server
+        .connect()
+        .pipeline((0..3000).map(|index| format!("SEM.ACQUIRE {index} LIMIT 1 TTL 600000 BIND")));
+    wait_until("each semaphore has its turn", || redis.info_int("semaphore_released") == 5000);
 }
 
 #[test]

@@ -143,3 +143,17 @@ fn a_server_that_could_not_replicate_our_writes_refuses_the_module() {
     );
     assert!(server.log().contains("it needs the command \"ZREM\""));
 }
+
+#[test]
+fn the_servers_own_key_statistics_stay_right() {
+    let (_server, mut redis) = start();
+    redis.take("LIMIT 1 OWNER a");
+    redis.pipeline([
+        "SEM.REFRESH s a TTL 70000",
+        "SEM.REFRESH s a PERSIST",
+        "SEM.ACQUIRE s LIMIT 1 OWNER a",
+    ]);
+    let before = redis.ok("INFO keysizes");
+    redis.ok("DEBUG RELOAD");
+    assert_eq!(redis.ok("INFO keysizes"), before, "Redis 8 counts them afresh when it loads");
+}

@@ -82,6 +82,38 @@ fn a_grant_that_meets_client_unblock_or_the_timeout_is_delivered_once() {
 }
 
 #[test]
+fn a_waiter_that_gets_an_error_just_after_its_grant_holds_nothing() {
+    let (server, mut redis) = start();
+    // The admin's wait ends in the same turn, so its next command runs between a grant and its delivery.
+    for _ in 0..3 {
+        let (mut waiter, id, mut next) = line(&server, &mut redis, 0);
+        redis.ok("SEM.SETLIMIT other 0");
+        let mut admin = server.park("SEM.ACQUIRE other OWNER admin BLOCK 0");
+        admin.send(format!("CLIENT UNBLOCK {id} ERROR"));
+        redis.pipeline(["SEM.RELEASE other admin", "SEM.RELEASE s holder"]);
+        match waiter.receive() {
+            Reply::Error(_) => assert_eq!(next.receive()["used"], 1),
+            _ => assert_eq!(redis.holders(), ["w"]),
+        }
+        assert_eq!(waiter.call("PING"), "PONG");
+    }
+}
+
+#[test]
+fn wait_covers_a_grant_that_meets_the_timeout() {
+    let (server, mut redis) = start();
+    let replica = Server::start();
+    replica.follow(&server);
+    redis.ok("CONFIG SET semaphore.failover-grace 0");
+    let (mut waiter, _, _next) = line(&server, &mut redis, 2000);
+    assert_eq!(redis.call("WAIT 1 0"), 1);
+    replica.freeze();
+    redis.pipeline(["MULTI", "SEM.RELEASE s holder", "DEBUG SLEEP 2.1", "EXEC"]);
+    assert_eq!(waiter.receive()["owner"], "w");
+    assert_eq!(waiter.call("WAIT 1 100"), 0);
+}
+
+#[test]
 fn a_release_cleans_up_a_wait_whether_or_not_it_was_just_granted() {
     let (server, mut redis) = start();
     for (order, was_granted) in [(["holder", "w"], true), (["w", "holder"], false)] {

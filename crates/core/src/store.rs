@@ -79,6 +79,10 @@ pub trait Store {
     fn last_expiry(&mut self) -> Option<UnixMs>;
     fn expiry(&mut self, owner: &[u8]) -> Option<UnixMs>;
     fn put_owner(&mut self, owner: &[u8], expires_at: UnixMs);
+    /// Like [`Self::put_owner`], for one that is there already.
+    fn move_owner(&mut self, owner: &[u8], expires_at: UnixMs) {
+        self.put_owner(owner, expires_at);
+    }
     fn remove_owner(&mut self, owner: &[u8]);
 
     /// The summary, the records and the slot words that are not 0, counted together.

@@ -123,7 +123,10 @@ impl<'a, S: Store> Ledger<'a, S> {
 
     fn set_expiry(&mut self, owner: &[u8], ttl: Ttl, held: Option<Lease>) -> UnixMs {
         let expires_at = ttl.expiry_from(self.now.unix_ms());
-        self.store.put_owner(owner, expires_at);
+        match held {
+            Some(_) => self.store.move_owner(owner, expires_at),
+            None => self.store.put_owner(owner, expires_at),
+        }
         self.deadlines.extend_to(expires_at);
         if held.is_some_and(|lease| lease.expires_at > expires_at) {
             self.deadlines.refit();

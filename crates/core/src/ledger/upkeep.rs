@@ -63,7 +63,7 @@ impl<S: Store> Ledger<'_, S> {
             Summary { extra_permits, slots_taken, balance: self.balance(), ..self.summary };
     }
 
-    /// Removes up to `most` lapsed leases, or all of them if few live ones remain.
+    /// Removes up to `most` lapsed leases, or all of them if that many or fewer are live.
     pub fn purge(&mut self, most: usize) {
         let now = self.now.unix_ms();
         let lapsed = self.store.owners(Owners::Lapsed(now), BATCH);
@@ -72,7 +72,8 @@ impl<S: Store> Ledger<'_, S> {
             return lapsed.iter().for_each(|(owner, _)| self.expire(owner));
         }
         let live = self.store.live_count(now);
-        if live <= BATCH as i64 {
+        let to_remove = most.min((self.store.owner_count() - live).max(0) as usize);
+        if live as usize <= to_remove {
             return self.keep_only_live();
         }
         self.store
