@@ -82,6 +82,8 @@ fn route(state: &mut State, context: &Context, event: Event) {
         Event::Disconnected { client_id } => {
             if state.bindings.connection_closed(client_id) {
                 reclaim_orphans(state, context);
+                // Redis 7.0 has already settled how long to sleep.
+                server::wake_event_loop();
             }
         }
         Event::Cron { hz } => {

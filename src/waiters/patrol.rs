@@ -13,6 +13,8 @@ use crate::server::{Context, Timer, TimerTag};
 /// Leaves a margin within the promised 250 ms.
 const EVERY_MS: i64 = 200;
 const BATCH: usize = 1000;
+/// Looking at this many is quicker than asking the server whether any key has changed.
+const FEW_WATCHES: usize = 200;
 
 #[derive(Default)]
 pub(super) struct Patrol {
@@ -47,7 +49,8 @@ impl Patrol {
     ) -> Vec<WatchId> {
         let mut changed = Vec::new();
         let mut delay_ms = EVERY_MS;
-        if let Some((from, began_us)) = self.round.take().or_else(|| self.begin_round(context, now))
+        if let Some((from, began_us)) =
+            self.round.take().or_else(|| self.begin_round(context, watches.len(), now))
         {
             let mut rest = watches.range(from..);
             for (&id, watch) in rest.by_ref().take(BATCH) {
@@ -64,8 +67,15 @@ impl Patrol {
     }
 
     /// On a server where no key has changed, there is nothing to look for.
-    fn begin_round(&mut self, context: &Context, now: Now) -> Option<(WatchId, i64)> {
-        let version = context.keyspace_version();
-        (self.version.replace(version) != Some(version)).then_some((WatchId(0), now.steady_us))
+    fn begin_round(
+        &mut self,
+        context: &Context,
+        watches: usize,
+        now: Now,
+    ) -> Option<(WatchId, i64)> {
+        let version = (watches > FEW_WATCHES).then(|| context.keyspace_version());
+        let is_unchanged =
+            std::mem::replace(&mut self.version, version) == version && version.is_some();
+        (!is_unchanged).then_some((WatchId(0), now.steady_us))
     }
 }

@@ -196,6 +196,12 @@ fn many_semaphores_that_come_due_together_all_hand_off() {
         waiter.send(format!("SEM.ACQUIRE s{index} LIMIT 1 BLOCK 0"));
     }
     wait_until("all are parked", || redis.info_int("semaphore_waiters") == 400);
+    assert!(
+        redis.call("SEM.ACQUIRE s0 LIMIT 1 BLOCK 500").is_nil(),
+        "time for the patrol to go quiet"
+    );
+    redis.ok("ZREM s399:owners a");
+    assert_eq!(waiters.pop().unwrap().receive()["used"], 1);
     redis.ok("FLUSHALL");
     assert!(waiters.iter_mut().all(|waiter| waiter.receive()["used"] == 1));
 }

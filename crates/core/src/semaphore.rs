@@ -246,6 +246,10 @@ impl<'a, S: Store> Semaphore<'a, S> {
                 self.unserved = true;
                 return;
             }
+            let limit = head.request.limit_under(self.ledger.summary.set_limit);
+            if place.needs_room && limit.is_ok_and(|limit| !self.has_room(&head.request, limit)) {
+                return;
+            }
             let (owner, request, since_us) = (Arc::clone(&head.owner), head.request, head.since_us);
             let held = self.ledger.lease(&owner, None);
             if held.is_none() && !place.needs_room {
@@ -285,12 +289,14 @@ impl<'a, S: Store> Semaphore<'a, S> {
         Ok(summary.set_limit.or(request.limit).or(summary.latest_limit))
     }
 
+    fn has_room(&self, request: &Request, limit: i64) -> bool {
+        self.ledger.used() <= limit - request.permits()
+    }
+
     /// Grants the request if its owner holds already or there is room.
     fn admit(&mut self, owner: &[u8], request: &Request, held: Option<Lease>) -> Answer {
         let limit = self.limit_for(request, held)?;
-        if held.is_none()
-            && limit.is_none_or(|limit| self.ledger.used() > limit - request.permits())
-        {
+        if held.is_none() && !limit.is_some_and(|limit| self.has_room(request, limit)) {
             return Ok(None);
         }
         let (token, lease) = self.ledger.grant(owner, request, held, self.tokens)?;
