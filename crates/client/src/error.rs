@@ -114,6 +114,10 @@ impl Error {
         let message = error.detail().unwrap_or_default().to_owned();
         match (error.code(), error.kind()) {
             (Some("ERR"), _) if message.starts_with("unknown command 'SEM.") => Self::NoModule,
+            // The redis crate turns any refusal of a new connection's SELECT into an ERR.
+            (Some("ERR"), _) if message.contains(" is busy running a ") => {
+                Self::Server { code: "BUSY".into(), message }
+            }
             (Some("SEMGRACE"), _) => {
                 let ms = message.split(' ').find_map(|word| word.parse().ok());
                 Self::Grace { left: Duration::from_millis(ms.unwrap_or_default()) }

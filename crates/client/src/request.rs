@@ -117,8 +117,8 @@ impl Request {
         self.start(Some(Duration::ZERO))
     }
 
-    /// Waits up to `timeout`. `None` means that the semaphore stayed busy; if the server could not
-    /// be reached by then, that is an error.
+    /// Waits up to `timeout`. `None` means that the semaphore stayed busy, or that someone
+    /// cancelled the wait on the server. A server that is out of reach by then is an error.
     pub fn acquire_timeout(self, timeout: Duration) -> Call<Result<Option<Permit>>> {
         self.start(Some(timeout))
     }

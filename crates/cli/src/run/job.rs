@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGTTOU};
-use nix::sys::signal::{SigSet, kill};
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, setpgid};
 use redis_semaphore_client::{Error, Loss, Permit};
 use tokio::time::{sleep_until, timeout_at};
@@ -16,6 +16,9 @@ use super::keeper::Surroundings;
 use super::signals::{self, Event};
 use super::{COMMAND, family, next_stage};
 use crate::failure::Failure;
+
+/// The signals that ask a process to end.
+const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 
 /// Kills whatever is left if we leave early, by an error or a panic.
 struct KillOnDrop;
@@ -49,11 +52,17 @@ pub async fn run(
             () = nearly_lost(permit) => break Err(Loss::Deadline),
         };
         if let Event::Signal { signal, .. } = event {
-            told_to_end |= matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM)
-                && !signals::is_ignored(signal);
             kill(command, signal).ok();
+            if ENDING.contains(&signal) {
+                told_to_end |= !signals::is_ignored(signal);
+                // A stopped job would never act on it, and would keep its lease for ever.
+                family::signal_all(&[SIGCONT]);
+            }
         } else if let Some(status) = family::reap(Some(command)).status {
-            if status.code().is_none() || told_to_end {
+            // Ctrl-C passes us by, so the status is all that shows that a script has trapped it.
+            let reports_signal =
+                ENDING.map(signals::status_of).contains(&family::shell_status(status));
+            if status.code().is_none() || reports_signal || told_to_end {
                 // It was cut short, so its children are most likely still doing its work.
                 break Ok(family::shell_status(status));
             }

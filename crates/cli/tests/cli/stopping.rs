@@ -106,3 +106,16 @@ fn the_children_of_a_terminated_command_end_before_the_release() {
     job.fails(143, "");
     assert!(all_gone(&job.pids("pid")));
 }
+
+#[test]
+fn a_hang_up_ends_a_stopped_job() {
+    let server = Server::start();
+    let mut job = running(&server.url(), "", "echo pid $$; echo started; exec sleep 100");
+    let command = job.pids("pid")[0];
+    kill_process(command, Signal::STOP).unwrap();
+    wait_until("it has stopped", || state(command) == Some('T'));
+    // A terminal that closes signals only its session's leader, as which `ssh -t` starts us.
+    job.signal(Signal::HUP);
+    job.fails(129, "");
+    assert_eq!(status(&server)["holders"], 0);
+}

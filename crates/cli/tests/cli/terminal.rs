@@ -125,6 +125,21 @@ fn ctrl_c_ends_a_wait_or_a_command_and_the_loop_around_it() {
 }
 
 #[test]
+fn ctrl_c_ends_the_workers_of_a_script_that_traps_it() {
+    let server = Server::start();
+    let terminal = Terminal::open(&server);
+    // A shell's background jobs ignore Ctrl-C.
+    let script =
+        "trap \"exit 130\" INT; sh -c \"echo worker \\$\\$ started; exec sleep 60\" & wait";
+    terminal.press(&format!("\"$SEM\" run {NAME} -- sh -c '{script}'\n"));
+    terminal.expect("worker ");
+    let worker = terminal.expect(" started").replace(" started", "").parse().unwrap();
+    terminal.press(CTRL_C);
+    terminal.expect("ready> ");
+    assert!(all_gone(&[Pid::from_raw(worker).unwrap()]));
+}
+
+#[test]
 fn ctrl_c_is_not_delivered_twice() {
     let server = Server::start();
     let terminal = Terminal::open(&server);

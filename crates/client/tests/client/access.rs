@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use redis_semaphore_client::{Client, Error};
+use tempfile::TempDir;
 use testbed::{Launch, Port, Server};
 
 use crate::support::*;
@@ -115,30 +116,69 @@ fn make_certificate(dir: &Path, name: &str, extra: &str) {
     assert!(output.status.success(), "{output:?}");
 }
 
-#[test]
-fn tls_checks_the_server_and_shows_a_client_certificate() {
-    let (certificates, port) = (tempfile::tempdir().unwrap(), Port::reserve());
-    make_certificate(certificates.path(), "ca", "");
-    make_certificate(certificates.path(), "stranger", "");
-    let signed = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 \
-        -addext basicConstraints=CA:FALSE";
-    make_certificate(certificates.path(), "node", signed);
-    let (dir, port) = (certificates.path().display(), port.number());
-    let config = format!(
-        "tls-port {port}\ntls-cert-file {dir}/node.pem\ntls-key-file {dir}/node.key\n\
-         tls-ca-cert-file {dir}/ca.pem"
-    );
-    let server = Server::with(&[&config]);
-    let url = |ca| {
+/// An authority, and a certificate from it that serves servers and clients alike.
+struct Certificates(TempDir);
+
+impl Certificates {
+    fn new() -> Self {
+        let dir = TempDir::new().unwrap();
+        make_certificate(dir.path(), "ca", "");
+        let signed = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 \
+            -addext basicConstraints=CA:FALSE";
+        make_certificate(dir.path(), "node", signed);
+        Self(dir)
+    }
+
+    fn config(&self, port: &Port) -> String {
+        let (dir, port) = (self.0.path().display(), port.number());
         format!(
-            "rediss://127.0.0.1:{port}?ssl_ca_certs={dir}/{ca}.pem\
+            "tls-port {port}\ntls-cert-file {dir}/node.pem\ntls-key-file {dir}/node.key\n\
+             tls-ca-cert-file {dir}/ca.pem"
+        )
+    }
+
+    fn url(&self, port: &Port, authority: &str) -> String {
+        let (dir, port) = (self.0.path().display(), port.number());
+        format!(
+            "rediss://127.0.0.1:{port}?ssl_ca_certs={dir}/{authority}.pem\
              &ssl_certfile={dir}/node.pem&ssl_keyfile={dir}/node.key"
         )
-    };
-    let permit = ok(semaphore(&url("ca")).acquire());
+    }
+}
+
+#[test]
+fn tls_checks_the_server_and_shows_a_client_certificate() {
+    let (certificates, port) = (Certificates::new(), Port::reserve());
+    let server = Server::with(&[&certificates.config(&port)]);
+    let permit = ok(semaphore(&certificates.url(&port, "ca")).acquire());
     assert_eq!(status(&server)["holders"], 1);
     ok(permit.release());
 
-    let error = failure(&url("stranger"));
+    make_certificate(certificates.0.path(), "stranger", "");
+    let error = failure(&certificates.url(&port, "stranger"));
     assert!(matches!(error, Error::Tls(_)) && !error.is_transient(), "{error:?}");
+}
+
+#[test]
+fn tls_carries_over_to_the_primary_that_a_sentinel_names() {
+    let certificates = Certificates::new();
+    let (primary_port, port) = (Port::reserve(), Port::reserve());
+    let _primary = Server::with(&[&certificates.config(&primary_port)]);
+    let config = vec![
+        format!("sentinel monitor main 127.0.0.1 {} 1", primary_port.number()),
+        "tls-replication yes".into(),
+        certificates.config(&port),
+    ];
+    let _sentinel = Launch { config, args: vec!["--sentinel".into()], ..Launch::bare(&[]) }.start();
+    let url = format!("{}&sentinel=main", certificates.url(&port, "ca"));
+    ok(ok(semaphore(&url).acquire()).release());
+}
+
+#[test]
+fn tls_carries_over_to_the_node_that_a_cluster_names() {
+    let (certificates, port, bus) = (Certificates::new(), Port::reserve(), Port::reserve());
+    let cluster = format!("cluster-enabled yes\ntls-cluster yes\ncluster-port {}", bus.number());
+    let node = Server::with(&[&cluster, &certificates.config(&port)]);
+    node.connect().ok("CLUSTER ADDSLOTSRANGE 0 16383");
+    ok(ok(semaphore(&certificates.url(&port, "ca")).acquire()).release());
 }

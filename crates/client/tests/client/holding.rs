@@ -72,6 +72,17 @@ fn transient_errors_are_retried() {
 }
 
 #[test]
+fn selecting_a_database_during_a_slow_script_fails_transiently() {
+    let server = Server::with(&["busy-reply-threshold 1"]);
+    let (mut script, mut observer) = (server.connect(), server.connect());
+    script.send("EVAL repeat(function()end)()until(false) 0");
+    wait_until("the server is busy", || observer.call("PING").code() == Some("BUSY"));
+    let url = format!("redis://127.0.0.1:{}/1", server.port());
+    let error = finish(semaphore(&url).status()).unwrap_err();
+    assert_eq!((error.code(), error.is_transient()), (Some("BUSY"), true));
+}
+
+#[test]
 fn a_refresh_in_flight_at_the_release_is_no_loss() {
     let server = Server::start();
     let proxy = Proxy::to(server.port());
