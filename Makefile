@@ -44,9 +44,11 @@ test-rust: build debug-build redis $(VENV)/.tests
 	@scripts/setup valgrind openssl
 	cargo test --locked --workspace
 
-test-matrix: redis ## Run the Rust tests on the system's Redis, Redis 7.2 and 8, and Valkey 9
+test-matrix: build redis ## Run the Rust tests on the system's Redis, Redis 7.2 and 8, and Valkey 9
 	@scripts/setup matrix
-	@set -e; for server in .tools/redis .tools/matrix/*; do \
+	timeout 20 .tools/matrix/redis-6.2/bin/redis-server --port 0 --unixsocket .tools/too-old.sock --save "" \
+		--loadmodule $(MODULE) | grep 'needs Redis 7.0 or later'
+	@set -e; for server in .tools/redis .tools/matrix/redis-[78]* .tools/matrix/valkey-*; do \
 		$$server/bin/redis-server --version; \
 		$(MAKE) test-rust REDIS_SERVER="$(CURDIR)/$$server/bin/redis-server"; \
 	done
