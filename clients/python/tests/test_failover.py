@@ -1,5 +1,7 @@
 """Sentinel and Cluster clients, on real deployments that lose a primary or move a slot."""
 
+from contextlib import suppress
+
 import pytest
 import redis
 import testbed
@@ -61,6 +63,29 @@ async def test_a_holder_and_a_waiter_come_through_a_sentinel_failover(form, conf
         for replica in set(deployment.nodes) - {old}:
             replica.catch_up(old)
         getattr(old, fault)()
+        await scene.end_on(deployment.successor_of(old))
+
+
+async def test_a_holder_and_a_waiter_leave_a_primary_that_does_not_know_it_was_replaced(
+    form, config
+):
+    with testbed.sentinels(GRACE) as deployment:
+        scene = Scene(form, sentinel_client(form, deployment), config(**LEASE))
+        await scene.begin()
+        old = deployment.primary()
+        for replica in set(deployment.nodes) - {old}:
+            replica.catch_up(old)
+        # Now the Sentinels can neither demote it nor close its clients.
+        redis.Redis(HOST, old.port).execute_command(
+            "ACL", "SETUSER", "default", "-slaveof", "-replicaof", "-multi", "-client|kill"
+        )
+
+        def fail_over():
+            with suppress(redis.ResponseError):
+                sentinel = redis.Redis(HOST, deployment.sentinels[0].port)
+                return sentinel.execute_command("SENTINEL", "FAILOVER", deployment.SERVICE)
+
+        await until("the failover to start", fail_over)
         await scene.end_on(deployment.successor_of(old))
 
 

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 import redis
-from redis_semaphore_native import Mutex, Semaphore
+from redis_semaphore_native import CommandDeniedError, Mutex, Semaphore
 from support import SHORT_LEASE, is_idle, program, queued, soon, until
 from testbed import HOST, PATIENCE_S, wait_until
 
@@ -68,7 +68,8 @@ async def test_cancelling_at_any_moment_leaks_nothing(client, config, contended)
     await until("an idle semaphore", lambda: is_idle(semaphore))
 
 
-async def test_a_release_that_overtakes_a_cancelled_renewal_leaks_nothing(own_server, config):
+@pytest.mark.parametrize("lost", [False, True], ids=["held", "lost"])
+async def test_a_release_that_overtakes_a_cancelled_renewal_leaks_nothing(own_server, config, lost):
     admin = redis.Redis(HOST, own_server.port)
     semaphore = Semaphore(
         redis.Redis(HOST, own_server.port, socket_timeout=60), config(lock_timeout=600)
@@ -82,6 +83,10 @@ async def test_a_release_that_overtakes_a_cancelled_renewal_leaks_nothing(own_se
 
     task = asyncio.create_task(work())
     await until("a refused renewal", lambda: "errorstat_OOM" in admin.info("errorstats"))
+    if lost:
+        admin.execute_command("ACL", "SETUSER", "default", "-sem.refresh")
+        with pytest.raises(CommandDeniedError):
+            await semaphore.arefresh()
     await cancel(task)
     admin.config_set("maxmemory", 0)
     await until("the late grant", lambda: admin.info("semaphore")["semaphore_granted"] == 2)
@@ -183,6 +188,58 @@ def test_a_forked_child_has_its_own_leases_and_leaves_its_parents_alone(server, 
     """
     with program(source, HOST, server.port, name) as job:
         assert job.communicate(timeout=PATIENCE_S)[0] == "False 2\nTrue 1\n"
+
+
+UNFINISHED_GENERATOR = """
+    import gc, sys, redis
+    from redis_semaphore_native import Mutex, background
+    mutex = Mutex(redis.Redis(sys.argv[1], sys.argv[2]), sys.argv[3], lock_timeout=600)
+
+    def rows():
+        with mutex:
+            yield
+
+    cycle = [rows()]
+    cycle.append(cycle)
+    next(cycle[0])
+"""
+
+
+def test_a_block_that_is_left_as_the_interpreter_ends_does_not_hang_it(server, name):
+    with program(UNFINISHED_GENERATOR, HOST, server.port, name) as job:
+        assert job.wait(PATIENCE_S) == 0
+
+
+def test_a_block_that_the_collector_leaves_on_the_heartbeats_thread_releases(server, client, name):
+    collection = """
+    gc.disable()
+    del cycle
+    background.loop().call_soon_threadsafe(gc.collect)
+    print("dropped")
+    input()
+    """
+    with program(UNFINISHED_GENERATOR + collection, HOST, server.port, name) as job:
+        assert job.stdout.readline() == "dropped\n"
+        wait_until("the release", lambda: is_idle(Mutex(client, name)))
+
+
+def test_any_other_call_from_a_finalizer_at_exit_fails_rather_than_hangs(server, name):
+    source = """
+        import sys, redis
+        from redis_semaphore_native import Mutex
+
+        class Job(Mutex):
+            def __del__(self):
+                try:
+                    self.status()
+                except RuntimeError:
+                    print("refused")
+
+        job = Job(redis.Redis(sys.argv[1], sys.argv[2]), sys.argv[3])
+        job.status()
+    """
+    with program(source, HOST, server.port, name) as job:
+        assert job.communicate(timeout=PATIENCE_S)[0] == "refused\n"
 
 
 def test_a_thread_that_outlives_the_main_one_can_still_connect(server, name):

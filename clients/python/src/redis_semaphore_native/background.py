@@ -24,7 +24,8 @@ class _Loop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         super().__init__()
         self.tasks: set[asyncio.Task[Any]] = set()
-        threading.Thread(target=self.run_forever, name="redis-semaphore", daemon=True).start()
+        self.thread = threading.Thread(target=self.run_forever, name="redis-semaphore", daemon=True)
+        self.thread.start()
 
     def run_in_executor(  # type: ignore[override]
         self, executor: None, func: Callable[..., T], *args: Any
@@ -88,7 +89,15 @@ def submit(work: Work[T]) -> Future[T]:
     return future
 
 
+def _can_wait() -> bool:
+    """A finalizer may run on the background thread itself, or after the interpreter stopped it."""
+    return not sys.is_finalizing() and threading.get_ident() != loop().thread.ident
+
+
 def run(work: Work[T]) -> T:
+    if not _can_wait():
+        work.close()
+        raise RuntimeError("can't wait for the server on the heartbeat's thread or as Python exits")
     return submit(work).result()
 
 
@@ -96,9 +105,14 @@ async def arun(work: Work[T]) -> T:
     return await asyncio.wrap_future(submit(work))
 
 
-def finish(work: Work[T]) -> T:
-    """Like `run`, but an interrupted caller stays a moment, as its process may be about to end."""
+def finish(work: Work[T]) -> T | None:
+    """Like `run`, but an interrupted caller stays a moment, as its process may be about to end.
+
+    A caller that can't wait gets `None` at once.
+    """
     future = submit(work)
+    if not _can_wait():
+        return None
     try:
         return future.result()
     except (KeyboardInterrupt, SystemExit):

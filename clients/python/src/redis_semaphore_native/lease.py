@@ -45,6 +45,7 @@ class Lease:
         self._state = LockState.ACQUIRED
         self._why_lost = "no refresh was confirmed in time"
         self._is_renewing = False
+        self._is_given_up = False
         self._confirmed = grant.started
         self._loop = background.loop()
         self._set_timers()
@@ -84,7 +85,7 @@ class Lease:
         if reply is None:
             self._lose("the server no longer has it")
             return None
-        if self._state is LockState.RELEASED:
+        if self._is_given_up:
             # The release overtook this call, which has therefore made a new lease.
             await self._free()
         grant = Grant.from_reply(reply, self.owner, sent)
@@ -94,6 +95,7 @@ class Lease:
 
     async def release(self) -> bool:
         """Whether the lease lasted until now."""
+        self._is_given_up = True
         if self.state is LockState.LOST:
             self._lose()
             # The server may still count it, but a holder that was cut off shouldn't hang here.

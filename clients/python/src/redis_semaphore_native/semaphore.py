@@ -102,7 +102,7 @@ class Semaphore:
 
     def release(self) -> bool:
         """Ends the caller's lease. False if it was already lost; `NotAcquiredError` without one."""
-        return finish(self._operations.release(is_async=False))
+        return bool(finish(self._operations.release(is_async=False)))
 
     async def arelease(self) -> bool:
         return await afinish(self._operations.release(is_async=True))

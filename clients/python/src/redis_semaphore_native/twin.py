@@ -6,6 +6,7 @@ cut a wait short, and an asyncio client works only on the loop that the applicat
 
 import asyncio
 import inspect
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,10 +16,15 @@ from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from . import background
+
 Client = redis.Redis | redis.RedisCluster | aioredis.Redis | aioredis.RedisCluster
 Address = tuple[str, int]
 
 DEFAULT_SOCKET_TIMEOUT = 5.0
+# How often the Sentinels are asked for the primary, and how long a call stays for their answer.
+INQUIRY_PERIOD = 2.0
+INQUIRY_WAIT = 0.05
 
 _COPIED = (
     *("db", "username", "password", "client_name", "encoding", "encoding_errors"),
@@ -78,9 +84,13 @@ class Twin:
         manager.sentinels = list(self._sentinels)
         # redis-py has no public way to read this option.
         manager._force_master_ip = getattr(original, "_force_master_ip", None)
-        self.calls = manager.master_for(pool.service_name, **self._options)
+        self.calls = manager.master_for(
+            pool.service_name, connection_pool_class=_SentinelPool, **self._options
+        )
 
     async def call(self, command: str, key: str, *arguments: str | int) -> Any:
+        if self._sentinels:
+            await self.calls.connection_pool.check_primary()
         if not isinstance(self.calls, aioredis.RedisCluster):
             return await self.calls.execute_command(command, key, *arguments)
         await self.calls.initialize()
@@ -108,6 +118,27 @@ class Twin:
     async def close(self) -> None:
         for client in (self.calls, *self._waits.values(), *self._sentinels):
             await client.aclose()
+
+
+class _SentinelPool(aioredis.SentinelConnectionPool):
+    """Leaves a replaced primary that still answers. redis-py asks only when it connects."""
+
+    _inquiry: asyncio.Task[Any] | None = None
+    _asked_at = 0.0
+
+    async def check_primary(self) -> None:
+        now = time.monotonic()
+        if not self._inquiry or (self._inquiry.done() and now >= self._asked_at + INQUIRY_PERIOD):
+            pool: Any = self
+            self._inquiry, self._asked_at = background.spawn(pool.get_master_address()), now
+        if not self._inquiry.done():
+            await background.ends_within(self._inquiry, self._asked_at + INQUIRY_WAIT - now)
+
+    async def release(self, connection: Any) -> None:
+        # A change of primary closes the idle connections, but not one that was in use just then.
+        if (connection.host, connection.port) != self.master_address:
+            await connection.disconnect(nowait=True)
+        await super().release(connection)
 
 
 def _options_of_server(pool: Any) -> dict[str, Any]:
