@@ -90,6 +90,19 @@ fn after_a_step_back_waiters_still_notice_lapses_and_foreign_releases() {
 }
 
 #[test]
+fn a_step_neither_shortens_nor_prolongs_a_wait() {
+    let mut clock = Stepping::start(&[]);
+    clock.server.connect().ok(format!("SEM.SETLIMIT {NAME} 0"));
+    for hours in [1, -1] {
+        let began = Instant::now();
+        let mut waiter = clock.server.park(format!("SEM.ACQUIRE {NAME} BLOCK 700"));
+        clock.step(hours * HOUR_S);
+        assert!(waiter.receive().is_nil());
+        assert!(began.elapsed().as_millis() >= 700);
+    }
+}
+
+#[test]
 fn a_step_neither_shortens_nor_prolongs_a_grace_period() {
     for hours in [1, -1] {
         let mut clock = Stepping::start(&["semaphore.failover-grace 1000"]);

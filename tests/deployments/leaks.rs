@@ -124,8 +124,8 @@ const WAYS_TO_LEAVE: [Leave; 4] = [
 
 #[test]
 fn memory_is_back_where_it_began_after_a_million_waits() {
-    // The server's own statistics would grow. A high `hz` has it look for timeouts sooner.
-    let server = Server::with(&["latency-tracking no", "slowlog-max-len 0", "hz 500"]);
+    // The server's own statistics would grow.
+    let server = Server::with(&["latency-tracking no", "slowlog-max-len 0"]);
     let mut client = server.connect();
     let mut memory_after = |rounds: usize, run: usize| {
         for (round, &leave) in WAYS_TO_LEAVE.iter().cycle().take(rounds).enumerate() {
