@@ -97,6 +97,9 @@ impl State {
         if keys.are_modified() {
             self.failover.note_write(context);
         }
+        if effects.summary.has_weights_or_slots() {
+            self.failover.note_weights_or_slots(name);
+        }
         drop(keys);
         self.metrics.add(&effects.tally);
         publish(context, name, &effects.tally);

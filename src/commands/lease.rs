@@ -49,9 +49,13 @@ impl Command for Refresh {
         Call::run(context, name, KeyAccess::Write, |call| {
             call.must_be_sure_of_role()?;
             let default = settings::default_ttl();
-            let expiry = call.write(Some(owner), |semaphore| {
-                Ok(semaphore.refresh(owner.bytes(), ttl, token, default))
-            })?;
+            let expiry = if lost_its_weight(call, owner)? {
+                None
+            } else {
+                call.write(Some(owner), |semaphore| {
+                    Ok(semaphore.refresh(owner.bytes(), ttl, token, default))
+                })?
+            };
             match expiry {
                 Some(expires_at) => {
                     call.state.bindings.refreshed(&call.name, owner.bytes(), expires_at)
@@ -62,6 +66,15 @@ impl Command for Refresh {
             Ok(())
         })
     }
+}
+
+/// Such a lease would count as one permit from now on, so it must lapse within the grace period.
+fn lost_its_weight(call: &Call, owner: &Str) -> Result<bool, Failure> {
+    if !call.state.failover.may_have_lost_weights(&call.name) {
+        return Ok(false);
+    }
+    let lease = call.read(Some(owner), |view| Ok(view.lease(owner.bytes(), None)))?;
+    Ok(lease.is_some_and(|lease| lease.record.token.is_none()))
 }
 
 pub struct Release;

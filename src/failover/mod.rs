@@ -2,6 +2,7 @@
 
 mod losses;
 mod marker;
+mod sieve;
 
 use redis_semaphore_core::{Grace, Now, Pause, Reason, Vigil};
 
@@ -10,6 +11,7 @@ use crate::server::{Context, InfoSection};
 use crate::store::Name;
 use crate::{clock, settings};
 use marker::Marker;
+use sieve::Sieve;
 
 /// The start of a grace period that begins only when loading ends.
 const AFTER_LOADING: i64 = i64::MAX / 2;
@@ -29,6 +31,8 @@ pub struct Failover {
     marker_failed_at_us: Option<i64>,
     eviction_logged_at_us: Option<i64>,
     evictions: i64,
+    /// The semaphores that have had weights or slots.
+    weighted: Sieve,
     has_unsaved_writes: bool,
     is_saving: bool,
     /// An AOF that was turned on later may be unfinished, and the next start may not read it.
@@ -51,6 +55,7 @@ impl Failover {
             marker_failed_at_us: None,
             eviction_logged_at_us: None,
             evictions: 0,
+            weighted: Sieve::new(),
             has_unsaved_writes: false,
             is_saving: false,
             aof_was_always_on: aof_is_on(context),
@@ -158,6 +163,17 @@ impl Failover {
                 settings::grace_ms()
             ));
         }
+    }
+
+    pub fn note_weights_or_slots(&mut self, name: &Name) {
+        self.weighted.add(name.digest());
+    }
+
+    /// Whether a lease that has no record may have had a weight or a slot, until an eviction.
+    pub fn may_have_lost_weights(&self, name: &Name) -> bool {
+        !self.grace.is_idle()
+            && self.grace.covers_eviction(name.digest())
+            && self.weighted.may_contain(name.digest())
     }
 
     /// Housekeeping. Says whether a pause has ended ahead of its time.

@@ -70,6 +70,19 @@ fn a_holder_that_outlived_one_eviction_is_covered_at_the_next() {
 }
 
 #[test]
+fn a_lease_whose_weight_or_slot_was_evicted_is_lost() {
+    for option in ["PERMITS 3", "SLOT"] {
+        let server = Server::with(&[LONG_GRACE]);
+        let mut client = server.connect();
+        client.ok(format!("SEM.ACQUIRE {NAME} LIMIT 3 OWNER holder TTL {LONG} {option}"));
+        evict(&mut client, &[":fencing"]);
+        assert!(!client.ok(format!("SEM.REFRESH {NAME} holder")).is_nil());
+        evict(&mut client, &[""]);
+        assert!(client.ok(format!("SEM.REFRESH {NAME} holder")).is_nil(), "{option}");
+    }
+}
+
+#[test]
 fn a_waiter_gets_an_evicted_holders_permit_only_after_the_grace_period() {
     let server = Server::with(&["semaphore.failover-grace 800"]);
     let mut client = server.connect();

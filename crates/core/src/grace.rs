@@ -74,6 +74,10 @@ impl Grace {
         self.with_eviction(self.evicted_at.get(&digest).copied(), length_ms, now)
     }
 
+    pub fn covers_eviction(&self, digest: u64) -> bool {
+        self.evicted_at.contains_key(&digest)
+    }
+
     /// The longest period that any semaphore is in.
     pub fn longest(&self, length_ms: i64, now: Now) -> Option<Pause> {
         self.with_eviction(self.evictions.back().map(|&(_, since_us)| since_us), length_ms, now)
