@@ -7,10 +7,22 @@ import matplotlib
 import matplotlib.figure
 from matplotlib.axes import Axes
 
-from .figures import FEW, FLOOR, MANY, MODULE, MODULE_NODE, MODULE_PYTHON, NPM, PY, Figure
+from .figures import (
+    FEW,
+    FLOOR,
+    FLOOR_PYTHON,
+    MANY,
+    MODULE,
+    MODULE_NODE,
+    MODULE_PYTHON,
+    NPM,
+    PY,
+    Figure,
+)
 from .report import number
 
 BLUE = "#1f6fb2"
+GREY = "#a0a0a0"
 COLOURS = {
     MODULE: BLUE,
     MODULE_PYTHON: BLUE,
@@ -19,7 +31,8 @@ COLOURS = {
     FEW: "#9cc3e4",
     PY: "#e69f00",
     NPM: "#cc79a7",
-    FLOOR: "#a0a0a0",
+    FLOOR: GREY,
+    FLOOR_PYTHON: GREY,
 }
 # A fixed salt and no date, so that the same figures give the same file.
 STYLE = {"font.size": 9, "svg.hashsalt": "bench", "svg.fonttype": "none"}

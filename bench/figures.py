@@ -15,6 +15,7 @@ MODULE_NODE = "module, ioredis"
 PY = "PyPI peer"
 NPM = "npm peer"
 FLOOR = "floor"
+FLOOR_PYTHON = "floor, redis-py"
 FEW = "few"
 MANY = "many"
 

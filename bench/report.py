@@ -12,7 +12,7 @@ import testbed
 from tabulate import tabulate
 
 from . import wire
-from .figures import FEW, MANY, Figure, Goal, Section
+from .figures import FEW, MANY, NPM, PY, Figure, Goal, Section
 
 PAGE = testbed.ROOT / "docs/performance.md"
 BEGIN = "<!-- make bench writes from here -->"
@@ -24,12 +24,14 @@ def number(value: float) -> str:
 
 
 def tables(figures: list[Figure]) -> str:
-    """A table per section, then one of all the goals."""
+    """A table per section, then one of the goals that compare the module with a peer."""
     sections = {
         section.value: [_row(figure) for figure in figures if figure.section is section]
         for section in Section
     }
-    sections["Goals"] = [_verdict(figure, goal) for figure in figures for goal in figure.goals]
+    sections["Against the peers"] = [
+        _comparison(figure, goal) for figure in figures for goal in figure.goals if _has_peer(goal)
+    ]
     return "\n\n".join(
         f"### {heading}\n\n{tabulate(rows, 'keys', 'github', disable_numparse=True)}"
         for heading, rows in sections.items()
@@ -73,16 +75,27 @@ def _row(figure: Figure) -> dict[str, str]:
         )
     if figure.section is Section.SCALE:
         row[f"{MANY} ÷ {FEW}"] = number(figure.median(MANY) / figure.median(FEW))
+    if goals := [goal for goal in figure.goals if not _has_peer(goal)]:
+        row["Goal"] = _verdict(figure, goals)
     return row
 
 
-def _verdict(figure: Figure, goal: Goal) -> dict[str, str]:
+def _has_peer(goal: Goal) -> bool:
+    return not {PY, NPM}.isdisjoint([goal.subject, goal.over])
+
+
+def _verdict(figure: Figure, goals: list[Goal]) -> str:
+    """The goals are one bound, for one subject or several."""
+    [bound] = {f"{goal.kind} {goal.comparison} {number(goal.bound)}" for goal in goals}
+    return f"{bound}: {'met' if all(map(figure.meets, goals)) else '**missed**'}"
+
+
+def _comparison(figure: Figure, goal: Goal) -> dict[str, str]:
     return {
         "Figure": figure.title,
-        "Of": f"{goal.subject} ÷ {goal.over}" if goal.over else goal.subject,
+        "Ratio": f"{goal.subject} ÷ {goal.over}",
         "Measured": number(figure.reached(goal)),
-        "Goal": f"{goal.kind} {goal.comparison} {number(goal.bound)}",
-        "Met": "yes" if figure.meets(goal) else "**no**",
+        "Goal": _verdict(figure, [goal]),
     }
 
 

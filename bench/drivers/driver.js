@@ -61,7 +61,7 @@ class PeerLease {
 const nowMs = () => performance.timeOrigin + performance.now();
 
 function newLease(client, worker, suffix = "") {
-  const Lease = scenario.peer ? PeerLease : ModuleLease;
+  const Lease = scenario.lease === "peer" ? PeerLease : ModuleLease;
   return new Lease(client, scenario.name + suffix, scenario.ttls_ms[worker]);
 }
 

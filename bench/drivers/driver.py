@@ -21,7 +21,8 @@ import redis_semaphore
 @dataclass(frozen=True)
 class Scenario:
     kind: str
-    peer: bool
+    # "module", "peer" or "floor".
+    lease: str
     port: int
     name: str
     limit: int
@@ -64,14 +65,32 @@ class PeerLease:
         return self._semaphore.release()
 
 
+class FloorLease:
+    """The least that waiting can cost: the permits are items of a list, and never lapse."""
+
+    owner, token, ends_ms = "", None, 0.0
+
+    def __init__(self, client: redis.Redis, name: str, limit: int, ttl_ms: int) -> None:
+        self._call: Any = client.execute_command
+        self._name = name
+
+    def acquire(self) -> None:
+        self._call("BLPOP", self._name, 0)
+
+    def release(self) -> bool:
+        return bool(self._call("LPUSH", self._name, 1))
+
+
+Lease = ModuleLease | PeerLease | FloorLease
+LEASES: dict[str, type[Lease]] = {"module": ModuleLease, "peer": PeerLease, "floor": FloorLease}
+
+
 def now_ms() -> float:
     return time.time() * 1000
 
 
-def new_lease(
-    scenario: Scenario, client: redis.Redis, worker: int, suffix: str = ""
-) -> ModuleLease | PeerLease:
-    kind = PeerLease if scenario.peer else ModuleLease
+def new_lease(scenario: Scenario, client: redis.Redis, worker: int, suffix: str = "") -> Lease:
+    kind = LEASES[scenario.lease]
     return kind(client, scenario.name + suffix, scenario.limit, scenario.ttls_ms[worker])
 
 

@@ -12,12 +12,19 @@ from typing import IO, Any
 
 import testbed
 
-from ..figures import MODULE_NODE, MODULE_PYTHON, NPM, PY
+from ..figures import FLOOR_PYTHON, MODULE_NODE, MODULE_PYTHON, NPM, PY
 
 NAME = "contested"
 _PYTHON = [sys.executable, str(Path(__file__).with_name("driver.py"))]
 _NODE = ["node", str(Path(__file__).with_name("driver.js"))]
-PROGRAMS = {MODULE_PYTHON: _PYTHON, PY: _PYTHON, MODULE_NODE: _NODE, NPM: _NODE}
+_DRIVERS = {
+    MODULE_PYTHON: (_PYTHON, "module"),
+    PY: (_PYTHON, "peer"),
+    MODULE_NODE: (_NODE, "module"),
+    NPM: (_NODE, "peer"),
+    FLOOR_PYTHON: (_PYTHON, "floor"),
+}
+SEMAPHORES = [MODULE_PYTHON, PY, MODULE_NODE, NPM]
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,9 @@ class Driver:
 @contextmanager
 def connected(subject: str, server: testbed.Server, **scenario: object) -> Iterator[Driver]:
     """A driver whose workers have connected. `driver.Scenario` has the other fields."""
-    scenario |= {"peer": subject in (PY, NPM), "port": server.port, "name": NAME}
-    program = [*PROGRAMS[subject], json.dumps(scenario)]
+    command, lease = _DRIVERS[subject]
+    scenario |= {"lease": lease, "port": server.port, "name": NAME}
+    program = [*command, json.dumps(scenario)]
     with subprocess.Popen(
         program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as child:

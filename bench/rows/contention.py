@@ -13,7 +13,18 @@ import testbed
 
 from .. import commands, wire
 from ..drivers import launch
-from ..figures import MODULE_NODE, MODULE_PYTHON, NPM, PY, Figure, Goal, Section, fewer, interleave
+from ..figures import (
+    FLOOR_PYTHON,
+    MODULE_NODE,
+    MODULE_PYTHON,
+    NPM,
+    PY,
+    Figure,
+    Goal,
+    Section,
+    fewer,
+    interleave,
+)
 from ..meters import CpuTime
 
 WORKERS = 50
@@ -46,7 +57,7 @@ def contention(rounds: int) -> list[Figure]:
         rate.goals += [Goal(ours, ">", 1, peer), Goal(ours, "≥", 0.85 * IDEAL_PER_S, kind="aim")]
         p99.goals.append(Goal(peer, "≥", 8, ours))
 
-    for subject in interleave(launch.PROGRAMS, rounds):
+    for subject in interleave([*launch.SEMAPHORES, FLOOR_PYTHON], rounds):
         with testbed.server() as server:
             grants, cpu_us = _contend(subject, server)
         # Those still queued when the time is up count for their waits only.
@@ -67,7 +78,7 @@ def order(rounds: int) -> list[Figure]:
     overtook = Figure(Section.WAITING, "50 workers: grants that overtook a waiter, %")
     sent.goals += [Goal(ours, "≤", 2) for ours in RIVALS]
     overtook.goals += [Goal(ours, "≤", 0) for ours in RIVALS]
-    for subject in interleave(launch.PROGRAMS, fewer(rounds)):
+    for subject in interleave(launch.SEMAPHORES, fewer(rounds)):
         with testbed.server() as server:
             with _monitor(server) as log:
                 grants, _ = _contend(subject, server)
@@ -80,6 +91,9 @@ def order(rounds: int) -> list[Figure]:
 def _contend(subject: str, server: testbed.Server) -> tuple[list[Grant], float]:
     """The grants, and the server's CPU µs for them."""
     commands.load_scripts(server)
+    if subject == FLOOR_PYTHON:
+        with wire.client(server) as client:
+            client.lpush(launch.NAME, *[1] * LIMIT)
     grants: list[Grant] = []
     with launch.connected(
         subject,

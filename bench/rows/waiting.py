@@ -36,7 +36,7 @@ def death(rounds: int) -> list[Figure]:
     # All four run at once, as they mostly sleep.
     with ExitStack() as stack:
         drivers = {}
-        for subject in launch.PROGRAMS:
+        for subject in launch.SEMAPHORES:
             server = stack.enter_context(testbed.server())
             driver = launch.connected(subject, server, kind="succeed", limit=1, ttls_ms=ttls_ms)
             drivers[subject] = stack.enter_context(driver)
@@ -56,7 +56,7 @@ def waiters(rounds: int) -> list[Figure]:
     sent.goals += [Goal(ours, "≤", 0) for ours in RIVALS]
     cpu = Figure(Section.WAITING, "500 idle waiters: server CPU, % of a core")
     ttls_ms = [commands.HOUR_MS] * (IDLE_WAITERS + 1)
-    for subject in interleave(launch.PROGRAMS, fewer(rounds)):
+    for subject in interleave(launch.SEMAPHORES, fewer(rounds)):
         with (
             testbed.server() as server,
             wire.client(server) as observer,
