@@ -138,9 +138,8 @@ unsafe extern "C" fn on_server_event(
         }
         (REDISMODULE_EVENT_CLIENT_CHANGE, REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
             // SAFETY: this event's data is a client's information.
-            Event::Disconnected {
-                client_id: unsafe { (*data.cast::<RedisModuleClientInfoV1>()).id },
-            }
+            let client_id = unsafe { (*data.cast::<RedisModuleClientInfoV1>()).id };
+            Event::Disconnected { client_id }
         }
         (
             REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
