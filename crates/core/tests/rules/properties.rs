@@ -37,7 +37,7 @@ enum Step {
     CleanUp,
     Reset,
     Wait(i64),
-    StepWallClock(i64),
+    ShiftWallClock(i64),
     /// A timeout or a disconnect.
     Leave(usize),
     Grace(bool),
@@ -86,7 +86,7 @@ fn step(owners: u8, max_limit: i64) -> impl Strategy<Value = Step> {
     let happenings = prop_oneof![
         20 => (0..25_i64).prop_map(Step::Wait),
         1 => (0..300_000_i64).prop_map(Step::Wait),
-        2 => (-5000..5000_i64).prop_map(Step::StepWallClock),
+        2 => (-5000..5000_i64).prop_map(Step::ShiftWallClock),
         8 => (0..4_usize).prop_map(Step::Leave),
         4 => proptest::bool::weighted(0.3).prop_map(Step::Grace),
         3 => (200..203_u8, 1..60_i64).prop_map(|(owner, ttl_ms)| Step::LuaAcquire { owner, ttl_ms }),
@@ -189,7 +189,7 @@ impl Pair {
             }
             Step::Reset => assert_eq!(rig.run(|semaphore| semaphore.reset()), model.reset()),
             Step::Wait(ms) => rig.advance(ms),
-            Step::StepWallClock(ms) => {
+            Step::ShiftWallClock(ms) => {
                 rig.settle();
                 rig.now.unix_us += ms * 1000;
                 rig.advance(0);
