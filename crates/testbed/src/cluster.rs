@@ -48,11 +48,16 @@ impl Cluster {
         for primary in 0..3 {
             cluster.nodes[primary + 3].wait_in_sync(&cluster.nodes[primary]);
         }
+        // Gossip tells that a node is a replica before it tells whose, and a primary ignores the
+        // CLUSTER FAILOVER of a replica that it doesn't know as its own.
+        let replicas = [0, 1, 2].map(|primary| format!("slave {}", cluster.id(primary)));
         for node in &cluster.nodes {
             let mut node = node.connect();
             wait_until("every node knows the whole cluster", || {
+                let layout = node.ok("CLUSTER NODES").text();
                 node.ok("CLUSTER INFO").text().contains("cluster_state:ok")
-                    && node.ok("CLUSTER NODES").text().matches("slave").count() == 3
+                    && replicas.iter().all(|replica| layout.contains(replica))
+                    && !layout.contains("disconnected")
             });
         }
         cluster
