@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::thread;
 
-use testbed::{Cluster, Connection, Reply, Server, wait_for, wait_until};
+use testbed::{Cluster, Connection, Reply, wait_for, wait_until};
 
 use crate::support::*;
 
@@ -117,26 +117,21 @@ fn redis_cli_reshards_under_load() {
     });
 }
 
+#[needs::server("Redis 8.4")]
 #[test]
-fn a_slot_moves_atomically_under_load_on_the_servers_that_can() {
-    let server = Server::start();
-    let mut probe = server.connect();
-    let mut has =
-        |subcommand| !probe.ok(format!("COMMAND INFO cluster|{subcommand}")).list()[0].is_nil();
-    if has("migration") {
-        under_load(|cluster, _, to| {
-            cluster.nodes[to].connect().ok("CLUSTER MIGRATION IMPORT 0 0");
-        });
-    } else if has("migrateslots") {
-        under_load(|cluster, from, to| {
-            let command = format!("CLUSTER MIGRATESLOTS SLOTSRANGE 0 0 NODE {}", cluster.id(to));
-            cluster.nodes[from].connect().ok(command);
-        });
-    } else {
-        for call in ["CLUSTER MIGRATION IMPORT 0 0", "CLUSTER MIGRATESLOTS SLOTSRANGE 0 0"] {
-            assert!(probe.call(call).error().contains("unknown subcommand"));
-        }
-    }
+fn redis_moves_a_slot_atomically_under_load() {
+    under_load(|cluster, _, to| {
+        cluster.nodes[to].connect().ok("CLUSTER MIGRATION IMPORT 0 0");
+    });
+}
+
+#[needs::server("Valkey 9")]
+#[test]
+fn valkey_moves_a_slot_atomically_under_load() {
+    under_load(|cluster, from, to| {
+        let command = format!("CLUSTER MIGRATESLOTS SLOTSRANGE 0 0 NODE {}", cluster.id(to));
+        cluster.nodes[from].connect().ok(command);
+    });
 }
 
 #[derive(Default)]

@@ -144,6 +144,7 @@ fn a_server_that_could_not_replicate_our_writes_refuses_the_module() {
     assert!(server.log().contains("it needs the command \"ZREM\""));
 }
 
+#[needs::server("Redis 8")]
 #[test]
 fn the_servers_own_key_statistics_stay_right() {
     let (_server, mut redis) = start();
@@ -154,6 +155,7 @@ fn the_servers_own_key_statistics_stay_right() {
         "SEM.ACQUIRE s LIMIT 1 OWNER a",
     ]);
     let before = redis.ok("INFO keysizes");
+    assert!(before.text().contains("db0_distrib_zsets_items:1=1"), "{before:?}");
     redis.ok("DEBUG RELOAD");
     assert_eq!(redis.ok("INFO keysizes"), before, "Redis 8 counts them afresh when it loads");
 }
