@@ -68,7 +68,7 @@ install: install-module ## Install under PREFIX (/usr/local), staged in DESTDIR
 
 install-module: build
 	install -d "$(DESTDIR)$(PREFIX)/lib/redis/modules" "$(DESTDIR)$(PREFIX)/share/doc/redis-semaphore"
-	install -m 755 $(MODULE) "$(DESTDIR)$(PREFIX)/lib/redis/modules"
+	install -m 755 "$(MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/$(LIBRARY)"
 	sed 's|^loadmodule [^ ]*|loadmodule "$(PREFIX)/lib/redis/modules/$(LIBRARY)"|' redis.conf.example \
 		> "$(DESTDIR)$(PREFIX)/share/doc/redis-semaphore/redis.conf.example"
 

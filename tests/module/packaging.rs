@@ -11,7 +11,7 @@ use crate::support::*;
 fn make(args: &[&str]) -> String {
     let output = Command::new("make")
         .current_dir(paths::root())
-        .args(["-o", "build"])
+        .args(["-o", "build", &format!("MODULE={}", paths::module().display())])
         .args(args)
         .output()
         .unwrap();
