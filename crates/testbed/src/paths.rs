@@ -47,7 +47,8 @@ type Build = Result<PathBuf, String>;
 
 /// `cargo test` builds no library that is only loaded at run time, and pytest builds nothing.
 fn build(profile: &str) -> Build {
-    let output = Command::new(env!("CARGO"))
+    // Not the toolchain's own cargo: without rustup before it, a dependency could choose the rustc.
+    let output = Command::new("cargo")
         .args(["build", "--locked", "--package", "redis-semaphore", "--profile", profile])
         .arg("--message-format=json-render-diagnostics")
         .current_dir(root())
