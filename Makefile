@@ -10,8 +10,9 @@ VENV := .tools/venv
 .DEFAULT_GOAL := build
 # Test suites that share two cores disturb each other's clocks.
 .NOTPARALLEL:
-.PHONY: help build debug-build redis testbed demo run test test-rust test-matrix lint lint-rust \
-	lint-python install install-module
+.PHONY: help build debug-build redis testbed demo run check test test-needs test-rust test-newest \
+	test-valkey-9 test-redis-8 test-matrix lint lint-rust lint-crates lint-imports lint-python \
+	install install-module
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,11 +39,25 @@ run: build redis ## Run a server from redis.conf.example in the foreground (PORT
 	sed 's|^loadmodule [^ ]*|loadmodule "$(CURDIR)/$(MODULE)"|' redis.conf.example > .tools/run/redis.conf
 	exec "$(REDIS_SERVER)" .tools/run/redis.conf --port $(PORT) --dir .tools/run
 
+check: build debug-build redis $(VENV)/.tests ## Run the core's and the module's tests, the quick ones
+	cargo test --locked -p redis-semaphore-core
+	cargo test --locked -p redis-semaphore --lib --test module
+
 test: test-rust ## Run every test
 
-test-rust: build debug-build redis $(VENV)/.tests
+test-needs: build debug-build redis $(VENV)/.tests
 	@scripts/setup valgrind openssl
+
+test-rust: test-needs
 	cargo test --locked --workspace
+
+# --workspace keeps the dependencies' features as test-rust built them.
+test-valkey-9 test-redis-8: test-%: test-needs
+	@scripts/setup $*
+	REDIS_SERVER="$(CURDIR)/.tools/matrix/$*/bin/redis-server" \
+		cargo test --locked --workspace --test module --test deployments
+
+test-newest: test-valkey-9 test-redis-8 ## Run the module's tests on Valkey 9 and Redis 8
 
 test-matrix: build redis ## Run the Rust tests on the system's Redis, Redis 7.2 and 8, and Valkey 9
 	@scripts/setup matrix
@@ -53,16 +68,24 @@ test-matrix: build redis ## Run the Rust tests on the system's Redis, Redis 7.2 
 		$(MAKE) test-rust REDIS_SERVER="$(CURDIR)/$$server/bin/redis-server"; \
 	done
 
-lint: lint-rust lint-python ## Check formatting, lints and types
+lint: lint-rust lint-crates lint-python ## Check formatting, lints, types and dependencies
 
 lint-rust:
 	@scripts/setup libclang lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
+lint-crates:
+	@scripts/setup deny
+	PATH="$(CURDIR)/.tools/cargo-deny/bin:$$PATH" cargo-deny --locked --workspace check bans licenses sources
+
+lint-imports: $(VENV)/.tests
+	$(VENV)/bin/python scripts/check_imports.py src crates/core/src crates/client/src crates/cli/src
+
 lint-python: $(VENV)/.tests
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy --strict scripts
 
 install: install-module ## Install under PREFIX (/usr/local), staged in DESTDIR
 
