@@ -1,12 +1,11 @@
 //! Our own ways to fail, and their exit statuses, which follow sysexits.h and the shell.
 
-use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use redis_semaphore_client::Error;
 
-use crate::show::harmless;
+use crate::streams::say;
 
 pub const USAGE: u8 = 64;
 const UNREACHABLE: u8 = 69;
@@ -47,10 +46,4 @@ impl Failure {
         say(self);
         status.into()
     }
-}
-
-/// One line on stderr. A stderr that is gone is no reason to fail.
-pub fn say(message: impl Display) {
-    let line = format!("redis-sem: {}\n", harmless(&message.to_string()));
-    drop(io::stderr().write_all(line.as_bytes()));
 }

@@ -6,9 +6,9 @@ mod operate;
 #[cfg(target_os = "linux")]
 mod run;
 mod show;
+mod streams;
 
 use std::ffi::OsStr;
-use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
@@ -18,6 +18,7 @@ use redis_semaphore_client::Client;
 
 use crate::arguments::{Action, Arguments};
 use crate::failure::Failure;
+use crate::streams::print;
 
 fn main() -> ExitCode {
     let arguments = match Arguments::try_parse() {
@@ -37,7 +38,7 @@ fn perform(Arguments { url, action }: Arguments) -> Result<ExitCode, Failure> {
         #[cfg(target_os = "linux")]
         Action::Run(options) => return run::run(&url, &options),
         #[cfg(not(target_os = "linux"))]
-        Action::Run(_) => return Err(io::Error::other("`run` needs Linux").into()),
+        Action::Run(_) => return Err(std::io::Error::other("`run` needs Linux").into()),
         Action::Status(options) => return operate::status(&semaphore(&options.name)?, &options),
         Action::List(options) => operate::list(&client()?, &options)?,
         Action::Limit { name, change, json } => operate::limit(&semaphore(&name)?, change, json)?,
@@ -56,11 +57,4 @@ fn completions(shell: Shell) -> String {
     clap_complete::generate(shell, &mut Arguments::command(), "redis-sem", &mut script);
     // For bash, clap_complete 4.6 spells our hyphen in two ways, and then completes no option.
     String::from_utf8_lossy(&script).replace("redis__subcmd__sem", "redis__sem")
-}
-
-/// Unlike `print!`, it doesn't panic at a closed pipe.
-fn print(text: &str) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    out.write_all(text.as_bytes())?;
-    out.flush()
 }

@@ -10,9 +10,10 @@ use redis_semaphore_client::{Client, Semaphore};
 use serde_json::json;
 
 use crate::arguments::{LimitChange, List, Status};
-use crate::failure::{Failure, say};
-use crate::print;
-use crate::show::{json, prometheus, shown, table};
+use crate::failure::Failure;
+use crate::show::text::shown;
+use crate::show::{json, prometheus, table};
+use crate::streams::{print, say};
 
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";

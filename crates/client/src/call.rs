@@ -1,31 +1,12 @@
-//! The background runtime, and the bridge to it from async and blocking code.
+//! The bridge to the background thread, from async and blocking code.
 
-use std::future::pending;
+use std::panic;
 use std::pin::Pin;
-use std::sync::LazyLock;
 use std::task::{Context, Poll};
-use std::{panic, thread};
 
 use futures_util::future::BoxFuture;
-use tokio::runtime::{Builder, Handle};
-use tokio::task::JoinHandle;
-use tracing::Instrument;
 
-static BACKGROUND: LazyLock<Handle> = LazyLock::new(|| {
-    let runtime = Builder::new_current_thread().enable_all().build().expect("a tokio runtime");
-    let handle = runtime.handle().clone();
-    thread::Builder::new()
-        .name("redis-semaphore".into())
-        .spawn(move || runtime.block_on(pending::<()>()))
-        .expect("a background thread");
-    handle
-});
-
-pub(crate) fn spawn<T: Send + 'static>(
-    task: impl Future<Output = T> + Send + 'static,
-) -> JoinHandle<T> {
-    BACKGROUND.spawn(task.in_current_span())
-}
+use crate::background::spawn;
 
 /// A future that can also be run from blocking code. It needs no runtime of the caller's.
 #[must_use = "a call does nothing until you `.await` it or use `.blocking()`"]

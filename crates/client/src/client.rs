@@ -1,17 +1,24 @@
 use std::fmt;
 use std::sync::Arc;
 
+use bstr::BString;
 use tokio::sync::watch;
 
+use crate::call::Call;
+use crate::error::Result;
+use crate::listing;
+use crate::mutex::Mutex;
 use crate::network::{Network, Settings};
-use crate::{BString, Call, Mutex, Result, Semaphore, Status, listing};
+use crate::semaphore::Semaphore;
+use crate::status::Status;
+use crate::target::Target;
 
 /// The way to one server, Sentinel service or cluster. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) network: Arc<Network>,
+    network: Arc<Network>,
     /// Each acquisition holds a receiver until it has nothing left on the server.
-    pub(crate) activity: watch::Sender<()>,
+    activity: watch::Sender<()>,
 }
 
 impl Client {
@@ -31,7 +38,8 @@ impl Client {
 
     /// The semaphore with this name. In a cluster the name needs a hash tag, as in `{payments}`.
     pub fn semaphore(&self, name: impl AsRef<[u8]>) -> Semaphore {
-        Semaphore::new(self.clone(), name.as_ref().into())
+        let target = Target { network: Arc::clone(&self.network), name: name.as_ref().into() };
+        Semaphore::new(target, self.activity.clone())
     }
 
     /// The semaphore with this name, for one holder at a time.

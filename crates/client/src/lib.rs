@@ -35,9 +35,12 @@
 
 #![warn(missing_docs)]
 
+mod background;
 mod call;
+mod claim;
 mod client;
 mod error;
+mod grant;
 mod heartbeat;
 mod listing;
 mod mutex;
@@ -48,6 +51,7 @@ mod request;
 mod retry;
 mod semaphore;
 mod status;
+mod target;
 mod wait;
 
 pub use bstr::{BStr, BString};

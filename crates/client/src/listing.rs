@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use bstr::BString;
 use futures_util::future::join_all;
 use redis::{Value, cmd, from_redis_value};
 
+use crate::error::{Error, Result};
 use crate::network::{Network, Node, REPLY_TIMEOUT};
 use crate::reply::Fields;
-use crate::{BString, Error, Result, Status};
+use crate::status::Status;
+use crate::target::Target;
 
 const OWNERS_SUFFIX: &[u8] = b":owners";
 /// The field that marks a hash as a semaphore's.
@@ -65,12 +68,12 @@ async fn scan(node: &Node, pattern: &[u8], suffix: &[u8], kind: &str) -> Result<
 }
 
 async fn describe(network: &Arc<Network>, name: &BString) -> Result<Option<(BString, Status)>> {
-    let key = name.as_slice();
-    let reply = network.call_with_retries(key, cmd("SEM.STATUS").arg(key)).await?;
+    let target = Target { network: Arc::clone(network), name: name.clone() };
+    let reply = target.call_with_retries(&target.command("SEM.STATUS")).await?;
     let status = Status::read(&mut Fields::of(reply)?)?;
     // Any sorted set whose name ends in `:owners` reads as a semaphore that nobody holds.
     let is_real = status.holders > 0
-        || network.call_with_retries(key, cmd("HEXISTS").arg(key).arg(SUMMARY_FIELD)).await?
+        || target.call_with_retries(target.command("HEXISTS").arg(SUMMARY_FIELD)).await?
             == Value::Int(1);
     Ok(is_real.then(|| (name.clone(), status)))
 }

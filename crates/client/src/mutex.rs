@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use crate::{Call, Error, Permit, Result, Semaphore};
+use crate::call::Call;
+use crate::error::{Error, Result};
+use crate::permit::Permit;
+use crate::semaphore::Semaphore;
 
 /// A semaphore for one holder at a time. It is not reentrant: a second lock waits for the first.
 ///

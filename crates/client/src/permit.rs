@@ -1,10 +1,12 @@
 use std::future::pending;
 use std::time::{Duration, Instant};
 
+use bstr::{BStr, BString};
 use tokio::sync::{oneshot, watch};
 
-use crate::heartbeat::Grant;
-use crate::{BStr, BString, Call, Error, Loss, Request, Result};
+use crate::call::Call;
+use crate::error::{Error, Loss, Result};
+use crate::grant::Grant;
 
 /// A held lease. It is refreshed in the background until it is released, dropped or lost.
 ///
@@ -36,7 +38,7 @@ pub struct Permit {
     used: u64,
     ttl: Option<Duration>,
     health: watch::Sender<Health>,
-    end: oneshot::Sender<Ending>,
+    end: oneshot::Sender<ReleaseOrder>,
 }
 
 #[derive(Debug)]
@@ -47,7 +49,7 @@ pub(crate) struct Health {
 
 /// The holder's word to the heartbeat that it is done.
 #[derive(Debug)]
-pub(crate) struct Ending {
+pub(crate) struct ReleaseOrder {
     pub linger: Duration,
     pub report: oneshot::Sender<Result<()>>,
 }
@@ -71,13 +73,13 @@ impl Health {
 
 impl Permit {
     pub(crate) fn new(
-        request: &Request,
+        owner: BString,
         grant: &Grant,
         health: watch::Sender<Health>,
-        end: oneshot::Sender<Ending>,
+        end: oneshot::Sender<ReleaseOrder>,
     ) -> Self {
         let Grant { token, slot, limit, used, ttl, .. } = *grant;
-        Self { owner: request.owner.clone(), token, slot, limit, used, ttl, health, end }
+        Self { owner, token, slot, limit, used, ttl, health, end }
     }
 
     /// The lease's id.
@@ -90,7 +92,7 @@ impl Permit {
         self.token
     }
 
-    /// The number that no other live lease has, if [asked for](Request::slot).
+    /// The number that no other live lease has, if [asked for](crate::Request::slot).
     pub fn slot(&self) -> Option<u64> {
         self.slot
     }
@@ -105,7 +107,7 @@ impl Permit {
         self.used
     }
 
-    /// The lease's length; none if it is [persistent](Request::persist).
+    /// The lease's length; none if it is [persistent](crate::Request::persist).
     pub fn ttl(&self) -> Option<Duration> {
         self.ttl
     }
@@ -141,12 +143,12 @@ impl Permit {
     }
 
     /// Stops refreshing and has the server end the lease after `linger`, even if this process has
-    /// exited by then. A [bound](Request::bind) lease ends at once.
+    /// exited by then. A [bound](crate::Request::bind) lease ends at once.
     pub fn release_after(self, linger: Duration) -> Call<Result<()>> {
         Call::new(async move {
             let (loss, (report, outcome)) = (self.loss(), oneshot::channel());
             let linger = if loss.is_some() { Duration::ZERO } else { linger };
-            self.end.send(Ending { linger, report }).expect("the heartbeat panicked");
+            self.end.send(ReleaseOrder { linger, report }).expect("the heartbeat panicked");
             match loss {
                 // The server may be silent, and its answer would change nothing.
                 Some(loss) => Err(Error::Lost(loss)),

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
+use bstr::BString;
 use redis::{FromRedisValue, Value, from_redis_value};
 
-use crate::{BString, Error, Result};
+use crate::error::{Error, Result};
 
 pub struct Fields(HashMap<String, Value>);
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
-use crate::Result;
+use crate::error::Result;
 
 /// How long a call that doesn't wait in line goes on retrying.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(5);

@@ -1,10 +1,17 @@
 use std::time::{Duration, SystemTime};
 
+use bstr::BStr;
 use redis::{Cmd, FromRedisValue, cmd, from_redis_value};
+use tokio::sync::watch;
 
-use crate::network::REPLY_TIMEOUT;
+use crate::call::Call;
+use crate::claim::Claim;
+use crate::error::Result;
+use crate::permit::Permit;
 use crate::reply::Fields;
-use crate::{BStr, BString, Call, Client, Details, Permit, Request, Result, Standing, Status};
+use crate::request::Request;
+use crate::status::{Details, Standing, Status};
+use crate::target::Target;
 
 /// A named semaphore. It holds nothing itself: each acquire is a lease of its own, so threads and
 /// tasks can share one.
@@ -23,15 +30,15 @@ use crate::{BStr, BString, Call, Client, Details, Permit, Request, Result, Stand
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Semaphore {
-    pub(crate) client: Client,
-    pub(crate) name: BString,
-    pub(crate) limit: Option<u64>,
-    pub(crate) ttl: Option<Duration>,
+    target: Target,
+    activity: watch::Sender<()>,
+    limit: Option<u64>,
+    ttl: Option<Duration>,
 }
 
 impl Semaphore {
-    pub(crate) fn new(client: Client, name: BString) -> Self {
-        Self { client, name, limit: None, ttl: None }
+    pub(crate) fn new(target: Target, activity: watch::Sender<()>) -> Self {
+        Self { target, activity, limit: None, ttl: None }
     }
 
     /// Enter only if at most this many permits would then be in use. A [set
@@ -48,12 +55,12 @@ impl Semaphore {
 
     /// The semaphore's name.
     pub fn name(&self) -> &BStr {
-        self.name.as_ref()
+        self.target.name.as_ref()
     }
 
     /// Starts an acquire with more options.
     pub fn request(&self) -> Request {
-        Request::new(self.clone())
+        Request::new(Claim::new(self.target.clone(), self.limit, self.ttl), self.activity.clone())
     }
 
     /// Waits for one permit. See [`Request::acquire`].
@@ -133,30 +140,30 @@ impl Semaphore {
         self.at_most_once(self.command("SEM.RESET"))
     }
 
-    pub(crate) fn command(&self, verb: &str) -> Cmd {
-        cmd(verb).arg(self.name.as_slice()).take()
+    fn command(&self, verb: &str) -> Cmd {
+        self.target.command(verb)
     }
 
     fn repeatable<T: FromRedisValue + Send + 'static>(&self, command: Cmd) -> Call<Result<T>> {
-        let Self { client, name, .. } = self.clone();
+        let target = self.target.clone();
         Call::in_background(async move {
-            Ok(from_redis_value(client.network.call_with_retries(&name, &command).await?)?)
+            Ok(from_redis_value(target.call_with_retries(&command).await?)?)
         })
     }
 
     /// Retries only what the server is known to have refused.
     fn at_most_once(&self, command: Cmd) -> Call<Result<u64>> {
-        let Self { client: Client { network, .. }, name, .. } = self.clone();
+        let target = self.target.clone();
         Call::in_background(async move {
             let attempt = || async {
                 // Finds a connection that died while idle, when it is still safe to try again.
-                network.call(&name, &cmd("HELLO"), REPLY_TIMEOUT).await?;
-                match network.call(&name, &command, REPLY_TIMEOUT).await {
+                target.call(&cmd("HELLO")).await?;
+                match target.call(&command).await {
                     Err(error) if error.outcome_is_unknown() => Ok(Err(error)),
                     outcome => outcome.map(Ok),
                 }
             };
-            Ok(from_redis_value(network.retrying(attempt).await??)?)
+            Ok(from_redis_value(target.network.retrying(attempt).await??)?)
         })
     }
 }

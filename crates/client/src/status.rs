@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use bstr::BString;
+
+use crate::error::Result;
 use crate::reply::Fields;
-use crate::{BString, Result};
 
 /// A semaphore's limit and use.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,10 +13,13 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
-use crate::heartbeat::{Binding, Grant, Heartbeat};
-use crate::network::{Line, Node, REPLY_TIMEOUT};
+use crate::claim::Claim;
+use crate::error::{Error, Loss, Result};
+use crate::grant::{Binding, Grant};
+use crate::heartbeat::Heartbeat;
+use crate::network::{Connection, Node, REPLY_TIMEOUT};
+use crate::permit::Permit;
 use crate::retry::{self, Backoff, RETRY_WINDOW};
-use crate::{Error, Loss, Permit, Request, Result};
 
 /// A grace period this short is a server's check of its own role, and is worth sitting out.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
@@ -29,13 +32,13 @@ const CLEAN_UP_WINDOW: Duration = Duration::from_secs(30);
 
 type Answer = oneshot::Sender<Result<Option<Permit>>>;
 
-pub async fn acquire_and_hold(request: Request, timeout: Option<Duration>, mut answer: Answer) {
+pub async fn acquire_and_hold(claim: Claim, timeout: Option<Duration>, mut answer: Answer) {
     let timeout = timeout.filter(|&timeout| timeout < LONGEST_WAIT);
-    let mut wait = Wait { request: &request, timeout, started: Instant::now(), may_hold: false };
+    let mut wait = Wait { claim: &claim, timeout, started: Instant::now(), may_hold: false };
     match wait.run(&mut answer).await {
         Ok(Some(grant)) => {
             debug!(token = grant.token, waited = ?wait.started.elapsed(), "acquired");
-            let (permit, heartbeat) = Heartbeat::start(&request, grant);
+            let (permit, heartbeat) = Heartbeat::start(&claim, grant);
             // If the caller has gone, this drops the permit, which releases it.
             drop(answer.send(Ok(Some(permit))));
             heartbeat.run().await;
@@ -49,7 +52,7 @@ pub async fn acquire_and_hold(request: Request, timeout: Option<Duration>, mut a
 }
 
 struct Wait<'a> {
-    request: &'a Request,
+    claim: &'a Claim,
     timeout: Option<Duration>,
     started: Instant,
     /// Whether an attempt may have left a lease or a waiter that we never heard of.
@@ -58,7 +61,7 @@ struct Wait<'a> {
 
 impl Wait<'_> {
     async fn run(&mut self, caller: &mut Answer) -> Result<Option<Grant>> {
-        let network = &self.request.semaphore.client.network;
+        let network = &self.claim.target.network;
         let mut backoff = Backoff::new();
         loop {
             let began = Instant::now();
@@ -86,7 +89,7 @@ impl Wait<'_> {
         has_time
             && error.is_transient()
             && !matches!(error, Error::Grace { left } if *left > SHORT_GRACE)
-            && self.request.semaphore.client.network.is_established()
+            && self.claim.target.network.is_established()
     }
 
     fn time_left(&self) -> Option<Duration> {
@@ -94,8 +97,8 @@ impl Wait<'_> {
     }
 
     async fn attempt(&mut self, caller: &mut Answer) -> Result<Option<Grant>> {
-        let request = self.request;
-        let (node, line, binding) = unless_cancelled(caller, connect(request)).await?;
+        let claim = self.claim;
+        let (node, connection, binding) = unless_cancelled(caller, connect(claim)).await?;
         let left = self.time_left();
         let block_ms = match left {
             None => Some(0),
@@ -104,16 +107,16 @@ impl Wait<'_> {
             Some(left) => Some(left.as_millis() as u64 + 1),
         };
 
-        let (command, sent) = (request.command(block_ms), Instant::now());
+        let (command, sent) = (claim.acquire_command(block_ms), Instant::now());
         let patience = left.map_or(Duration::MAX, |left| left + REPLY_TIMEOUT);
         let reply = {
-            let mut call = pin!(node.within(patience, line.call(&command)));
-            let semaphore = &request.semaphore;
+            let mut call = pin!(node.within(patience, connection.call(&command)));
+            let target = &claim.target;
             tokio::select! {
                 biased;
                 reply = &mut call => reply,
-                () = caller.closed() => withdraw(request, call, &node).await,
-                () = semaphore.client.network.replaced(&semaphore.name, &node) => {
+                () = caller.closed() => withdraw(claim, call, &node).await,
+                () = target.network.replaced(&target.name, &node) => {
                     Err(node.unreachable("it is no longer the primary"))
                 }
             }
@@ -121,12 +124,12 @@ impl Wait<'_> {
         let reply = reply.inspect_err(|error| {
             if error.outcome_is_unknown() {
                 self.may_hold = true;
-                node.close_idle_lines();
+                node.close_idle_connections();
             }
         })?;
-        request.semaphore.client.network.establish();
+        claim.target.network.establish();
         if binding.is_none() {
-            node.return_line(line);
+            node.return_connection(connection);
         }
         if reply == Value::Nil {
             return Ok(None);
@@ -134,7 +137,7 @@ impl Wait<'_> {
         self.may_hold = true;
         let mut grant = Grant::read(reply, sent, binding)?;
         // A grant that was long on its way may be over already.
-        if grant.is_due() && !grant.refresh(request).await? {
+        if grant.is_due() && !grant.refresh(claim).await? {
             return Err(Error::Lost(Loss::Deadline));
         }
         Ok(Some(grant))
@@ -142,9 +145,10 @@ impl Wait<'_> {
 
     async fn clean_up(&self) {
         // Under NX, the owner's lease may be another caller's.
-        if self.may_hold && !self.request.only_if_new {
-            let release = self.request.release_command(None);
-            let outcome = retry::for_up_to(CLEAN_UP_WINDOW, || self.request.send(&release)).await;
+        if self.may_hold && !self.claim.only_if_new {
+            let release = self.claim.release_command(None);
+            let outcome =
+                retry::for_up_to(CLEAN_UP_WINDOW, || self.claim.target.call(&release)).await;
             if let Err(error) = outcome {
                 warn!(%error, "could not take back an acquire; any lease ends with its TTL");
             }
@@ -152,14 +156,14 @@ impl Wait<'_> {
     }
 }
 
-async fn connect(request: &Request) -> Result<(Arc<Node>, Line, Option<Binding>)> {
-    let node = request.semaphore.client.network.primary_of(&request.semaphore.name).await?;
-    if request.bind {
-        let (line, closed) = node.watched_line().await?;
-        Ok((node, line.clone(), Some(Binding { line, closed })))
+async fn connect(claim: &Claim) -> Result<(Arc<Node>, Connection, Option<Binding>)> {
+    let node = claim.target.network.primary_of(&claim.target.name).await?;
+    if claim.bind {
+        let (connection, closed) = node.watched_connection().await?;
+        Ok((node, connection.clone(), Some(Binding { connection, closed })))
     } else {
-        let line = node.borrow_line().await?;
-        Ok((node, line, None))
+        let connection = node.borrow_connection().await?;
+        Ok((node, connection, None))
     }
 }
 
@@ -177,20 +181,20 @@ async fn unless_cancelled<T>(
 /// Ends a call in flight, and returns its reply. The release goes over another connection and may
 /// overtake the acquire, so it is repeated until the acquire has been answered.
 async fn withdraw(
-    request: &Request,
+    claim: &Claim,
     mut call: Pin<&mut impl Future<Output = Result<Value>>>,
     node: &Node,
 ) -> Result<Value> {
     // Give SEMHELD time to arrive, or the release would end another caller's lease.
-    if request.only_if_new
+    if claim.only_if_new
         && let Ok(reply) = timeout(REPLY_TIMEOUT, &mut call).await
     {
         return reply;
     }
-    let (release, mut backoff) = (request.release_command(None), Backoff::new());
+    let (release, mut backoff) = (claim.release_command(None), Backoff::new());
     let keep_releasing = async {
         loop {
-            drop(request.send(&release).await);
+            drop(claim.target.call(&release).await);
             sleep(backoff.next_pause()).await;
         }
     };

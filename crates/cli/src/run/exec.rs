@@ -12,7 +12,7 @@ use nix::unistd::{Pid, getppid};
 
 use super::signals;
 use crate::failure::Failure;
-use crate::show::shown;
+use crate::show::text::shown;
 
 pub fn become_command(keeper: Pid, words: &[OsString]) -> Result<ExitCode, Failure> {
     // For when the front and the keeper are killed together.

@@ -9,14 +9,14 @@ use nix::sys::signal::{kill, raise};
 use nix::unistd::Pid;
 
 use super::signals::{self, Event, Signals};
-use super::{KEEPER, family, next_stage};
+use super::{descendants, stage};
 
 pub fn run() -> io::Result<ExitCode> {
     // If the caller ignores SIGCHLD, the kernel would throw our children's statuses away.
     signal_hook::flag::register(SIGCHLD as i32, Arc::default())?;
     let signals = Signals::block()?;
-    family::adopt_orphans()?;
-    let keeper = Pid::from_raw(next_stage(KEEPER).spawn()?.id() as i32);
+    descendants::adopt_orphans()?;
+    let keeper = Pid::from_raw(stage::command(stage::KEEPER).spawn()?.id() as i32);
 
     let mut interrupted = false;
     let ended = loop {
@@ -25,15 +25,15 @@ pub fn run() -> io::Result<ExitCode> {
             if !from_keyboard {
                 kill(keeper, signal)?;
             }
-        } else if let Some(status) = family::reap(Some(keeper)).status {
+        } else if let Some(status) = descendants::reap(Some(keeper)).status {
             break status;
         }
     };
     if ended.code().is_none() {
-        family::kill_all();
+        descendants::kill_all();
     }
 
-    let status = family::shell_status(ended);
+    let status = descendants::shell_status(ended);
     if interrupted && status == signals::status_of(SIGINT) {
         // A shell ends its script or loop only if its child really died of the interrupt.
         raise(SIGINT)?;

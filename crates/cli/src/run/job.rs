@@ -12,9 +12,9 @@ use nix::unistd::{Pid, setpgid};
 use redis_semaphore_client::{Error, Loss, Permit};
 use tokio::time::{sleep_until, timeout_at};
 
-use super::keeper::Surroundings;
 use super::signals::{self, Event};
-use super::{COMMAND, family, next_stage};
+use super::watcher::Watcher;
+use super::{descendants, stage};
 use crate::failure::Failure;
 
 /// The signals that ask a process to end.
@@ -25,16 +25,12 @@ struct KillOnDrop;
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
-        family::kill_all();
+        descendants::kill_all();
     }
 }
 
 /// Returns the command's exit status, once the lease is no longer needed.
-pub async fn run(
-    name: &OsStr,
-    permit: &Permit,
-    surroundings: &mut Surroundings,
-) -> Result<u8, Failure> {
+pub async fn run(name: &OsStr, permit: &Permit, watcher: &mut Watcher) -> Result<u8, Failure> {
     if let Some(loss) = permit.loss() {
         return Err(Error::Lost(loss).into());
     }
@@ -42,12 +38,12 @@ pub async fn run(
     let command = start(name, permit)?;
     let mut told_to_end = false;
     let outcome = loop {
-        if surroundings.front_is_gone() {
+        if watcher.front_is_gone() {
             return Ok(signals::status_of(SIGKILL));
         }
         let event = tokio::select! {
             biased;
-            event = surroundings.next() => event,
+            event = watcher.next() => event,
             loss = permit.lost() => break Err(loss),
             () = nearly_lost(permit) => break Err(Loss::Deadline),
         };
@@ -56,28 +52,28 @@ pub async fn run(
             if ENDING.contains(&signal) {
                 told_to_end |= !signals::is_ignored(signal);
                 // A stopped job would never act on it, and would keep its lease for ever.
-                family::signal_all(&[SIGCONT]);
+                descendants::signal_all(&[SIGCONT]);
             }
-        } else if let Some(status) = family::reap(Some(command)).status {
+        } else if let Some(status) = descendants::reap(Some(command)).status {
             // Ctrl-C passes us by, so the status is all that shows that a script has trapped it.
             let reports_signal =
-                ENDING.map(signals::status_of).contains(&family::shell_status(status));
+                ENDING.map(signals::status_of).contains(&descendants::shell_status(status));
             if status.code().is_none() || reports_signal || told_to_end {
                 // It was cut short, so its children are most likely still doing its work.
-                break Ok(family::shell_status(status));
+                break Ok(descendants::shell_status(status));
             }
             // What a command leaves behind when it is done, such as a daemon, is meant to stay.
             std::mem::forget(killer);
-            return Ok(family::shell_status(status));
+            return Ok(descendants::shell_status(status));
         }
     };
-    terminate(permit, surroundings).await;
+    terminate(permit, watcher).await;
     drop(killer);
     Ok(outcome.map_err(Error::Lost)?)
 }
 
 fn start(name: &OsStr, permit: &Permit) -> std::io::Result<Pid> {
-    let mut command = next_stage(COMMAND);
+    let mut command = stage::command(stage::COMMAND);
     command
         .env("SEM_NAME", name)
         .env("SEM_OWNER", OsStr::from_bytes(permit.owner()))
@@ -112,12 +108,12 @@ async fn nearly_lost(permit: &Permit) {
 }
 
 /// Asks every descendant to end, and waits for that as long as the lease allows.
-async fn terminate(permit: &Permit, surroundings: &mut Surroundings) {
+async fn terminate(permit: &Permit, watcher: &mut Watcher) {
     let kill_at = deadline(permit).min(Instant::now() + notice(permit));
-    family::signal_all(&[SIGTERM, SIGCONT]);
+    descendants::signal_all(&[SIGTERM, SIGCONT]);
     let all_gone = async {
-        while !family::reap(None).none_left && !surroundings.front_is_gone() {
-            surroundings.next().await;
+        while !descendants::reap(None).none_left && !watcher.front_is_gone() {
+            watcher.next().await;
         }
     };
     timeout_at(kill_at.into(), all_gone).await.ok();

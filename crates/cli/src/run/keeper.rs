@@ -3,73 +3,33 @@
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
-use nix::sys::prctl::{set_name, set_pdeathsig};
-use nix::sys::signal::Signal;
-use nix::unistd::{Pid, getppid};
+use nix::unistd::Pid;
 use redis_semaphore_client::{Client, Error, Permit, Semaphore};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::timeout;
 
-use super::signals::{self, Event, PARENT_DIED, Signals};
-use super::{family, job, progress};
+use super::watcher::Watcher;
+use super::{job, progress, signals};
 use crate::arguments::Run;
-use crate::failure::{Failure, say};
-use crate::show::{rounded, shown};
+use crate::failure::Failure;
+use crate::show::text::shown;
+use crate::show::time::rounded;
+use crate::streams::say;
 
 /// How long the exit waits for a cancelled wait or a lost lease to be cleared from the server.
-const PARTING: Duration = Duration::from_secs(1);
-
-/// The keeper's signals, and its tie to the front.
-pub struct Surroundings {
-    front: Pid,
-    events: UnboundedReceiver<Event>,
-}
-
-impl Surroundings {
-    fn watch(front: Pid) -> io::Result<Self> {
-        let (signals, (sender, events)) = (Signals::block()?, unbounded_channel());
-        set_name(c"sem-keeper")?;
-        set_pdeathsig(PARENT_DIED)?;
-        family::adopt_orphans()?;
-        thread::spawn(
-            move || while signals.next().is_ok_and(|event| sender.send(event).is_ok()) {},
-        );
-        Ok(Self { front, events })
-    }
-
-    pub async fn next(&mut self) -> Event {
-        self.events.recv().await.expect("signals can be read")
-    }
-
-    pub fn front_is_gone(&self) -> bool {
-        getppid() != self.front
-    }
-
-    /// The next signal that would end a process without a handler.
-    async fn interruption(&mut self) -> Signal {
-        while !self.front_is_gone() {
-            match self.next().await {
-                Event::Signal { signal, .. } if !signals::is_ignored(signal) => return signal,
-                _ => {}
-            }
-        }
-        Signal::SIGKILL
-    }
-}
+const CLEAN_UP_WAIT: Duration = Duration::from_secs(1);
 
 pub fn run(front: Pid, url: &str, options: &Run) -> Result<ExitCode, Failure> {
-    let mut surroundings = Surroundings::watch(front)?;
+    let mut watcher = Watcher::start(front)?;
     let client = Client::open(url)?;
     let mut semaphore = client.semaphore(options.name.as_bytes()).limit(options.limit);
     if let Some(ttl) = options.ttl {
         semaphore = semaphore.ttl(ttl);
     }
     tokio::runtime::Builder::new_current_thread().enable_time().build()?.block_on(async {
-        let outcome = acquire_and_run(&semaphore, options, &mut surroundings).await;
+        let outcome = acquire_and_run(&semaphore, options, &mut watcher).await;
         let status = outcome.map_or_else(Failure::report, ExitCode::from);
-        drop(timeout(PARTING, client.idle()).await);
+        drop(timeout(CLEAN_UP_WAIT, client.idle()).await);
         Ok(status)
     })
 }
@@ -77,15 +37,15 @@ pub fn run(front: Pid, url: &str, options: &Run) -> Result<ExitCode, Failure> {
 async fn acquire_and_run(
     semaphore: &Semaphore,
     options: &Run,
-    surroundings: &mut Surroundings,
+    watcher: &mut Watcher,
 ) -> Result<u8, Failure> {
     let permit = tokio::select! {
         biased;
-        signal = surroundings.interruption() => return Ok(signals::status_of(signal)),
+        signal = watcher.interruption() => return Ok(signals::status_of(signal)),
         permit = acquire(semaphore, options) => permit?,
     };
     let granted = Instant::now();
-    let status = job::run(&options.name, &permit, surroundings).await?;
+    let status = job::run(&options.name, &permit, watcher).await?;
     let linger = options.hold_at_least.unwrap_or_default().saturating_sub(granted.elapsed());
     match permit.release_after(linger).await {
         Ok(()) => {}

@@ -9,7 +9,8 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 use redis_semaphore_client::{Semaphore, Standing};
 use tokio::time::sleep;
 
-use crate::show::{harmless, rounded, shown};
+use crate::show::text::{harmless, shown};
+use crate::show::time::rounded;
 
 /// A short wait shows nothing.
 const FIRST_LOOK: Duration = Duration::from_millis(300);

@@ -20,7 +20,7 @@ pub enum Event {
         from_keyboard: bool,
     },
     /// A child or the parent may have ended.
-    FamilyChanged,
+    ChildOrParent,
 }
 
 pub struct Signals(SignalFd);
@@ -38,7 +38,7 @@ impl Signals {
         let from_keyboard = info.ssi_code == SI_KERNEL && matches!(signal, SIGINT | SIGQUIT);
         Ok(match FORWARDED.contains(&signal) {
             true => Event::Signal { signal, from_keyboard },
-            false => Event::FamilyChanged,
+            false => Event::ChildOrParent,
         })
     }
 }

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use redis_semaphore_client::{BStr, Details, Status};
+use redis_semaphore_client::{BStr, BString, Details, Status};
 use serde_json::{Value, json};
 
-use super::{Listing, age, escape_invalid, is_steering, time_left};
+use super::text::{escape_invalid, is_steering};
+use super::time::{age, time_left};
 
 pub fn details(name: &BStr, details: &Details) -> String {
     let leases = details.leases.iter().map(|lease| {
@@ -34,7 +35,7 @@ pub fn details(name: &BStr, details: &Details) -> String {
     line(&object)
 }
 
-pub fn list(semaphores: &Listing) -> String {
+pub fn list(semaphores: &[(BString, Status)]) -> String {
     line(&semaphores.iter().map(|(name, status)| summary(name, status)).collect())
 }
 

@@ -1,8 +1,8 @@
 //! The Prometheus text format.
 
-use redis_semaphore_client::Status;
+use redis_semaphore_client::{BString, Status};
 
-use super::{Listing, shown};
+use super::text::shown;
 
 type Reading = fn(&Status) -> Option<f64>;
 
@@ -16,7 +16,7 @@ const GAUGES: [(&str, &str, Reading); 6] = [
     ("grace_seconds", "Time left of a grace period.", |status| Some(status.grace.as_secs_f64())),
 ];
 
-pub fn list(semaphores: &Listing) -> String {
+pub fn list(semaphores: &[(BString, Status)]) -> String {
     let mut text = String::new();
     for (gauge, help, read) in GAUGES {
         let metric = format!("redis_semaphore_{gauge}");

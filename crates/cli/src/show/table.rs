@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use redis_semaphore_client::{BStr, Details, Status};
+use redis_semaphore_client::{BStr, BString, Details, Status};
 use tabwriter::TabWriter;
 
-use super::{Listing, age, rounded, shown, time_left};
+use super::text::shown;
+use super::time::{age, rounded, time_left};
 
 pub fn details(name: &BStr, details: &Details) -> String {
     let Details { status, leases, queue, server_time: now, .. } = details;
@@ -40,7 +41,7 @@ pub fn details(name: &BStr, details: &Details) -> String {
     )
 }
 
-pub fn list(semaphores: &Listing) -> String {
+pub fn list(semaphores: &[(BString, Status)]) -> String {
     let rows = semaphores.iter().map(|(name, status)| {
         [
             shown(name),

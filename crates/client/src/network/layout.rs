@@ -7,8 +7,8 @@ use redis::{ConnectionAddr, Value, cmd, from_redis_value};
 
 use super::node::{Node, REPLY_TIMEOUT};
 use super::settings::Settings;
+use crate::error::{Error, Result};
 use crate::reply::Fields;
-use crate::{Error, Result};
 
 const ALL_SLOTS: RangeInclusive<u16> = 0..=16383;
 
@@ -90,7 +90,7 @@ impl Layout {
     }
 
     /// Who else can be asked for the layout, besides the nodes in the URL.
-    pub fn informants(&self) -> Vec<&ConnectionAddr> {
+    pub fn members(&self) -> Vec<&ConnectionAddr> {
         match self {
             Self::Cluster { shards } => shards.iter().flat_map(|shard| &shard.nodes).collect(),
             _ => Vec::new(),

@@ -20,49 +20,50 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::layout::Layout;
-pub use self::node::{Line, Node, REPLY_TIMEOUT};
+pub use self::node::{Connection, Node, REPLY_TIMEOUT};
 pub use self::settings::Settings;
+use crate::background;
+use crate::error::{Error, Result};
 use crate::retry::{self, RETRY_WINDOW};
-use crate::{Error, Result, call};
 
 /// How often to check on a primary that may not know that it has been replaced.
 const LAYOUT_CHECK: Duration = Duration::from_secs(2);
-const BRIEFLY: Duration = Duration::from_millis(50);
+const LOOKUP_WAIT: Duration = Duration::from_millis(50);
 /// Asking a few nodes at once keeps a dead one from costing time.
-const INFORMANTS_ASKED: usize = 3;
+const NODES_ASKED: usize = 3;
 
 pub struct Network {
     settings: Settings,
     nodes: Mutex<HashMap<String, Arc<Node>>>,
-    knowledge: Mutex<Knowledge>,
+    cache: Mutex<LayoutCache>,
     established: AtomicBool,
 }
 
 #[derive(Default)]
-struct Knowledge {
+struct LayoutCache {
     layout: Option<Arc<Layout>>,
     in_doubt: bool,
-    survey: Option<Survey>,
+    lookup: Option<Lookup>,
 }
 
 /// One round of asking for the layout, which any number of callers share.
 #[derive(Clone)]
-struct Survey {
+struct Lookup {
     began: Instant,
     report: watch::Receiver<Option<Result<Arc<Layout>>>>,
 }
 
-impl Survey {
+impl Lookup {
     async fn outcome(mut self) -> Result<Arc<Layout>> {
-        let outcome = self.report.wait_for(Option::is_some).await.expect("the survey panicked");
+        let outcome = self.report.wait_for(Option::is_some).await.expect("the lookup panicked");
         outcome.clone().expect("it was waited for")
     }
 }
 
 impl Network {
     pub fn new(settings: Settings) -> Arc<Self> {
-        let (nodes, knowledge, established) = Default::default();
-        Arc::new(Self { settings, nodes, knowledge, established })
+        let (nodes, cache, established) = Default::default();
+        Arc::new(Self { settings, nodes, cache, established })
     }
 
     /// Whether the URL has ever led to a working set-up. Until then a failure is most likely a
@@ -86,11 +87,6 @@ impl Network {
         outcome.inspect_err(|error| self.note_failure(error))
     }
 
-    /// Runs a command that is safe to repeat, through transient errors.
-    pub async fn call_with_retries(self: &Arc<Self>, name: &[u8], command: &Cmd) -> Result<Value> {
-        self.retrying(|| self.call(name, command, REPLY_TIMEOUT)).await
-    }
-
     pub async fn retrying<T, F>(self: &Arc<Self>, mut attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -107,7 +103,7 @@ impl Network {
     }
 
     pub fn note_failure(&self, error: &Error) {
-        self.knowledge.lock().unwrap().in_doubt |= error.is_transient();
+        self.cache.lock().unwrap().in_doubt |= error.is_transient();
     }
 
     pub async fn primary_of(self: &Arc<Self>, name: &[u8]) -> Result<Arc<Node>> {
@@ -120,7 +116,7 @@ impl Network {
     }
 
     pub async fn primaries(self: &Arc<Self>) -> Result<Vec<Arc<Node>>> {
-        let layout = self.survey(Duration::ZERO).outcome().await?;
+        let layout = self.lookup(Duration::ZERO).outcome().await?;
         Ok(distinct(layout.primaries()).map(|address| self.node(address, None)).collect())
     }
 
@@ -129,59 +125,59 @@ impl Network {
     pub async fn replaced(self: &Arc<Self>, name: &[u8], node: &Node) {
         loop {
             sleep(LAYOUT_CHECK).await;
-            let Ok(layout) = self.survey(LAYOUT_CHECK).outcome().await else { continue };
+            let Ok(layout) = self.lookup(LAYOUT_CHECK).outcome().await else { continue };
             if layout.primary_of(name).is_some_and(|primary| primary != node.address()) {
                 return;
             }
         }
     }
 
-    /// Waits only briefly for a survey if there is a layout to try: the primary may be well while
-    /// the Sentinels are not. A later retry has the survey's result.
+    /// Waits only briefly for a lookup if there is a layout to try: the primary may be well while
+    /// the Sentinels are not. A later retry has the lookup's result.
     async fn layout(self: &Arc<Self>) -> Result<Arc<Layout>> {
         let (known, in_doubt) = {
-            let knowledge = self.knowledge.lock().unwrap();
-            (knowledge.layout.clone(), knowledge.in_doubt)
+            let cache = self.cache.lock().unwrap();
+            (cache.layout.clone(), cache.in_doubt)
         };
-        let Some(known) = known else { return self.survey(Duration::ZERO).outcome().await };
+        let Some(known) = known else { return self.lookup(Duration::ZERO).outcome().await };
         let max_age = match *known {
-            _ if in_doubt => BRIEFLY,
+            _ if in_doubt => LOOKUP_WAIT,
             // After SENTINEL FAILOVER the old primary goes on serving for many seconds.
             Layout::Sentinel { .. } => LAYOUT_CHECK,
             _ => return Ok(known),
         };
-        let survey = self.survey(max_age);
-        let fresh = timeout_at(survey.began + BRIEFLY, survey.outcome()).await;
+        let lookup = self.lookup(max_age);
+        let fresh = timeout_at(lookup.began + LOOKUP_WAIT, lookup.outcome()).await;
         Ok(fresh.ok().and_then(Result::ok).unwrap_or(known))
     }
 
-    /// A survey that is under way or at most `max_age` old.
-    fn survey(self: &Arc<Self>, max_age: Duration) -> Survey {
-        let mut knowledge = self.knowledge.lock().unwrap();
-        let is_fixed = matches!(knowledge.layout.as_deref(), Some(Layout::Standalone { .. }));
-        if let Some(survey) = &knowledge.survey
-            && (is_fixed || survey.report.borrow().is_none() || survey.began.elapsed() < max_age)
+    /// A lookup that is under way or at most `max_age` old.
+    fn lookup(self: &Arc<Self>, max_age: Duration) -> Lookup {
+        let mut cache = self.cache.lock().unwrap();
+        let is_fixed = matches!(cache.layout.as_deref(), Some(Layout::Standalone { .. }));
+        if let Some(lookup) = &cache.lookup
+            && (is_fixed || lookup.report.borrow().is_none() || lookup.began.elapsed() < max_age)
         {
-            return survey.clone();
+            return lookup.clone();
         }
         let report = watch::Sender::new(None);
-        let survey = Survey { began: Instant::now(), report: report.subscribe() };
-        knowledge.survey = Some(survey.clone());
-        let (network, known) = (Arc::clone(self), knowledge.layout.clone());
-        call::spawn(async move {
-            let outcome = network.ask_around(known.as_deref()).await.map(Arc::new);
+        let lookup = Lookup { began: Instant::now(), report: report.subscribe() };
+        cache.lookup = Some(lookup.clone());
+        let (network, known) = (Arc::clone(self), cache.layout.clone());
+        background::spawn(async move {
+            let outcome = network.ask_for_layout(known.as_deref()).await.map(Arc::new);
             if let Ok(layout) = &outcome {
                 network.learn(layout);
             }
             report.send_replace(Some(outcome));
         });
-        survey
+        lookup
     }
 
-    async fn ask_around(&self, known: Option<&Layout>) -> Result<Layout> {
-        let informants = match known.map(Layout::informants).filter(|nodes| !nodes.is_empty()) {
+    async fn ask_for_layout(&self, known: Option<&Layout>) -> Result<Layout> {
+        let asked = match known.map(Layout::members).filter(|nodes| !nodes.is_empty()) {
             Some(nodes) => distinct(nodes.into_iter().chain(&self.settings.seeds))
-                .choose_multiple(&mut rand::rng(), INFORMANTS_ASKED),
+                .choose_multiple(&mut rand::rng(), NODES_ASKED),
             None => self.settings.seeds.iter().collect(),
         };
         let login = self.settings.sentinel.as_ref().map(|sentinel| &sentinel.login);
@@ -189,15 +185,15 @@ impl Network {
             let node = self.node(address, login);
             Box::pin(async move { Layout::ask(&node, &self.settings).await })
         };
-        Ok(select_ok(informants.into_iter().map(ask)).await?.0)
+        Ok(select_ok(asked.into_iter().map(ask)).await?.0)
     }
 
     fn learn(&self, layout: &Arc<Layout>) {
         if !matches!(**layout, Layout::Standalone { is_replica: true, .. }) {
             self.establish();
         }
-        let mut knowledge = self.knowledge.lock().unwrap();
-        (knowledge.layout, knowledge.in_doubt) = (Some(Arc::clone(layout)), false);
+        let mut cache = self.cache.lock().unwrap();
+        (cache.layout, cache.in_doubt) = (Some(Arc::clone(layout)), false);
     }
 
     fn node(&self, address: &ConnectionAddr, login: Option<&RedisConnectionInfo>) -> Arc<Node> {

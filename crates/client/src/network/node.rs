@@ -11,23 +11,23 @@ use redis::{
 use tokio::sync::{OnceCell, watch};
 use tokio::time::timeout;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// How long a connection or a reply may take, unless the call is parked.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_IDLE_LINES: usize = 16;
+const MOST_IDLE_CONNECTIONS: usize = 16;
 
-/// One server. Short calls share a connection, and each acquire has a [`Line`] to itself, so a
+/// One server. Short calls share a connection, and each acquire has a [`Connection`] to itself, so a
 /// parked call never stands in front of a refresh or a release.
 pub struct Node {
     info: ConnectionInfo,
-    shared: Mutex<Arc<OnceCell<Line>>>,
-    idle: Mutex<Vec<Line>>,
+    shared: Mutex<Arc<OnceCell<Connection>>>,
+    idle: Mutex<Vec<Connection>>,
 }
 
 /// One connection. It closes when the last clone is dropped.
 #[derive(Clone)]
-pub struct Line {
+pub struct Connection {
     connection: MultiplexedConnection,
     address: Arc<str>,
 }
@@ -73,43 +73,43 @@ impl Node {
     }
 
     /// A connection for one caller alone.
-    pub async fn borrow_line(&self) -> Result<Line> {
+    pub async fn borrow_connection(&self) -> Result<Connection> {
         let idle = self.idle.lock().unwrap().pop();
         match idle {
-            Some(line) => Ok(line),
+            Some(connection) => Ok(connection),
             None => self.within(REPLY_TIMEOUT, self.open()).await,
         }
     }
 
-    pub fn return_line(&self, line: Line) {
+    pub fn return_connection(&self, connection: Connection) {
         let mut idle = self.idle.lock().unwrap();
-        if idle.len() < MOST_IDLE_LINES {
-            idle.push(line);
+        if idle.len() < MOST_IDLE_CONNECTIONS {
+            idle.push(connection);
         }
     }
 
     /// When one connection has broken, the idle ones most likely have too.
-    pub fn close_idle_lines(&self) {
+    pub fn close_idle_connections(&self) {
         self.idle.lock().unwrap().clear();
     }
 
     /// A new connection, and a flag that is raised when it closes.
-    pub async fn watched_line(&self) -> Result<(Line, watch::Receiver<bool>)> {
+    pub async fn watched_connection(&self) -> Result<(Connection, watch::Receiver<bool>)> {
         let (raise, closed) = watch::channel(false);
         let on_push = move |push: PushInfo| raise.send(push.kind == PushKind::Disconnection);
         // The redis crate reports a disconnection only as a RESP3 push.
         let login = self.info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
         let config = AsyncConnectionConfig::new().set_push_sender(on_push);
-        let line = Line::open(self.info.clone().set_redis_settings(login), config);
-        Ok((self.within(REPLY_TIMEOUT, line).await?, closed))
+        let connection = Connection::open(self.info.clone().set_redis_settings(login), config);
+        Ok((self.within(REPLY_TIMEOUT, connection).await?, closed))
     }
 
-    async fn open(&self) -> Result<Line> {
-        Line::open(self.info.clone(), AsyncConnectionConfig::new()).await
+    async fn open(&self) -> Result<Connection> {
+        Connection::open(self.info.clone(), AsyncConnectionConfig::new()).await
     }
 }
 
-impl Line {
+impl Connection {
     async fn open(info: ConnectionInfo, config: AsyncConnectionConfig) -> Result<Self> {
         let address: Arc<str> = info.addr().to_string().into();
         // Callers set their own timeouts; the crate's would cut a parked call short.

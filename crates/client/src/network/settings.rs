@@ -11,7 +11,7 @@ use redis::{
 };
 use url::Url;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const FORM: &str = "write redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH, \
     with special characters percent-encoded; for Sentinel add ?sentinel=SERVICE, and name each \

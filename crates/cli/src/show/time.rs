@@ -1,0 +1,19 @@
+//! Durations, and a lease's times.
+
+use std::time::{Duration, SystemTime};
+
+use redis_semaphore_client::Lease;
+
+/// To the second.
+pub fn rounded(duration: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(duration.as_secs_f64().round() as u64))
+        .to_string()
+}
+
+pub fn age(lease: &Lease, now: SystemTime) -> Option<Duration> {
+    lease.acquired_at.map(|at| now.duration_since(at).unwrap_or_default())
+}
+
+pub fn time_left(lease: &Lease, now: SystemTime) -> Option<Duration> {
+    lease.expires_at.map(|at| at.duration_since(now).unwrap_or_default())
+}
