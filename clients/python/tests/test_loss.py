@@ -6,7 +6,7 @@ import threading
 import pytest
 import redis
 import testbed
-from redis_semaphore_native import CommandDeniedError, LockLostError, Semaphore
+from redis_semaphore_native import AcquireTimeoutError, CommandDeniedError, LockLostError, Semaphore
 from support import (
     SHORT_LEASE,
     evict,
@@ -237,9 +237,13 @@ async def test_a_restart_that_forgot_the_lease_is_a_loss_and_a_grace_period(form
         server.kill()
         server.restart()
         assert await form.lost(holder)
-        assert not (await form.acquire(other, blocking=False)).success
+        refusal = await form.acquire(other, blocking=False)
+        assert not refusal.success and refusal.grace > 400
         status = await form.status(other)
         assert (status.grace > 0, status.used_slots, status.available) == (True, 0, 0)
+        assert refusal.grace_reason == status.grace_reason
+        with pytest.raises(AcquireTimeoutError, match="in a grace period for another"):
+            await form.acquire(form.semaphore(server, config(acquire_timeout=0.1)))
 
         call = form.start("acquire", waiter := form.semaphore(server, config()))
         await queued(other)

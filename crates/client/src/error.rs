@@ -34,6 +34,7 @@ pub enum Error {
     )]
     NoModule,
     /// The server grants nothing for now, because it may not know of every lease.
+    /// [`Request::acquire_or_refusal`](crate::Request::acquire_or_refusal) also says why.
     #[error("the server is in a grace period for another {} ms", .left.as_millis())]
     Grace {
         /// How long the grace period still lasts.
@@ -85,7 +86,9 @@ impl Error {
         match self {
             Self::Unreachable { .. } | Self::Grace { .. } | Self::Lost(Loss::Deadline) => true,
             Self::Server { code, message } => match code.as_str() {
-                "LOADING" | "BUSY" | "TRYAGAIN" | "OOM" | "MISCONF" | "NOREPLICAS" => true,
+                "LOADING" | "BUSY" | "TRYAGAIN" | "OOM" | "MISCONF" | "NOREPLICAS" | "SEMGRACE" => {
+                    true
+                }
                 "MOVED" | "ASK" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" => true,
                 // A demotion, and not a reset or an operator's CLIENT UNBLOCK.
                 "UNBLOCKED" => message.contains("replica"),
@@ -117,10 +120,6 @@ impl Error {
             // The redis crate turns any refusal of a new connection's SELECT into an ERR.
             (Some("ERR"), _) if message.contains(" is busy running a ") => {
                 Self::Server { code: "BUSY".into(), message }
-            }
-            (Some("SEMGRACE"), _) => {
-                let ms = message.split(' ').find_map(|word| word.parse().ok());
-                Self::Grace { left: Duration::from_millis(ms.unwrap_or_default()) }
             }
             (Some(code @ "NOAUTH"), _) => Self::Server {
                 code: code.into(),

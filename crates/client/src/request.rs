@@ -8,6 +8,7 @@ use crate::call::Call;
 use crate::claim::Claim;
 use crate::error::{Error, Result};
 use crate::permit::Permit;
+use crate::refusal::Refusal;
 use crate::{background, wait};
 
 /// A shorter lease leaves no time to refresh it.
@@ -91,21 +92,34 @@ impl Request {
     /// Waits for as long as it takes, through outages, failovers and grace periods.
     pub fn acquire(self) -> Call<Result<Permit>> {
         let acquire = self.start(None);
-        Call::new(async { acquire.await?.ok_or(Error::Cancelled) })
+        Call::new(async { acquire.await?.map_err(|_| Error::Cancelled) })
     }
 
     /// Takes the permits if they are free and nobody is ahead.
     pub fn try_acquire(self) -> Call<Result<Option<Permit>>> {
-        self.start(Some(Duration::ZERO))
+        self.acquire_timeout(Duration::ZERO)
     }
 
     /// Waits up to `timeout`. `None` means that the semaphore stayed busy, or that someone
-    /// cancelled the wait on the server. A server that is out of reach by then is an error.
+    /// cancelled the wait on the server. A server that is by then out of reach or in a grace period
+    /// is an error.
     pub fn acquire_timeout(self, timeout: Duration) -> Call<Result<Option<Permit>>> {
+        let acquire = self.acquire_or_refusal(timeout);
+        Call::new(async {
+            match acquire.await? {
+                Ok(permit) => Ok(Some(permit)),
+                Err(Refusal::Busy) => Ok(None),
+                Err(Refusal::Grace { left, .. }) => Err(Error::Grace { left }),
+            }
+        })
+    }
+
+    /// Waits up to `timeout`, or tries once if that is zero, and says why if nothing is granted.
+    pub fn acquire_or_refusal(self, timeout: Duration) -> Call<Result<Result<Permit, Refusal>>> {
         self.start(Some(timeout))
     }
 
-    fn start(self, timeout: Option<Duration>) -> Call<Result<Option<Permit>>> {
+    fn start(self, timeout: Option<Duration>) -> Call<Result<Result<Permit, Refusal>>> {
         let Self { claim, activity } = self;
         Call::new(async move {
             if claim.ttl.is_some_and(|ttl| ttl < SHORTEST_TTL) {

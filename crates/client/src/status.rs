@@ -27,6 +27,8 @@ pub struct Status {
     pub token: Option<u64>,
     /// What is left of a grace period, or zero.
     pub grace: Duration,
+    /// What began that grace period, in the server's words.
+    pub grace_reason: Option<String>,
 }
 
 /// A [`Status`], with who holds and who waits.
@@ -100,6 +102,7 @@ impl Status {
             waiters: fields.take("waiters")?,
             token: fields.take("token")?,
             grace: fields.duration("grace")?.unwrap_or_default(),
+            grace_reason: fields.take("grace_reason")?,
         })
     }
 }

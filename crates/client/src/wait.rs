@@ -19,10 +19,15 @@ use crate::grant::{Binding, Grant};
 use crate::heartbeat::Heartbeat;
 use crate::network::{Connection, Node, REPLY_TIMEOUT};
 use crate::permit::Permit;
+use crate::refusal::Refusal;
+use crate::reply::Fields;
 use crate::retry::{self, Backoff, RETRY_WINDOW};
+use crate::status::Status;
 
 /// A grace period this short is a server's check of its own role, and is worth sitting out.
-const SHORT_GRACE: Duration = Duration::from_secs(1);
+const SHORT_GRACE: Duration = Duration::from_secs(2);
+/// How long a wait that has timed out may take to learn why.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(1);
 /// Even a tiny timeout leaves time to replace a connection that died while idle.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(250);
 /// The most that `BLOCK` takes. A longer timeout is as good as none.
@@ -30,25 +35,32 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// How long to try to take back a call whose outcome is unknown.
 const CLEAN_UP_WINDOW: Duration = Duration::from_secs(30);
 
-type Answer = oneshot::Sender<Result<Option<Permit>>>;
+type Answer = oneshot::Sender<Result<Result<Permit, Refusal>>>;
 
 pub async fn acquire_and_hold(claim: Claim, timeout: Option<Duration>, mut answer: Answer) {
     let timeout = timeout.filter(|&timeout| timeout < LONGEST_WAIT);
     let mut wait = Wait { claim: &claim, timeout, started: Instant::now(), may_hold: false };
     match wait.run(&mut answer).await {
-        Ok(Some(grant)) => {
+        Ok(Ok(grant)) => {
             debug!(token = grant.token, waited = ?wait.started.elapsed(), "acquired");
             let (permit, heartbeat) = Heartbeat::start(&claim, grant);
             // If the caller has gone, this drops the permit, which releases it.
-            drop(answer.send(Ok(Some(permit))));
-            heartbeat.run().await;
+            drop(answer.send(Ok(Ok(permit))));
+            return heartbeat.run().await;
         }
-        outcome => {
-            debug!(error = outcome.as_ref().err().map(tracing::field::display), "not acquired");
-            drop(answer.send(outcome.map(|_| None)));
-            wait.clean_up().await;
+        Ok(Err(refusal)) => {
+            match refusal {
+                Refusal::Busy => debug!(%refusal, "not acquired"),
+                Refusal::Grace { .. } => warn!(%refusal, "not acquired"),
+            }
+            drop(answer.send(Ok(Err(refusal))));
+        }
+        Err(error) => {
+            debug!(%error, "not acquired");
+            drop(answer.send(Err(error)));
         }
     }
+    wait.clean_up().await;
 }
 
 struct Wait<'a> {
@@ -60,14 +72,16 @@ struct Wait<'a> {
 }
 
 impl Wait<'_> {
-    async fn run(&mut self, caller: &mut Answer) -> Result<Option<Grant>> {
+    async fn run(&mut self, caller: &mut Answer) -> Result<Result<Grant, Refusal>> {
         let network = &self.claim.target.network;
         let mut backoff = Backoff::new();
         loop {
             let began = Instant::now();
             let error = match self.attempt(caller).await {
                 Err(error) if self.should_retry(&error) => error,
-                outcome => return outcome,
+                Err(error) => return Refusal::from_error(&error).map(Err).ok_or(error),
+                Ok(Some(grant)) => return Ok(Ok(grant)),
+                Ok(None) => return Ok(Err(self.why_refused().await)),
             };
             network.note_failure(&error);
             warn!(%error, "acquire failed; retrying");
@@ -80,6 +94,20 @@ impl Wait<'_> {
         }
     }
 
+    /// A wait that times out gets the same answer in a grace period as behind a holder.
+    async fn why_refused(&self) -> Refusal {
+        if self.timeout.is_none_or(|timeout| timeout.is_zero()) {
+            return Refusal::Busy;
+        }
+        let target = &self.claim.target;
+        let ask = async {
+            Status::read(&mut Fields::of(target.call(&target.command("SEM.STATUS")).await?)?)
+        };
+        // The user may lack the permission.
+        let status = timeout(STATUS_TIMEOUT, ask).await.ok().and_then(Result::ok);
+        status.map_or(Refusal::Busy, Refusal::from_status)
+    }
+
     fn should_retry(&self, error: &Error) -> bool {
         let has_time = match self.timeout {
             None => true,
@@ -88,7 +116,7 @@ impl Wait<'_> {
         };
         has_time
             && error.is_transient()
-            && !matches!(error, Error::Grace { left } if *left > SHORT_GRACE)
+            && !matches!(Refusal::from_error(error), Some(Refusal::Grace { left, .. }) if left > SHORT_GRACE)
             && self.claim.target.network.is_established()
     }
 
@@ -126,6 +154,8 @@ impl Wait<'_> {
                 self.may_hold = true;
                 node.close_idle_connections();
             }
+            // A grant that the replicas didn't confirm may stand all the same.
+            self.may_hold |= error.code() == Some("TRYAGAIN");
         })?;
         claim.target.network.establish();
         if binding.is_none() {

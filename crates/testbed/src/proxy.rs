@@ -1,11 +1,14 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::Port;
 
-/// A TCP relay to a local port, whose traffic a test can hold up or cut.
+const CHUNKS_IN_FLIGHT: usize = 4096;
+
+/// A TCP relay to a local port, whose traffic a test can delay, hold up or cut.
 pub struct Proxy {
     port: Port,
     shared: Arc<Shared>,
@@ -21,6 +24,10 @@ struct Shared {
 struct State {
     hold_requests: bool,
     hold_replies: bool,
+    delay: Duration,
+    /// The connections before this one, counted from 0, pass nothing any more.
+    silent_before: usize,
+    accepted: usize,
     closed: bool,
     sockets: Vec<TcpStream>,
 }
@@ -40,8 +47,10 @@ impl Proxy {
                 let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, target)) else {
                     continue;
                 };
-                relay(&accepting, &client, &server, |state| state.hold_requests);
-                relay(&accepting, &server, &client, |state| state.hold_replies);
+                let number = state.accepted;
+                state.accepted += 1;
+                relay(&accepting, number, &client, &server, |state| state.hold_requests);
+                relay(&accepting, number, &server, &client, |state| state.hold_replies);
                 state.sockets.extend([client, server]);
             }
         });
@@ -59,6 +68,17 @@ impl Proxy {
     /// Keeps connections open but lets nothing through, like a partition.
     pub fn hang(&self) {
         self.change(|state| (state.hold_requests, state.hold_replies) = (true, true));
+    }
+
+    /// Makes every round trip take this much longer, half of it in each direction.
+    pub fn delay(&self, round_trip: Duration) {
+        self.change(|state| state.delay = round_trip / 2);
+    }
+
+    /// Drops all that the open connections carry from now on, even their closing, like a firewall
+    /// that has forgotten them. New connections work.
+    pub fn silence(&self) {
+        self.change(|state| state.silent_before = state.accepted);
     }
 
     /// Lets requests through and holds up their replies.
@@ -94,16 +114,38 @@ impl Drop for Proxy {
     }
 }
 
-fn relay(shared: &Arc<Shared>, from: &TcpStream, to: &TcpStream, held: fn(&State) -> bool) {
+fn relay(
+    shared: &Arc<Shared>,
+    number: usize,
+    from: &TcpStream,
+    to: &TcpStream,
+    held: fn(&State) -> bool,
+) {
     let (shared, mut from, mut to) =
         (Arc::clone(shared), from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
+    // Reading goes on while earlier bytes are on their way, as on a long wire. An empty chunk is
+    // the end.
+    let (wire, chunks) = mpsc::sync_channel(CHUNKS_IN_FLIGHT);
     thread::spawn(move || {
         let mut buffer = [0; 16 * 1024];
         loop {
             let length = from.read(&mut buffer).unwrap_or(0);
-            drop(shared.changed.wait_while(shared.state.lock().unwrap(), |state| held(state)));
-            if length == 0 || to.write_all(&buffer[..length]).is_err() {
+            if wire.send((Instant::now(), buffer[..length].to_vec())).is_err() || length == 0 {
+                return;
+            }
+        }
+    });
+    thread::spawn(move || {
+        for (read_at, chunk) in chunks {
+            let delay = shared.state.lock().unwrap().delay;
+            thread::sleep(delay.saturating_sub(read_at.elapsed()));
+            let state =
+                shared.changed.wait_while(shared.state.lock().unwrap(), |state| held(state));
+            if number < state.unwrap().silent_before {
+                continue;
+            }
+            if chunk.is_empty() || to.write_all(&chunk).is_err() {
                 return drop(to.shutdown(Shutdown::Both));
             }
         }

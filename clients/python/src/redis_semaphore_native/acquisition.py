@@ -27,7 +27,7 @@ from .errors import (
 )
 from .lease import Grant, Lease, request_of
 from .metrics import Meter
-from .results import AcquireResult, fields_of
+from .results import AcquireResult, fields_of, grace_of
 
 # The server times a wait. Only if it stays silent for this much longer does the client.
 TIMEOUT_SLACK = 0.5
@@ -103,10 +103,15 @@ class Acquisition:
             self.withdraw()
 
     async def _refusal(self) -> AcquireResult:
-        used = fields_of(await self._backend.ask("status"))["used"]
-        self._count("busy")
-        self._meter.used(used)
-        return AcquireResult(False, None, None, None, used)
+        status = fields_of(await self._backend.ask("status"))
+        grace, reason = grace_of(status)
+        if grace:
+            log.warning(f"{self._config.name!r} was not acquired{_grace_detail(grace, reason)}")
+        self._count("grace" if grace else "busy")
+        self._meter.used(status["used"])
+        return AcquireResult(
+            False, None, None, None, status["used"], grace=grace, grace_reason=reason
+        )
 
     def _count(self, result: str) -> None:
         self._meter.outcome(result, time.monotonic() - self._started if self._has_waited else None)
@@ -165,7 +170,7 @@ class Acquisition:
         sent = time.monotonic()
         left = self._deadline - sent
         if left <= 0:
-            raise self._timeout_error()
+            raise await self._explained_timeout()
         block_ms = 0 if left == math.inf else math.ceil(left * 1000)
         call = background.spawn(self._backend.wait(*self._request, "BLOCK", block_ms))
         watch = background.spawn(self._until_forgotten(call))
@@ -178,7 +183,7 @@ class Acquisition:
         if (reply := call.result()) is not None:
             return self._grant_from(reply, sent)
         if time.monotonic() >= self._deadline - TIMER_TOLERANCE:
-            raise self._timeout_error()
+            raise await self._explained_timeout()
         raise AcquireError(f"the wait for {self._config.name!r} was cancelled on the server")
 
     async def _until_forgotten(self, call: asyncio.Task[Any]) -> None:
@@ -203,8 +208,21 @@ class Acquisition:
         message = f"acquire on {name!r} failed: {reason}"
         return TransientBackendError(message, operation="acquire", name=name)
 
+    async def _explained_timeout(self) -> AcquireTimeoutError:
+        """A wait that times out gets the same answer in a grace period as behind a holder."""
+        with suppress(BackendError):
+            grace, reason = grace_of(fields_of(await self._backend.call_in_turn("status")))
+            if grace:
+                return self._timeout_error(_grace_detail(grace, reason))
+        return self._timeout_error()
+
     def _timeout_error(self, detail: str = "") -> AcquireTimeoutError:
         config = self._config
         return AcquireTimeoutError(
             f"{config.name!r} was not acquired within {config.acquire_timeout} s{detail}"
         )
+
+
+def _grace_detail(left: float, reason: str | None) -> str:
+    cause = f", after {reason}" if reason else ""
+    return f": the server is in a grace period for another {left:.1f} s{cause}"

@@ -23,6 +23,9 @@ class AcquireResult:
     used_slots: int | None = None
     """Permits in use: with this grant, or just after this refusal."""
     slot: int | None = None
+    grace: float = 0.0
+    """After a refusal in a grace period, what is left of that."""
+    grace_reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class SemaphoreStatus:
     """Soonest expiry first."""
     waiters: tuple[Waiter, ...] = ()
     """In serving order."""
+    grace_reason: str | None = None
+    """What began the grace period, in the server's words."""
 
 
 def fields_of(reply: Any) -> dict[str, Any]:
@@ -73,10 +78,17 @@ def fields_of(reply: Any) -> dict[str, Any]:
     return {field.decode(): value for field, value in pairs}
 
 
+def grace_of(status: dict[str, Any]) -> tuple[float, str | None]:
+    """What is left of a grace period, and what began it."""
+    reason = status.get("grace_reason")
+    return status["grace"] / 1000, None if reason is None else _text(reason)
+
+
 def status_from(reply: Any, config: SemaphoreConfig) -> SemaphoreStatus:
     status = fields_of(reply)
     limit = status["limit"] if status["limit_set"] else config.limit or 0
     own = status.get("lease")
+    grace, grace_reason = grace_of(status)
     return SemaphoreStatus(
         name=config.name,
         limit=limit,
@@ -85,7 +97,8 @@ def status_from(reply: Any, config: SemaphoreConfig) -> SemaphoreStatus:
         is_owner=own is not None,
         expires_at=None if own is None else _holder_from(own).expires_at,
         limit_is_set=bool(status["limit_set"]),
-        grace=status["grace"] / 1000,
+        grace=grace,
+        grace_reason=grace_reason,
         holder_count=status["holders"],
         waiter_count=status["waiters"] or 0,
         holders=tuple(map(_holder_from, status["leases"])),

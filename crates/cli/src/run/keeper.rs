@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
-use redis_semaphore_client::{Client, Error, Permit, Semaphore};
+use redis_semaphore_client::{Client, Error, Permit, Refusal, Semaphore};
 use tokio::time::timeout;
 
 use super::watcher::Watcher;
@@ -13,7 +13,7 @@ use super::{job, progress, signals};
 use crate::arguments::Run;
 use crate::failure::Failure;
 use crate::show::text::shown;
-use crate::show::time::rounded;
+use crate::show::time::grace_period;
 use crate::streams::say;
 
 /// How long the exit waits for a cancelled wait or a lost lease to be cleared from the server.
@@ -65,17 +65,17 @@ async fn acquire(semaphore: &Semaphore, options: &Run) -> Result<Permit, Failure
     let outcome = tokio::select! {
         biased;
         outcome = async { match patience {
-            Some(patience) => request.acquire_timeout(patience).await,
-            None => request.acquire().await.map(Some),
+            Some(patience) => request.acquire_or_refusal(patience).await,
+            None => request.acquire().await.map(Ok),
         }} => outcome,
         never = progress::show(semaphore, &owner) => match never {},
     };
     let reason = match outcome {
-        Ok(Some(permit)) => return Ok(permit),
-        Ok(None) => format!("{} is busy", shown(semaphore.name())),
-        Err(Error::Grace { left }) => {
-            format!("the server is in a grace period for another {}", rounded(left))
+        Ok(Ok(permit)) => return Ok(permit),
+        Ok(Err(Refusal::Grace { left, reason, .. })) => {
+            format!("the server is in a {}", grace_period(left, reason.as_deref()))
         }
+        Ok(Err(_)) => format!("{} is busy", shown(semaphore.name())),
         Err(error @ Error::Cancelled) => error.to_string(),
         Err(Error::Server { code, message }) if code == "UNBLOCKED" => message,
         Err(error) => return Err(error.into()),

@@ -10,7 +10,7 @@ use redis_semaphore_client::{Semaphore, Standing};
 use tokio::time::sleep;
 
 use crate::show::text::{harmless, shown};
-use crate::show::time::rounded;
+use crate::show::time::{grace_period, rounded};
 
 /// A short wait shows nothing.
 const FIRST_LOOK: Duration = Duration::from_millis(300);
@@ -45,7 +45,7 @@ fn describe(Standing { status, position, .. }: &Standing) -> String {
     };
     match status.limit {
         _ if !status.grace.is_zero() => {
-            format!("{place}, grace period for {}", rounded(status.grace))
+            format!("{place}, {}", grace_period(status.grace, status.grace_reason.as_deref()))
         }
         Some(limit) => format!("{place}, {} of {limit} in use", status.used),
         None => place,

@@ -49,7 +49,7 @@ pub fn line(value: &Value) -> String {
 }
 
 fn summary(name: &[u8], status: &Status) -> Value {
-    json!({
+    let mut object = json!({
         "name": text(name),
         "limit": status.limit,
         "limit_set": status.limit_is_set,
@@ -59,7 +59,11 @@ fn summary(name: &[u8], status: &Status) -> Value {
         "waiters": status.waiters,
         "token": status.token,
         "grace": ms(status.grace),
-    })
+    });
+    if let Some(reason) = &status.grace_reason {
+        object["grace_reason"] = json!(reason);
+    }
+    object
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -7,7 +7,7 @@ use redis_semaphore_client::{BStr, BString, Details, Status};
 use tabwriter::TabWriter;
 
 use super::text::shown;
-use super::time::{age, rounded, time_left};
+use super::time::{age, grace_period, rounded, time_left};
 
 pub fn details(name: &BStr, details: &Details) -> String {
     let Details { status, leases, queue, server_time: now, .. } = details;
@@ -65,7 +65,7 @@ fn summary(status: &Status) -> String {
         None => "queue unknown on a replica".into(),
     });
     if !status.grace.is_zero() {
-        parts.push(format!("grace period for another {}", rounded(status.grace)));
+        parts.push(grace_period(status.grace, status.grace_reason.as_deref()));
     }
     parts.join(", ")
 }

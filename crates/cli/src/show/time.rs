@@ -4,10 +4,18 @@ use std::time::{Duration, SystemTime};
 
 use redis_semaphore_client::Lease;
 
+use super::text::harmless;
+
 /// To the second.
 pub fn rounded(duration: Duration) -> String {
     humantime::format_duration(Duration::from_secs(duration.as_secs_f64().round() as u64))
         .to_string()
+}
+
+pub fn grace_period(left: Duration, reason: Option<&str>) -> String {
+    let left = rounded(left.max(Duration::from_secs(1)));
+    let cause = reason.map(|reason| format!(", after {}", harmless(reason)));
+    format!("grace period for another {left}{}", cause.unwrap_or_default())
 }
 
 pub fn age(lease: &Lease, now: SystemTime) -> Option<Duration> {

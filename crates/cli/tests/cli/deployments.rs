@@ -22,6 +22,20 @@ fn a_job_and_its_waiter_ride_out_a_sentinel_failover() {
 }
 
 #[test]
+fn a_job_rides_out_a_failover_that_the_sentinels_did_not_order() {
+    let group = Sentinels::start(&["semaphore.failover-grace 1000"]);
+    let url = format!("{}?sentinel={}", group.sentinels[0].url(), Sentinels::SERVICE);
+    let mut job = running(&url, "--ttl 8s", UNTIL_TOLD);
+    let mut next = run(&url, "", "echo ran");
+    wait_for_waiters(&group.nodes[0], 1);
+    group.nodes[0].connect().ok(format!("FAILOVER TO 127.0.0.1 {}", group.nodes[1].port()));
+    wait_for_waiters(&group.nodes[1], 1);
+    outlast_the_lease(&group.nodes[1]);
+    job.let_finish().succeeds();
+    assert_eq!(next.succeeds(), "ran\n");
+}
+
+#[test]
 fn any_node_leads_to_the_whole_cluster() {
     let cluster = Cluster::start(&[]);
     let (url, names) = (cluster.nodes[4].url(), ["{a}", "{b}", "{c}"]);

@@ -57,6 +57,18 @@ fn the_limit_is_the_set_one_or_the_option_or_one() {
 }
 
 #[test]
+fn a_grace_period_is_named_and_not_called_busy() {
+    let mut server = Server::with(&["semaphore.failover-grace 600000"]);
+    occupy(&server);
+    server.kill();
+    server.restart();
+    for options in ["--no-wait", "--timeout 0.1s"] {
+        run(&server.url(), options, "true").fails(75, "in a grace period for another");
+    }
+    run(&server.url(), "--no-wait", "true").fails(75, ", after a ");
+}
+
+#[test]
 fn waiters_run_by_priority_and_print_nothing_off_a_terminal() {
     let server = Server::start();
     occupy(&server);

@@ -25,24 +25,8 @@ pub struct Shard {
 }
 
 impl Layout {
+    /// Asks a server that holds data.
     pub async fn ask(node: &Node, settings: &Settings) -> Result<Self> {
-        match &settings.sentinel {
-            Some(sentinel) => Self::ask_sentinel(node, &sentinel.service, settings).await,
-            None => Self::ask_server(node, settings).await,
-        }
-    }
-
-    async fn ask_sentinel(node: &Node, service: &str, settings: &Settings) -> Result<Self> {
-        let mut command = cmd("SENTINEL");
-        command.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-        let primary: Option<_> = from_redis_value(node.call(&command, REPLY_TIMEOUT).await?)?;
-        let (host, port) = primary.ok_or_else(|| {
-            Error::Invalid(format!("the Sentinel knows no service named {service:?}"))
-        })?;
-        Ok(Self::Sentinel { primary: settings.address(host, port) })
-    }
-
-    async fn ask_server(node: &Node, settings: &Settings) -> Result<Self> {
         // No ACL can deny HELLO.
         let mut hello = Fields::of(node.call(&cmd("HELLO"), REPLY_TIMEOUT).await?)?;
         match hello.take::<String>("mode")?.as_str() {

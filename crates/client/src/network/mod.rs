@@ -6,21 +6,24 @@
 
 mod layout;
 mod node;
+mod nodes;
+mod sentinel;
 mod settings;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::select_ok;
 use rand::seq::IteratorRandom;
-use redis::{Cmd, ConnectionAddr, RedisConnectionInfo, Value};
+use redis::{Cmd, ConnectionAddr, Value};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::layout::Layout;
 pub use self::node::{Connection, Node, REPLY_TIMEOUT};
+use self::nodes::Nodes;
 pub use self::settings::Settings;
 use crate::background;
 use crate::error::{Error, Result};
@@ -33,8 +36,7 @@ const LOOKUP_WAIT: Duration = Duration::from_millis(50);
 const NODES_ASKED: usize = 3;
 
 pub struct Network {
-    settings: Settings,
-    nodes: Mutex<HashMap<String, Arc<Node>>>,
+    nodes: Nodes,
     cache: Mutex<LayoutCache>,
     established: AtomicBool,
 }
@@ -62,8 +64,8 @@ impl Lookup {
 
 impl Network {
     pub fn new(settings: Settings) -> Arc<Self> {
-        let (nodes, cache, established) = Default::default();
-        Arc::new(Self { settings, nodes, cache, established })
+        let (cache, established) = Default::default();
+        Arc::new(Self { nodes: Nodes::new(settings), cache, established })
     }
 
     /// Whether the URL has ever led to a working set-up. Until then a failure is most likely a
@@ -112,12 +114,12 @@ impl Network {
             code: "CLUSTERDOWN".into(),
             message: "no node serves this name's slot".into(),
         });
-        Ok(self.node(address.inspect_err(|error| self.note_failure(error))?, None))
+        Ok(self.nodes.at(address.inspect_err(|error| self.note_failure(error))?))
     }
 
     pub async fn primaries(self: &Arc<Self>) -> Result<Vec<Arc<Node>>> {
         let layout = self.lookup(Duration::ZERO).outcome().await?;
-        Ok(distinct(layout.primaries()).map(|address| self.node(address, None)).collect())
+        Ok(distinct(layout.primaries()).map(|address| self.nodes.at(address)).collect())
     }
 
     /// Returns once another server is the primary for `name`. A primary that is frozen or cut off
@@ -175,15 +177,20 @@ impl Network {
     }
 
     async fn ask_for_layout(&self, known: Option<&Layout>) -> Result<Layout> {
+        let settings = &self.nodes.settings;
+        if let Some(sentinel) = &settings.sentinel {
+            let known = known.and_then(|layout| layout.primaries().pop());
+            let primary = sentinel::find_primary(&self.nodes, sentinel, known).await?;
+            return Ok(Layout::Sentinel { primary });
+        }
         let asked = match known.map(Layout::members).filter(|nodes| !nodes.is_empty()) {
-            Some(nodes) => distinct(nodes.into_iter().chain(&self.settings.seeds))
+            Some(nodes) => distinct(nodes.into_iter().chain(&settings.seeds))
                 .choose_multiple(&mut rand::rng(), NODES_ASKED),
-            None => self.settings.seeds.iter().collect(),
+            None => settings.seeds.iter().collect(),
         };
-        let login = self.settings.sentinel.as_ref().map(|sentinel| &sentinel.login);
         let ask = |address| {
-            let node = self.node(address, login);
-            Box::pin(async move { Layout::ask(&node, &self.settings).await })
+            let node = self.nodes.at(address);
+            Box::pin(async move { Layout::ask(&node, settings).await })
         };
         Ok(select_ok(asked.into_iter().map(ask)).await?.0)
     }
@@ -194,17 +201,6 @@ impl Network {
         }
         let mut cache = self.cache.lock().unwrap();
         (cache.layout, cache.in_doubt) = (Some(Arc::clone(layout)), false);
-    }
-
-    fn node(&self, address: &ConnectionAddr, login: Option<&RedisConnectionInfo>) -> Arc<Node> {
-        let mut nodes = self.nodes.lock().unwrap();
-        Arc::clone(nodes.entry(address.to_string()).or_insert_with(|| {
-            let template = &self.settings.template;
-            let login = login.unwrap_or(template.redis_settings()).clone();
-            Arc::new(Node::new(
-                template.clone().set_addr(address.clone()).set_redis_settings(login),
-            ))
-        }))
     }
 }
 

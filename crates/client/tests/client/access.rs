@@ -13,12 +13,6 @@ fn failure(url: &str) -> Error {
     finish(semaphore(url).acquire()).unwrap_err()
 }
 
-fn lone_sentinel(primary: &Server, extra: &str) -> Server {
-    let config =
-        vec![format!("sentinel monitor main 127.0.0.1 {} 1", primary.port()), extra.into()];
-    Launch { config, args: vec!["--sentinel".into()], ..Launch::bare(&[]) }.start()
-}
-
 #[test]
 fn a_user_needs_only_the_semaphore_commands() {
     let server = Server::start();

@@ -7,7 +7,9 @@ mod cancelling;
 #[allow(dead_code, reason = "its `main` is not ours")]
 mod example;
 mod failover;
+mod grace;
 mod holding;
 mod inspecting;
 mod losing;
+mod sentinel;
 mod support;

@@ -4,7 +4,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{MaybeDone, maybe_done};
 use redis_semaphore_client::{Call, Client, Permit, Result, Semaphore};
-use testbed::{Reply, Server, wait_for, wait_until};
+use testbed::{Launch, Reply, Server, wait_for, wait_until};
 
 /// It has a hash tag, so it suits a cluster too.
 pub const NAME: &str = "{jobs}";
@@ -91,4 +91,11 @@ pub fn errors(server: &Server, code: &str) -> i64 {
     let stats = server.connect().ok("INFO errorstats").text();
     let prefix = format!("errorstat_{code}:count=");
     stats.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok()).unwrap_or(0)
+}
+
+/// A Sentinel that knows this server as the primary of the service `main`.
+pub fn lone_sentinel(primary: &Server, extra: &str) -> Server {
+    let config =
+        vec![format!("sentinel monitor main 127.0.0.1 {} 1", primary.port()), extra.into()];
+    Launch { config, args: vec!["--sentinel".into()], ..Launch::bare(&[]) }.start()
 }
