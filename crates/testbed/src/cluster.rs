@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Connection, Port, Server, wait_for, wait_until};
+use crate::{Connection, Launch, Port, Server, wait_for, wait_until};
 
 /// A Redis Cluster of three primaries, each with a replica.
 pub struct Cluster {
@@ -15,12 +15,17 @@ impl Cluster {
 
     /// Starts every node with the module and these lines of redis.conf.
     pub fn start(config: &[&str]) -> Self {
+        Self::launch(&Launch::with_module(config))
+    }
+
+    /// Starts every node in this way.
+    pub fn launch(node: &Launch) -> Self {
         let bus_ports: Vec<_> = (0..6).map(|_| Port::reserve()).collect();
         let start = |bus: &Port| {
             let bus = format!("cluster-port {}", bus.number());
             let timeout = format!("cluster-node-timeout {}", Self::NODE_TIMEOUT.as_millis());
             let own = ["cluster-enabled yes", "cluster-replica-validity-factor 0", &timeout, &bus];
-            Server::with(&[&own, config].concat())
+            node.after(&own).start()
         };
         let nodes: Vec<_> = bus_ports.iter().map(start).collect();
         for (index, range) in ["0 5460", "5461 10922", "10923 16383"].into_iter().enumerate() {

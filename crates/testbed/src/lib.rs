@@ -5,16 +5,19 @@
 
 mod cluster;
 mod connection;
+mod partition;
 pub mod paths;
 mod port;
 mod proxy;
 mod reply;
 mod sentinel;
 mod server;
+mod shim;
 mod wait;
 
 pub use cluster::Cluster;
 pub use connection::Connection;
+pub use partition::Partition;
 pub use port::Port;
 pub use proxy::Proxy;
 pub use reply::Reply;

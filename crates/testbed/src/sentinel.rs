@@ -17,10 +17,15 @@ impl Sentinels {
 
     /// Starts every node with the module and these lines of redis.conf.
     pub fn start(config: &[&str]) -> Self {
-        let primary = Server::with(config);
+        Self::launch(&Launch::with_module(config))
+    }
+
+    /// Starts every node in this way. If they are shimmed, so are the Sentinels.
+    pub fn launch(node: &Launch) -> Self {
+        let primary = node.clone().start();
         let follow = format!("replicaof 127.0.0.1 {}", primary.port());
-        let replica_config = [config, &[&follow]].concat();
-        let nodes = vec![primary, Server::with(&replica_config), Server::with(&replica_config)];
+        let replica = || node.after(&[&follow]).start();
+        let nodes = vec![primary, replica(), replica()];
         nodes[1..].iter().for_each(|replica| replica.follow(&nodes[0]));
 
         let (service, down_after_ms) = (Self::SERVICE, Self::DOWN_AFTER.as_millis());
@@ -30,7 +35,8 @@ impl Sentinels {
                 format!("sentinel down-after-milliseconds {service} {down_after_ms}"),
                 format!("sentinel failover-timeout {service} 3000"),
             ];
-            Launch { config, args: vec!["--sentinel".into()], ..Launch::bare(&[]) }.start()
+            let args = vec!["--sentinel".into()];
+            Launch { config, args, shimmed: node.shimmed, ..Launch::bare(&[]) }.start()
         };
         let sentinels = vec![sentinel(), sentinel(), sentinel()];
         for sentinel in &sentinels {
@@ -41,6 +47,11 @@ impl Sentinels {
             });
         }
         Self { nodes, sentinels }
+    }
+
+    /// The nodes, and then the Sentinels.
+    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.nodes.iter().chain(&self.sentinels)
     }
 
     /// The index of the node that all Sentinels name as the primary, once they agree.

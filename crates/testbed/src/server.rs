@@ -2,11 +2,14 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use crate::shim::{Field, Shim};
 use crate::{Connection, Port, paths, wait_for, wait_until};
 
 const BASE_CONFIG: &str = "save \"\"
@@ -14,7 +17,12 @@ enable-debug-command yes
 enable-module-command yes
 repl-diskless-sync-delay 0";
 
+/// The second address is optional and reserved for documentation, so the server fails to bind it,
+/// and listens on loopback alone.
+const SEEMINGLY_REACHABLE: &str = "bind 127.0.0.1 -203.0.113.1\nprotected-mode no";
+
 /// How to start a server, for when [`Server::start`] and [`Server::with`] are not enough.
+#[derive(Clone)]
 pub struct Launch {
     /// The library to load at start, if any.
     pub module: Option<PathBuf>,
@@ -26,6 +34,10 @@ pub struct Launch {
     /// Arguments after the config file, such as `--sentinel`.
     pub args: Vec<String>,
     pub env: Vec<(String, OsString)>,
+    /// Allows [`Server::step_clock`] and a [`Partition`](crate::Partition). It needs Linux.
+    pub shimmed: bool,
+    /// Configures the server like one that other machines can reach, though none can.
+    pub seems_reachable: bool,
 }
 
 impl Launch {
@@ -38,11 +50,24 @@ impl Launch {
             wrapper: Vec::new(),
             args: Vec::new(),
             env: Vec::new(),
+            shimmed: false,
+            seems_reachable: false,
         }
     }
 
     pub fn with_module(config: &[&str]) -> Self {
         Self { module: Some(paths::module()), ..Self::bare(config) }
+    }
+
+    /// A server with the module that is [`shimmed`](#structfield.shimmed).
+    pub fn shimmed(config: &[&str]) -> Self {
+        Self { shimmed: true, ..Self::with_module(config) }
+    }
+
+    /// The same launch with more lines of redis.conf, which later ones override.
+    pub(crate) fn after(&self, lines: &[&str]) -> Self {
+        let lines = lines.iter().copied().map(String::from);
+        Self { config: lines.chain(self.config.iter().cloned()).collect(), ..self.clone() }
     }
 
     /// Starts the server and waits until it has loaded its data.
@@ -57,14 +82,15 @@ impl Launch {
         let (port, dir) = (Port::reserve(), TempDir::with_prefix("semaphore-test-").unwrap());
         let module =
             self.module.iter().map(|path| format!("loadmodule {path:?} {}", self.module_args));
-        let own =
-            format!("port {}\nbind 127.0.0.1\ndir {:?}\nlogfile \"\"\n", port.number(), dir.path());
+        let bind = if self.seems_reachable { SEEMINGLY_REACHABLE } else { "bind 127.0.0.1" };
+        let own = format!("port {}\n{bind}\ndir {:?}\nlogfile \"\"\n", port.number(), dir.path());
         let lines: Vec<_> = module.chain(self.config.iter().cloned()).chain([own]).collect();
         fs::write(dir.path().join("redis.conf"), lines.join("\n")).unwrap();
-        Server { process: self.run_in(dir.path()), launch: self, port, dir }
+        let shim = self.shimmed.then(|| Arc::new(Shim::install()));
+        Server { process: self.run_in(dir.path(), shim.as_deref()), launch: self, shim, port, dir }
     }
 
-    fn run_in(&self, dir: &Path) -> Child {
+    fn run_in(&self, dir: &Path, shim: Option<&Shim>) -> Child {
         let log = File::options().create(true).append(true).open(dir.join("server.log")).unwrap();
         let mut words = self.wrapper.iter().cloned().chain([paths::server().into()]);
         Command::new(words.next().unwrap())
@@ -72,6 +98,7 @@ impl Launch {
             .arg(dir.join("redis.conf"))
             .args(&self.args)
             .envs(self.env.iter().cloned())
+            .envs(shim.into_iter().flat_map(Shim::env))
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
@@ -84,6 +111,7 @@ impl Launch {
 pub struct Server {
     launch: Launch,
     process: Child,
+    shim: Option<Arc<Shim>>,
     port: Port,
     dir: TempDir,
 }
@@ -186,6 +214,17 @@ impl Server {
         self.signal(Signal::CONT);
     }
 
+    /// Steps the wall clock forward or back. The step outlasts a restart.
+    pub fn step_clock(&self, ms: i64) {
+        self.shim().set(Field::ClockOffsetMs, self.shim().get(Field::ClockOffsetMs) + ms);
+        // Valkey reads the wall clock only once a millisecond.
+        thread::sleep(Duration::from_millis(2));
+    }
+
+    pub(crate) fn shim(&self) -> &Arc<Shim> {
+        self.shim.as_ref().expect("the server is shimmed")
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         self.process.kill().unwrap();
@@ -203,10 +242,29 @@ impl Server {
         wait_for("the server exits", || self.process.try_wait().unwrap())
     }
 
+    /// Empties a stopped server's folder, but for the log and the files of its configuration.
+    pub fn lose_folder(&self) {
+        for entry in fs::read_dir(self.dir()).unwrap().map(Result::unwrap) {
+            let path = entry.path();
+            if path.is_dir() {
+                fs::remove_dir_all(path).unwrap();
+            } else if path.extension().is_none_or(|kind| kind != "conf" && kind != "log") {
+                fs::remove_file(path).unwrap();
+            }
+        }
+    }
+
     /// Starts a stopped server again, with the same port, folder and redis.conf.
     pub fn restart(&mut self) {
+        self.restart_with(&[]);
+    }
+
+    /// Like [`Self::restart`], with more arguments for this once, such as `--appendonly yes`.
+    pub fn restart_with(&mut self, args: &[&str]) {
         assert!(self.process.try_wait().unwrap().is_some(), "the server is still running");
-        self.process = self.launch.run_in(self.dir.path());
+        let mut launch = self.launch.clone();
+        launch.args.extend(args.iter().copied().map(String::from));
+        self.process = launch.run_in(self.dir.path(), self.shim.as_deref());
         self.wait_ready();
     }
 

@@ -1,0 +1,118 @@
+/* Preloaded into a server, this lets a test step its wall clock and cut it off from other servers.
+ * The test's orders are in the file $TESTBED_CONTROL; shim.rs writes it. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+
+static volatile struct {
+    int64_t clock_offset_ms;
+    /* 1 or 2 in a partition, and otherwise 0. */
+    int64_t side;
+    int64_t side_in_force;
+} *control;
+
+static __typeof__(clock_gettime) *real_clock_gettime;
+static __typeof__(epoll_wait) *real_epoll_wait;
+
+__attribute__((constructor)) static void map_control(void) {
+    int file = open(getenv("TESTBED_CONTROL"), O_RDWR);
+    void *mapped = mmap(NULL, sizeof *control, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (mapped == MAP_FAILED) abort();
+    close(file);
+    real_clock_gettime = REAL(clock_gettime);
+    real_epoll_wait = REAL(epoll_wait);
+    control = mapped;
+}
+
+/* The clock. The steady one is left alone, as in a real step. */
+
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    /* The allocator reads the clock before any constructor runs. */
+    if (!control) return syscall(SYS_clock_gettime, clock, now);
+    int failed = real_clock_gettime(clock, now);
+    if (failed || clock != CLOCK_REALTIME) return failed;
+    int64_t ns = now->tv_sec * 1000000000 + now->tv_nsec + control->clock_offset_ms * 1000000;
+    *now = (struct timespec){ns / 1000000000, ns % 1000000000};
+    return 0;
+}
+
+int gettimeofday(struct timeval *now, void *zone) {
+    struct timespec exact;
+    int failed = clock_gettime(CLOCK_REALTIME, &exact);
+    *now = (struct timeval){exact.tv_sec, exact.tv_nsec / 1000};
+    return failed;
+}
+
+time_t time(time_t *also) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (also) *also = now.tv_sec;
+    return now.tv_sec;
+}
+
+/* Valkey binds a module straight to libc, which would leave the module on the true clock. */
+void *dlopen(const char *path, int flags) {
+    return REAL(dlopen)(path, flags & ~RTLD_DEEPBIND);
+}
+
+/* The network. Each side marks its packets with a time-to-live of its own, and a socket filter
+ * drops those of the other side. A client's packets have neither mark. */
+
+enum { MARK = 200, IP_HEADER_TTL = 8, TCP_LONGEST_BACK_OFF = 44 };
+
+static int side, highest_socket;
+
+/* On anything but an IP socket these calls fail or change nothing. */
+static void take_side(int fd) {
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, SKF_NET_OFF + IP_HEADER_TTL),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MARK + 3 - side, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+    };
+    struct sock_fprog filter = {sizeof code / sizeof *code, code};
+    int ttl = side ? MARK + side : -1, back_off_ms = 1000, patience_ms = 900000;
+    if (setsockopt(fd, IPPROTO_IP, IP_TTL, &ttl, sizeof ttl)) return;
+    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter)) abort();
+    /* This is TCP_RTO_MAX_MS. Before Linux 6.15 it fails, and a healed link may rest for as long
+     * as it was cut. */
+    setsockopt(fd, IPPROTO_TCP, TCP_LONGEST_BACK_OFF, &back_off_ms, sizeof back_off_ms);
+    /* TCP would use up its retries within 15 s at that pace, not the usual 15 minutes. */
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &patience_ms, sizeof patience_ms);
+}
+
+static int enrol(int fd) {
+    if (fd > highest_socket) highest_socket = fd;
+    if (fd >= 0 && side) take_side(fd);
+    return fd;
+}
+
+int socket(int domain, int type, int protocol) {
+    return enrol(syscall(SYS_socket, domain, type, protocol));
+}
+
+int accept4(int listener, __SOCKADDR_ARG address, socklen_t *length, int flags) {
+    return enrol(syscall(SYS_accept4, listener, address.__sockaddr__, length, flags));
+}
+
+int epoll_wait(int poller, struct epoll_event *events, int most, int timeout_ms) {
+    if (side != control->side) {
+        side = control->side;
+        for (int fd = 0; fd <= highest_socket; fd++) take_side(fd);
+    }
+    control->side_in_force = side;
+    return real_epoll_wait(poller, events, most, timeout_ms);
+}

@@ -1,0 +1,61 @@
+//! The test's end of `shim.c`, which steps a server's clock and partitions it. It needs Linux.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+/// The fields of the control file, in its order.
+#[derive(Clone, Copy)]
+pub enum Field {
+    ClockOffsetMs,
+    Side,
+    SideInForce,
+}
+
+const FIELD_BYTES: u64 = 8;
+
+/// Kept in memory, since a static folder would never be removed.
+static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("shim.c"), include_str!("shim.c")).unwrap();
+    let compiler = Command::new("cc")
+        .args(["-shared", "-fPIC", "-Wall", "-Werror", "-o", "shim.so", "shim.c", "-ldl"])
+        .current_dir(&folder)
+        .status();
+    assert!(compiler.unwrap().success(), "the shim does not compile");
+    fs::read(folder.path().join("shim.so")).unwrap()
+});
+
+pub struct Shim {
+    control: File,
+    folder: TempDir,
+}
+
+impl Shim {
+    pub fn install() -> Self {
+        let folder = TempDir::with_prefix("semaphore-shim-").unwrap();
+        fs::write(folder.path().join("shim.so"), &*LIBRARY).unwrap();
+        let control = File::create_new(folder.path().join("control")).unwrap();
+        control.set_len(3 * FIELD_BYTES).unwrap();
+        Self { control, folder }
+    }
+
+    pub fn env(&self) -> [(&str, OsString); 2] {
+        [("LD_PRELOAD", "shim.so"), ("TESTBED_CONTROL", "control")]
+            .map(|(name, file)| (name, self.folder.path().join(file).into()))
+    }
+
+    pub fn get(&self, field: Field) -> i64 {
+        let mut bytes = [0; FIELD_BYTES as usize];
+        self.control.read_exact_at(&mut bytes, field as u64 * FIELD_BYTES).unwrap();
+        i64::from_ne_bytes(bytes)
+    }
+
+    pub fn set(&self, field: Field, value: i64) {
+        self.control.write_all_at(&value.to_ne_bytes(), field as u64 * FIELD_BYTES).unwrap();
+    }
+}
