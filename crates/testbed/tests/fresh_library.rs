@@ -63,7 +63,7 @@ fn the_library_follows_the_sources_and_there_is_none_while_they_are_broken() {
         assert!(checkout.library(None).unwrap().contains(mark), "not built {mark}");
     }
     checkout.write("lib.rs", "compile_error!(\"half an edit\");");
-    let errors = checkout.library(None).err().expect("the last good build was handed out");
+    let Err(errors) = checkout.library(None) else { panic!("the last good build was handed out") };
     assert!(errors.contains("half an edit"), "{errors}");
 }
 
