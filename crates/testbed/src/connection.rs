@@ -1,5 +1,5 @@
-use std::io::{self, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::time::Duration;
 
 use crate::{PATIENCE, Reply};
@@ -72,7 +72,10 @@ impl Connection {
     }
 
     pub fn try_receive(&mut self) -> io::Result<Reply> {
-        self.parser.parse_value(&self.socket).map(Reply::from).map_err(io::Error::other)
+        self.parser
+            .parse_value(Uninterrupted(&self.socket))
+            .map(Reply::from)
+            .map_err(io::Error::other)
     }
 
     /// One field of `INFO everything`.
@@ -92,6 +95,24 @@ impl Connection {
     pub fn now_ms(&mut self) -> i64 {
         let time = self.ok("TIME");
         time.list()[0].int() * 1000 + time.list()[1].int() / 1000
+    }
+}
+
+impl Drop for Connection {
+    /// A process that another test is just starting holds a copy of every socket, and closing ours
+    /// would tell the server nothing until that copy is gone.
+    fn drop(&mut self) {
+        drop(self.socket.shutdown(Shutdown::Both));
+    }
+}
+
+/// A read with a timeout is never restarted after a signal, such as that of another test's child
+/// ending, and the parser would take that for a failure.
+struct Uninterrupted<'a>(&'a TcpStream);
+
+impl Read for Uninterrupted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(rustix::io::retry_on_intr(|| rustix::io::read(self.0, &mut *buffer))?)
     }
 }
 
