@@ -2,6 +2,8 @@ PREFIX ?= /usr/local
 PORT ?= 6379
 # The server that the tests start. Its redis-cli lies beside it.
 export REDIS_SERVER ?= $(CURDIR)/.tools/redis/bin/redis-server
+# Most tests only wait for a server, so even two cores can carry several.
+export RUST_TEST_THREADS ?= 6
 
 LIBRARY := libredis_semaphore.$(if $(filter Darwin,$(shell uname)),dylib,so)
 MODULE := target/release/$(LIBRARY)
