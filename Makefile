@@ -43,7 +43,7 @@ run: build redis ## Run a server from redis.conf.example in the foreground (PORT
 
 check: build debug-build redis $(VENV)/.tests ## Run the core's and the module's tests, the quick ones
 	cargo test --locked -p redis-semaphore-core
-	cargo test --locked -p redis-semaphore --lib --test module
+	cargo test --locked -p redis-semaphore --test module
 
 test: test-rust ## Run every test
 
@@ -70,7 +70,7 @@ test-matrix: build redis ## Run the Rust tests on the system's Redis, Redis 7.2 
 		$(MAKE) test-rust REDIS_SERVER="$(CURDIR)/$$server/bin/redis-server"; \
 	done
 
-lint: lint-rust lint-crates lint-python ## Check formatting, lints, types and dependencies
+lint: lint-rust lint-crates lint-imports lint-python ## Check formatting, lints, types and dependencies
 
 lint-rust:
 	@scripts/setup libclang lint

@@ -1,18 +1,26 @@
 //! A fair, fenced, distributed semaphore as a Redis module.
 //!
-//! A command flows one way: [`commands`] parses it, the core crate applies the rules to the keys in
-//! [`store`], and [`waiters`] wakes whoever was granted. [`failover`] says when nothing may be
-//! granted. The keys are the only truth: [`state`] holds just what belongs to connections, and counters.
-//!
-//! The server enters through [`server`], the only unsafe code, and [`lifecycle`] routes its events.
+//! The core crate makes every decision. Here, imports run from top to bottom:
+//! - [`commands`] parse, call the engine and reply; [`lifecycle`] loads and unloads.
+//! - [`engine`] owns the core's machines, feeds them the server's events and carries out their actions.
+//! - [`store`] is a semaphore's keys, [`journal`] the module's file, and [`reply`] the shapes of replies.
+//! - [`server`] is the only unsafe code. It calls upwards only through the handlers given here.
 
 mod clock;
 mod commands;
-mod failover;
+mod engine;
+mod journal;
 mod lifecycle;
-mod metrics;
+mod reply;
 mod server;
 mod settings;
-mod state;
 mod store;
-mod waiters;
+mod text;
+
+server::export!(server::Handlers {
+    load: lifecycle::load,
+    unload: lifecycle::unload,
+    handle: engine::handle,
+    overhear: engine::overhear,
+    report: engine::report,
+});

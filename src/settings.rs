@@ -1,7 +1,8 @@
+use redis_semaphore_core::authority::MARGIN_MS;
 use redis_semaphore_core::{MAX_DURATION_MS, Ttl};
 
-use crate::commands::{Shown, integer_in};
 use crate::server::{Context, Setting, Str};
+use crate::text::{Shown, integer_in};
 
 const FOLLOWS_DEFAULT_TTL: i64 = -1;
 
@@ -15,7 +16,7 @@ pub fn default_ttl() -> Ttl {
 
 pub fn grace_ms() -> i64 {
     match FAILOVER_GRACE.get() {
-        FOLLOWS_DEFAULT_TTL => DEFAULT_TTL.get(),
+        FOLLOWS_DEFAULT_TTL => DEFAULT_TTL.get() + MARGIN_MS,
         length => length,
     }
 }

@@ -1,14 +1,18 @@
 use std::fmt::Display;
 
-use rand::Rng;
-use redis_semaphore_core::{Admission, Error, Grant, Request, Ttl};
+use redis_semaphore_core::scheduler::{Caller, Letter, News, Response};
+use redis_semaphore_core::{Error, Request};
 
-use super::arguments::{Arguments, BLOCK, LIMIT, PERMITS, PRIORITY, TTL, lease_length};
-use super::lease::{LENGTH_ARGUMENT, shown_expiry};
-use super::{Call, DO_NOT_CACHE, Failure};
-use crate::server::{Argument, Command, Context, KeyAccess, Reply, Spec, Str};
+use super::arguments::{Arguments, lease_length};
+use super::call::Call;
+use super::error::Failure;
+use super::lease::LENGTH_ARGUMENT;
+use super::listen::at_address;
+use super::number::{BLOCK, LIMIT, PERMITS, PRIORITY, SENIORITY, TTL};
+use super::{DO_NOT_CACHE, SINCE_FIRST};
+use crate::reply::GrantReply;
+use crate::server::{Argument, Command, Context, KeyAccess, Spec, Str, Topic};
 use crate::settings;
-use crate::waiters::Wait;
 
 pub struct Acquire;
 
@@ -17,6 +21,7 @@ impl Command for Acquire {
         name: c"sem.acquire",
         summary: c"Takes permits from a semaphore as a lease, and can wait in line for them.",
         complexity: c"O(log N) for N holders and waiters",
+        since: SINCE_FIRST,
         flags: "write deny-oom blocking",
         acl_categories: c"write slow blocking",
         tips: Some(DO_NOT_CACHE),
@@ -32,6 +37,8 @@ impl Command for Acquire {
             Argument::Flag(c"NX"),
             Argument::Flag(c"SLOT"),
             Argument::Flag(c"BIND"),
+            Argument::TextOption(c"INBOX", c"inbox"),
+            Argument::IntegerOption(c"SENIORITY", c"milliseconds"),
         ],
     };
 
@@ -39,7 +46,7 @@ impl Command for Acquire {
         let mut args = Arguments::new(args);
         let name = args.name()?;
         let options = Options::parse(args)?;
-        if options.bind && context.is_script() {
+        if options.bind && options.inbox.is_none() && context.is_script() {
             return Err(Failure::Conflict(
                 "BIND can't be used in a script, which has no connection of its own",
             ));
@@ -53,11 +60,25 @@ struct Options<'a> {
     owner: Option<&'a Str>,
     block_ms: Option<i64>,
     bind: bool,
+    inbox: Option<&'a Str>,
+    seniority_ms: i64,
 }
 
 impl<'a> Options<'a> {
-    const KNOWN: &'static [&'static str] =
-        &["LIMIT", "OWNER", "TTL", "PERSIST", "BLOCK", "PERMITS", "PRIORITY", "NX", "SLOT", "BIND"];
+    const KNOWN: &'static [&'static str] = &[
+        "LIMIT",
+        "OWNER",
+        "TTL",
+        "PERSIST",
+        "BLOCK",
+        "PERMITS",
+        "PRIORITY",
+        "NX",
+        "SLOT",
+        "BIND",
+        "INBOX",
+        "SENIORITY",
+    ];
 
     fn parse(mut args: Arguments<'a>) -> Result<Self, Failure> {
         let ttl = settings::default_ttl();
@@ -71,6 +92,7 @@ impl<'a> Options<'a> {
         };
         let (mut owner, mut ttl_ms, mut persist, mut block_ms, mut bind) =
             (None, None, false, None, false);
+        let (mut inbox, mut seniority_ms) = (None, 0);
         while let Some(option) = args.option(Self::KNOWN)? {
             match option {
                 "LIMIT" => request.limit = Some(args.number(&LIMIT)?),
@@ -82,6 +104,8 @@ impl<'a> Options<'a> {
                 "PRIORITY" => request.priority = args.number(&PRIORITY)? as i32,
                 "NX" => request.only_if_new = true,
                 "SLOT" => request.slot = true,
+                "INBOX" => inbox = Some(args.inbox()?),
+                "SENIORITY" => seniority_ms = args.number(&SENIORITY)?,
                 _ => bind = true,
             }
         }
@@ -95,68 +119,49 @@ impl<'a> Options<'a> {
         } else if request.slot && request.permits() > 1 {
             Err(Failure::Conflict("SLOT can't be used with PERMITS above 1"))
         } else {
-            Ok(Self { request, owner, block_ms, bind })
+            Ok(Self { request, owner, block_ms, bind, inbox, seniority_ms })
         }
     }
 }
 
 fn acquire(call: &mut Call, options: &Options) -> Result<(), Failure> {
-    let context = call.context;
+    let (context, engine) = (call.context, &mut *call.engine);
+    if engine.refuses_long_leases() && options.request.ttl.exceeds(engine.authority.ordinary_ms()) {
+        return Err(Error::CannotNote.into());
+    }
     let mut id = [0; uuid::fmt::Hyphenated::LENGTH];
     let owner = match options.owner {
         Some(owner) => owner.bytes(),
-        None => {
-            let random = uuid::Builder::from_random_bytes(call.state.random.random()).into_uuid();
-            random.hyphenated().encode_lower(&mut id).as_bytes()
-        }
+        None => engine.new_owner().hyphenated().encode_lower(&mut id).as_bytes(),
     };
-    let wait = options
-        .block_ms
-        .filter(|_| context.may_block())
-        .map(|ms| (call.state.waiters.next_ticket(), ms));
-    let ticket = wait.map(|(ticket, _)| ticket);
+    let caller = match options.inbox {
+        Some(inbox) => {
+            Caller::new(at_address(context, inbox, |at| engine.scheduler.find_inbox(at))?, true)
+        }
+        None => call.caller(true),
+    };
+    let caller = Caller {
+        block_ms: options.block_ms,
+        seniority_ms: options.seniority_ms,
+        binds: options.bind,
+        ..caller
+    };
+    if options.bind {
+        context.subscribe(Topic::Clients);
+    }
 
-    let admission =
-        call.write(options.owner, |semaphore| semaphore.acquire(owner, &options.request, ticket));
-    let is_refusal = matches!(admission, Ok(Admission::Refused) | Err(Error::Grace(_)));
-    call.state.metrics.refused += i64::from(is_refusal);
-    match (admission?, wait) {
-        (Admission::Granted(grant), _) => {
-            if options.bind {
-                call.state.bindings.bind(context, context.client_id(), &call.name, owner, &grant);
-            }
-            GrantReply { owner, grant }.send(context);
-        }
-        (Admission::Queued, Some((ticket, timeout_ms))) => {
-            let wait = Wait { ticket, timeout_ms, bind: options.bind };
-            call.state.waiters.park(context, &call.name, owner, wait, call.now);
-        }
-        _ => None::<GrantReply>.send(context),
+    let response = call.write(options.owner, |scheduler, site| {
+        scheduler.acquire(site, owner, &options.request, &caller)
+    })?;
+    match response {
+        Response::Later(_) if options.inbox.is_some() => context.reply_status(c"WAITING"),
+        _ => call.respond(response, |grant| grant.map(|grant| GrantReply { owner, grant })),
+    }
+    if let Response::Now(grant @ Some(_)) = response
+        && call.engine.reply_is_dropped(context)
+    {
+        let letter = Letter::new(&call.names.name, owner, News::Answer(Ok(grant)));
+        call.engine.scheduler.take_back(&letter, call.now);
     }
     Ok(())
-}
-
-pub struct GrantReply<'a> {
-    pub owner: &'a [u8],
-    pub grant: Grant,
-}
-
-impl Reply for GrantReply<'_> {
-    fn send(&self, context: &Context) {
-        let grant = &self.grant;
-        let ttl = match grant.ttl {
-            Ttl::Millis(length) => length,
-            Ttl::Persist => -1,
-        };
-        context.reply_map(&[
-            ("owner", Some(&self.owner)),
-            ("token", Some(&grant.token)),
-            ("expires_at", Some(&shown_expiry(grant.expires_at))),
-            ("ttl", Some(&ttl)),
-            ("waited", Some(&grant.waited_ms)),
-            ("used", Some(&grant.used)),
-            ("limit", Some(&grant.limit)),
-            ("slot", grant.slot.as_ref().map(|slot| slot as _)),
-        ]);
-    }
 }

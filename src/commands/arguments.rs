@@ -1,51 +1,17 @@
 //! Reads arguments: the positional ones, then options in any order and letter case.
 
-use std::ops::RangeInclusive;
 use std::slice;
 
-use redis_semaphore_core::{MAX_DURATION_MS, MAX_PERMITS, MAX_TOKEN, Ttl};
+use redis_semaphore_core::Ttl;
 
-use super::error::{Failure, Shown};
+use super::error::Failure;
+use super::number::Number;
 use crate::server::Str;
-use crate::store::integer;
+use crate::text::{Shown, integer_in};
 
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_OWNER_BYTES: usize = 512;
-
-/// A numeric argument, and what it takes.
-#[derive(Debug)]
-pub struct Number {
-    pub name: &'static str,
-    pub unit: &'static str,
-    pub min: i64,
-    pub max: i64,
-}
-
-const fn count(name: &'static str, min: i64, max: i64) -> Number {
-    Number { name, unit: "", min, max }
-}
-
-const fn milliseconds(name: &'static str, min: i64) -> Number {
-    Number { name, unit: " of milliseconds", min, max: MAX_DURATION_MS }
-}
-
-pub const LIMIT: Number = count("LIMIT", 1, MAX_PERMITS);
-pub const PERMITS: Number = count("PERMITS", 1, MAX_PERMITS);
-pub const PRIORITY: Number = count("PRIORITY", i32::MIN as i64, i32::MAX as i64);
-pub const TOKEN: Number = count("TOKEN", 0, MAX_TOKEN);
-pub const COUNT: Number = count("COUNT", 1, 10_000);
-pub const SET_LIMIT: Number = count("the limit", 0, MAX_PERMITS);
-pub const DELTA: Number = count("delta", -MAX_PERMITS, MAX_PERMITS);
-pub const TTL: Number = milliseconds("TTL", 1);
-pub const BLOCK: Number = milliseconds("BLOCK", 0);
-
-pub fn integer_in(digits: &[u8], range: RangeInclusive<i64>) -> Option<i64> {
-    // The length goes first, so that a huge argument costs nothing.
-    Some(digits)
-        .filter(|digits| digits.len() <= 32)
-        .and_then(integer)
-        .filter(|number| range.contains(number))
-}
+const MAX_INBOX_BYTES: usize = 512;
 
 pub struct Arguments<'a> {
     rest: slice::Iter<'a, Str>,
@@ -64,6 +30,10 @@ impl<'a> Arguments<'a> {
 
     pub fn owner(&mut self) -> Result<&'a Str, Failure> {
         self.text("OWNER", MAX_OWNER_BYTES)
+    }
+
+    pub fn inbox(&mut self) -> Result<&'a Str, Failure> {
+        self.text("the inbox", MAX_INBOX_BYTES)
     }
 
     fn text(&mut self, what: &'static str, max_bytes: usize) -> Result<&'a Str, Failure> {

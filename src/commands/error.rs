@@ -1,23 +1,5 @@
-use std::fmt;
-
-use super::arguments::Number;
-
-/// A caller's bytes, cut short and escaped, so that they are safe in a reply or the log.
-#[derive(Debug)]
-pub struct Shown(Box<str>);
-
-impl Shown {
-    pub fn new(bytes: &[u8]) -> Self {
-        let (start, rest) = bytes.split_at(bytes.len().min(100));
-        Self(format!("{}{}", start.escape_ascii(), if rest.is_empty() { "" } else { "..." }).into())
-    }
-}
-
-impl fmt::Display for Shown {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0)
-    }
-}
+use super::number::Number;
+use crate::text::Shown;
 
 /// Why a command fails. The text is the error reply.
 #[derive(Debug, thiserror::Error)]
@@ -42,8 +24,6 @@ pub enum Failure {
     NoHashTag(Shown),
     #[error("TRYAGAIN this semaphore's slot is being moved")]
     SlotOnTheMove,
-    #[error("TRYAGAIN this server has stalled, and is checking that it is still the primary")]
-    RoleInDoubt,
     #[error("READONLY this command needs the primary: a replica may be behind")]
     OnReplica,
     #[error("ERR a semaphore command can't run inside another")]

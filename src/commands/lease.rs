@@ -2,23 +2,21 @@
 
 use std::fmt::Display;
 
-use redis_semaphore_core::{FOREVER, UnixMs};
+use redis_semaphore_core::{Error, Token};
 
-use super::arguments::{Arguments, TOKEN, TTL, lease_length};
-use super::{Call, DO_NOT_CACHE, Failure};
+use super::arguments::{Arguments, lease_length};
+use super::call::{Call, write_and_reply};
+use super::error::Failure;
+use super::number::{TOKEN, TTL};
+use super::{DO_NOT_CACHE, SINCE_FIRST, SINCE_INBOXES};
+use crate::reply::shown_expiry;
 use crate::server::{Argument, Command, Context, KeyAccess, Reply, Spec, Str};
-use crate::settings;
 
 pub const LENGTH_ARGUMENT: Argument = Argument::OneOf(
     c"length",
     &[Argument::IntegerOption(c"TTL", c"milliseconds"), Argument::Flag(c"PERSIST")],
 );
 const TOKEN_ARGUMENT: Argument = Argument::IntegerOption(c"TOKEN", c"token");
-
-/// An expiry as replies give it.
-pub fn shown_expiry(expires_at: UnixMs) -> i64 {
-    if expires_at >= FOREVER { -1 } else { expires_at }
-}
 
 pub struct Refresh;
 
@@ -27,6 +25,7 @@ impl Command for Refresh {
         name: c"sem.refresh",
         summary: c"Restarts a live lease. Returns its new expiry, or nil if it is lost.",
         complexity: c"O(log N) for N holders",
+        since: SINCE_FIRST,
         flags: "write fast",
         acl_categories: c"write fast",
         tips: Some(DO_NOT_CACHE),
@@ -47,34 +46,26 @@ impl Command for Refresh {
         }
         let ttl = lease_length(ttl_ms, persist)?;
         Call::run(context, name, KeyAccess::Write, |call| {
-            call.must_be_sure_of_role()?;
-            let default = settings::default_ttl();
-            let expiry = if lost_its_weight(call, owner)? {
-                None
-            } else {
-                call.write(Some(owner), |semaphore| {
-                    Ok(semaphore.refresh(owner.bytes(), ttl, token, default))
-                })?
-            };
-            match expiry {
-                Some(expires_at) => {
-                    call.state.bindings.refreshed(&call.name, owner.bytes(), expires_at)
-                }
-                None => call.state.metrics.refresh_lost += 1,
-            }
-            expiry.map(shown_expiry).send(context);
+            let is_in_doubt = call.engine.is_in_doubt(call.now);
+            let caller =
+                call.caller(!is_in_doubt || call.engine.authority.doubt_is_young(call.now));
+            let response = call.write(Some(owner), |scheduler, site| {
+                scheduler.refresh(site, owner.bytes(), (ttl, token), &caller, is_in_doubt)
+            })?;
+            call.respond(response, |expiry| expiry.map(shown_expiry));
             Ok(())
         })
     }
 }
 
-/// Such a lease would count as one permit from now on, so it must lapse within the grace period.
-fn lost_its_weight(call: &Call, owner: &Str) -> Result<bool, Failure> {
-    if !call.state.failover.may_have_lost_weights(&call.name) {
-        return Ok(false);
+/// `name owner [TOKEN t]`
+fn parse_lease(args: &[Str]) -> Result<(&Str, &Str, Option<Token>), Failure> {
+    let mut args = Arguments::new(args);
+    let (name, owner, mut token) = (args.name()?, args.owner()?, None);
+    while args.option(&["TOKEN"])?.is_some() {
+        token = Some(args.number(&TOKEN)?);
     }
-    let lease = call.read(Some(owner), |view| Ok(view.lease(owner.bytes(), None)))?;
-    Ok(lease.is_some_and(|lease| lease.record.token.is_none()))
+    Ok((name, owner, token))
 }
 
 pub struct Release;
@@ -84,6 +75,7 @@ impl Command for Release {
         name: c"sem.release",
         summary: c"Ends a lease, or cancels its owner's wait, and hands the permits on.",
         complexity: c"O(log N) for N holders and waiters, and as much for each waiter that gets in",
+        since: SINCE_FIRST,
         flags: "write fast",
         acl_categories: c"write fast",
         tips: Some(DO_NOT_CACHE),
@@ -92,21 +84,32 @@ impl Command for Release {
     };
 
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
-        let mut args = Arguments::new(args);
-        let (name, owner) = (args.name()?, args.owner()?);
-        let mut token = None;
-        while args.option(&["TOKEN"])?.is_some() {
-            token = Some(args.number(&TOKEN)?);
-        }
+        let (name, owner, token) = parse_lease(args)?;
         Call::run(context, name, KeyAccess::Write, |call| {
-            let ended =
-                call.write(Some(owner), |semaphore| Ok(semaphore.release(owner.bytes(), token)))?;
-            if ended {
-                call.state.bindings.unbind(&call.name, owner.bytes());
-            }
-            ended.send(context);
+            let caller = call.caller(call.engine.authority.has_replicas());
+            let response = call.write(Some(owner), |scheduler, site| {
+                scheduler.release(site, owner.bytes(), token, &caller)
+            })?;
+            call.respond(response, |ended| ended);
             Ok(())
         })
+    }
+}
+
+pub struct Revoke;
+
+impl Command for Revoke {
+    const SPEC: Spec = Spec {
+        name: c"sem.revoke",
+        summary: c"Asks a holder to leave. Its lease counts until it is released or ends.",
+        complexity: c"O(log N) for N holders",
+        since: SINCE_INBOXES,
+        ..Release::SPEC
+    };
+
+    fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
+        let (name, owner, token) = parse_lease(args)?;
+        write_and_reply(context, name, |semaphore| Ok(semaphore.revoke(owner.bytes(), token)))
     }
 }
 
@@ -117,6 +120,7 @@ impl Command for Check {
         name: c"sem.check",
         summary: c"Tells whether the lease with this owner and token is live.",
         complexity: c"O(1)",
+        since: SINCE_FIRST,
         flags: "readonly fast",
         acl_categories: c"read fast",
         tips: Some(DO_NOT_CACHE),
@@ -131,7 +135,9 @@ impl Command for Check {
             return Err(Failure::OnReplica);
         }
         Call::run(context, name, KeyAccess::Read, |call| {
-            call.must_be_sure_of_role()?;
+            if call.engine.is_in_doubt(call.now) {
+                return Err(Error::RoleInDoubt.into());
+            }
             call.read(Some(owner), |view| Ok(view.lease(owner.bytes(), Some(token))))?
                 .is_some()
                 .send(context);

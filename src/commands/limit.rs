@@ -2,11 +2,13 @@
 
 use std::fmt::Display;
 
-use super::arguments::{Arguments, DELTA, SET_LIMIT};
-use super::write_and_reply;
+use super::SINCE_FIRST;
+use super::arguments::Arguments;
+use super::call::write_and_reply;
+use super::number::{DELTA, SET_LIMIT};
 use crate::server::{Argument, Command, Context, KeyAccess, Spec, Str};
 
-const COMPLEXITY: &std::ffi::CStr = c"O(W) for W waiters";
+const COMPLEXITY: &std::ffi::CStr = c"O(log N) for N holders and waiters, and as much for each waiter that gets in or is turned away";
 
 pub struct SetLimit;
 
@@ -15,6 +17,7 @@ impl Command for SetLimit {
         name: c"sem.setlimit",
         summary: c"Sets a lasting limit, which overrides every caller's LIMIT.",
         complexity: COMPLEXITY,
+        since: SINCE_FIRST,
         flags: "write deny-oom",
         acl_categories: c"write slow",
         tips: None,
@@ -40,6 +43,7 @@ impl Command for IncrLimit {
         name: c"sem.incrlimit",
         summary: c"Adds to the set limit, and returns the result.",
         complexity: COMPLEXITY,
+        since: SINCE_FIRST,
         flags: "write",
         acl_categories: c"write slow",
         tips: None,
@@ -61,6 +65,7 @@ impl Command for UnsetLimit {
         name: c"sem.unsetlimit",
         summary: c"Removes the set limit, so that each caller's LIMIT applies again.",
         complexity: COMPLEXITY,
+        since: SINCE_FIRST,
         flags: "write",
         acl_categories: c"write slow",
         tips: None,

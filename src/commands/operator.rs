@@ -3,9 +3,9 @@
 use std::fmt::Display;
 
 use super::arguments::Arguments;
-use super::{DO_NOT_CACHE, Failure, write_and_reply};
+use super::call::{with_engine, write_and_reply};
+use super::{DO_NOT_CACHE, SINCE_FIRST};
 use crate::server::{Argument, Command, Context, KeyAccess, Reply, Spec, Str};
-use crate::state;
 
 pub struct Cleanup;
 
@@ -15,6 +15,7 @@ impl Command for Cleanup {
         summary: c"Purges lapsed leases now, and returns how many. Never needed for correctness.",
         complexity:
             c"O(M log N) for N leases, of which M are lapsed or M are live, whichever is fewer",
+        since: SINCE_FIRST,
         flags: "write",
         acl_categories: c"write slow",
         tips: Some(DO_NOT_CACHE),
@@ -33,7 +34,8 @@ impl Command for Reset {
     const SPEC: Spec = Spec {
         name: c"sem.reset",
         summary: c"Ends every lease and every wait. The set limit stays, and tokens keep rising.",
-        complexity: c"O(W + log N) for W waiters and N holders",
+        complexity: c"O(log N) for N holders",
+        since: SINCE_FIRST,
         flags: "write",
         acl_categories: c"write slow dangerous",
         tips: Some(DO_NOT_CACHE),
@@ -52,7 +54,8 @@ impl Command for EndGrace {
     const SPEC: Spec = Spec {
         name: c"sem.endgrace",
         summary: c"Ends any grace period on this server now.",
-        complexity: c"O(S) for S semaphores with waiters",
+        complexity: c"O(1)",
+        since: SINCE_FIRST,
         flags: "admin deny-script",
         acl_categories: c"admin slow dangerous",
         tips: Some(DO_NOT_CACHE),
@@ -61,14 +64,10 @@ impl Command for EndGrace {
     };
 
     fn run(context: &Context, _: &[Str]) -> Result<(), impl Display> {
-        let ended = state::with(|state| {
-            let ended = state.failover.end_grace(context);
-            if ended {
-                state.waiters.wake_all(context);
-            }
-            ended
-        });
-        ended.map(|ended| ended.send(context)).ok_or(Failure::Reentered)
+        with_engine(context, |engine, now| {
+            engine.end_grace(context, now).send(context);
+            Ok(())
+        })
     }
 }
 
@@ -80,7 +79,7 @@ pub struct Panic;
 impl Command for Panic {
     const SPEC: Spec = Spec { name: c"sem.panic", summary: c"Panics.", ..EndGrace::SPEC };
 
-    fn run(_: &Context, _: &[Str]) -> Result<(), impl Display> {
-        state::with(|_| panic!("SEM.PANIC")).ok_or(Failure::Reentered)
+    fn run(context: &Context, _: &[Str]) -> Result<(), impl Display> {
+        with_engine(context, |_, _| panic!("SEM.PANIC"))
     }
 }

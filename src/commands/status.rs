@@ -1,10 +1,13 @@
 use std::fmt::Display;
 
-use redis_semaphore_core::{Lease, Queue, Waiter};
+use redis_semaphore_core::Queue;
 
-use super::arguments::{Arguments, COUNT};
-use super::lease::shown_expiry;
-use super::{Call, DO_NOT_CACHE, Failure};
+use super::arguments::Arguments;
+use super::call::Call;
+use super::error::Failure;
+use super::number::COUNT;
+use super::{DO_NOT_CACHE, SINCE_FIRST};
+use crate::reply::WaiterReply;
 use crate::server::{Argument, Command, Context, KeyAccess, Reply, Spec, Str};
 
 const DEFAULT_COUNT: i64 = 100;
@@ -16,6 +19,7 @@ impl Command for Status {
         name: c"sem.status",
         summary: c"Shows a semaphore's limit and use, and who holds and who waits.",
         complexity: c"O(log N) for N holders; OWNER adds O(its position), FULL adds O(count)",
+        since: SINCE_FIRST,
         flags: "readonly",
         acl_categories: c"read slow",
         tips: Some(DO_NOT_CACHE),
@@ -50,21 +54,29 @@ impl Command for Status {
 }
 
 fn report(call: &mut Call, owner: Option<&Str>, most: Option<usize>) -> Result<(), Failure> {
-    let (status, lease, leases) = call.read(owner, |view| {
+    let (status, lease, leases, awaits_repair) = call.read(owner, |view| {
         let lease = owner.map(|owner| {
             view.lease(owner.bytes(), None).map(|lease| (owner.bytes().to_vec(), lease))
         });
-        Ok((view.status()?, lease, most.map(|most| view.leases(most))))
+        Ok((view.status()?, lease, most.map(|most| view.leases(most)), view.awaits_repair()))
     })?;
-    let grace =
-        call.state.failover.pause_for(&call.name, call.now).map_or(0, |pause| pause.left_ms);
+    let (name, now) = (&call.names.name, call.now);
+    if awaits_repair {
+        call.engine.scheduler.plan_visit(name, now);
+    }
+    let pause = call.engine.terms(name, now).pause;
+    let (grace, reason) =
+        (pause.map_or(0, |pause| pause.left_ms), pause.map(|pause| pause.reason.to_string()));
     let available =
         if grace > 0 { Some(0) } else { status.limit.map(|limit| (limit - status.used).max(0)) };
 
-    let (waiters, nobody) = (&call.state.waiters, Queue::default());
-    let queue = (!call.context.is_replica()).then(|| waiters.queue(&call.name).unwrap_or(&nobody));
+    let (scheduler, nobody) = (&call.engine.scheduler, Queue::default());
+    let queue = (!call.context.is_replica()).then(|| scheduler.queue(name).unwrap_or(&nobody));
     let position = owner.map(|owner| Some(queue?.position(owner.bytes())? as i64));
-    let describe = |waiter| WaiterReply::new(waiter, call);
+    let describe = |waiter| {
+        let client_id = scheduler.connection_of(waiter);
+        WaiterReply { waiter, waited_ms: now.ms_since(waiter.since_us), client_id }
+    };
     let line = most
         .map(|most| queue.unwrap_or(&nobody).iter().take(most).map(describe).collect::<Vec<_>>());
 
@@ -81,49 +93,11 @@ fn report(call: &mut Call, owner: Option<&Str>, most: Option<usize>) -> Result<(
         ("position", if_asked(&position)),
         ("leases", if_asked(&leases)),
         ("queue", if_asked(&line)),
+        ("grace_reason", if_asked(&reason.as_ref().map(String::as_bytes))),
     ]);
     Ok(())
 }
 
 fn if_asked(value: &Option<impl Reply>) -> Option<&dyn Reply> {
     value.as_ref().map(|value| value as _)
-}
-
-impl Reply for (Vec<u8>, Lease) {
-    fn send(&self, context: &Context) {
-        let (owner, Lease { expires_at, record }) = self;
-        context.reply_map(&[
-            ("owner", Some(&owner.as_slice())),
-            ("token", Some(&record.token)),
-            ("permits", Some(&record.permits)),
-            ("acquired_at", Some(&record.acquired_at)),
-            ("expires_at", Some(&shown_expiry(*expires_at))),
-            ("slot", Some(&record.slot)),
-        ]);
-    }
-}
-
-struct WaiterReply<'a> {
-    waiter: &'a Waiter,
-    waited_ms: i64,
-    client_id: Option<i64>,
-}
-
-impl<'a> WaiterReply<'a> {
-    fn new(waiter: &'a Waiter, call: &Call) -> Self {
-        let client_id = call.state.waiters.client_id(waiter.ticket).map(u64::cast_signed);
-        Self { waiter, waited_ms: call.now.ms_since(waiter.since_us), client_id }
-    }
-}
-
-impl Reply for WaiterReply<'_> {
-    fn send(&self, context: &Context) {
-        context.reply_map(&[
-            ("owner", Some(&&*self.waiter.owner)),
-            ("permits", Some(&self.waiter.request.permits())),
-            ("priority", Some(&i64::from(self.waiter.request.priority))),
-            ("waited", Some(&self.waited_ms)),
-            ("client_id", Some(&self.client_id)),
-        ]);
-    }
 }

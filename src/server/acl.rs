@@ -3,7 +3,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use redis_module::raw;
 
-use super::{Context, KeyAccess, OK, Str};
+use super::command::KeyAccess;
+use super::{Context, OK, Str};
 
 /// The last caller that was a connection with a user. Ids are never reused, and no command's caller has 0.
 static LAST_CONNECTION: AtomicU64 = AtomicU64::new(0);
@@ -34,7 +35,25 @@ impl Context {
         }
     }
 
-    fn user_name(&self) -> Option<Str> {
+    /// Whether the caller may still run this command on this key.
+    pub fn may_run(&self, command: &[u8], key: &Str) -> bool {
+        let Some(name) = self.user_name() else { return true };
+        let command = Str::new(command);
+        // SAFETY: as in `forbidden_key`, and both words are live.
+        unsafe {
+            let user = api!(RedisModule_GetModuleUserFromUserName(name.as_ptr()));
+            if user.is_null() {
+                return false;
+            }
+            let mut words = [command.as_ptr(), key.as_ptr()];
+            let may_run =
+                api!(RedisModule_ACLCheckCommandPermissions(user, words.as_mut_ptr(), 2)) == OK;
+            api!(RedisModule_FreeModuleUser(user));
+            may_run
+        }
+    }
+
+    pub fn user_name(&self) -> Option<Str> {
         // SAFETY: both names are ours to free. The lookup by id is slower and finds only real
         // connections, but checks for a user. The other call would crash without one, so it is kept
         // for a connection that had one last time, and for a script that `has_user` vouches for.

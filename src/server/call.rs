@@ -1,20 +1,24 @@
 //! The few questions that only the server's own commands can answer.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int};
 use std::io::{self, ErrorKind};
+use std::marker::PhantomData;
+use std::slice;
 
 use redis_module::raw;
 
-use super::{Context, Str, guarded};
+use super::{Context, Str};
 
 /// The reply to a command that ran.
 struct Ran(*mut raw::RedisModuleCallReply);
 
+/// A reply, or a part of one.
+#[derive(Clone, Copy)]
+struct Part<'a>(*mut raw::RedisModuleCallReply, PhantomData<&'a Ran>);
+
 impl Ran {
-    /// # Safety
-    /// `reply` is what `RedisModule_Call` has just returned.
-    unsafe fn check(reply: *mut raw::RedisModuleCallReply) -> io::Result<Self> {
-        if reply.is_null() { Err(io::Error::last_os_error()) } else { Ok(Self(reply)) }
+    fn whole(&self) -> Part<'_> {
+        Part(self.0, PhantomData)
     }
 }
 
@@ -25,71 +29,139 @@ impl Drop for Ran {
     }
 }
 
+impl<'a> Part<'a> {
+    fn is_error(self) -> bool {
+        // SAFETY: a part lives as long as its reply, and is never null.
+        unsafe { api!(RedisModule_CallReplyType(self.0)) == raw::REDISMODULE_REPLY_ERROR as c_int }
+    }
+
+    /// Empty for anything but a string or an error.
+    fn bytes(self) -> &'a [u8] {
+        let mut length = 0;
+        // SAFETY: as in `is_error`, and so do its bytes.
+        unsafe {
+            let start = api!(RedisModule_CallReplyStringPtr(self.0, &mut length));
+            if start.is_null() { &[] } else { slice::from_raw_parts(start.cast(), length) }
+        }
+    }
+
+    /// Negative for anything but a count.
+    fn integer(self) -> i64 {
+        // SAFETY: as in `is_error`.
+        unsafe { api!(RedisModule_CallReplyInteger(self.0)) }
+    }
+
+    /// None for anything but an array.
+    fn items(self) -> impl Iterator<Item = Self> {
+        (0..).map_while(move |index| {
+            // SAFETY: as in `is_error`. The server checks the type and the index.
+            let item = unsafe { api!(RedisModule_CallReplyArrayElement(self.0, index)) };
+            (!item.is_null()).then_some(Self(item, PhantomData))
+        })
+    }
+}
+
 impl Context {
-    /// The commands that this file calls.
-    pub const CALLED_COMMANDS: [&CStr; 3] = [c"EXISTS", c"SMOVE", c"ZCOUNT"];
+    /// The commands without which this file can't do its work. It does without the others.
+    pub const CALLED_COMMANDS: [&CStr; 4] = [c"EXISTS", c"SMOVE", c"ZCOUNT", c"HSCAN"];
+
+    /// `format` is flags that take no argument, and then `v`.
+    fn call_as(&self, command: &CStr, format: &CStr, args: &[&Str]) -> io::Result<Ran> {
+        let args: smallvec::SmallVec<[_; 4]> = args.iter().map(|arg| arg.as_ptr()).collect();
+        // SAFETY: the arguments are live, and match the format.
+        let reply = unsafe {
+            api!(RedisModule_Call(
+                self.0,
+                command.as_ptr(),
+                format.as_ptr(),
+                args.as_ptr(),
+                args.len()
+            ))
+        };
+        if reply.is_null() { Err(io::Error::last_os_error()) } else { Ok(Ran(reply)) }
+    }
+
+    fn call(&self, command: &CStr, words: &[&[u8]]) -> Option<Ran> {
+        let args: Vec<_> = words.iter().map(|word| Str::new(word)).collect();
+        let reply = self.call_as(command, c"v", &args.iter().collect::<Vec<_>>());
+        reply.ok().filter(|reply| !reply.whole().is_error())
+    }
+
+    fn call_for_text(&self, command: &CStr, words: &[&[u8]]) -> Option<String> {
+        Some(String::from_utf8_lossy(self.call(command, words)?.whole().bytes()).into())
+    }
 
     /// For commands that need arguments: called with none, they fail without running.
     pub fn has_command(&self, command: &CStr) -> bool {
-        // SAFETY: the format asks for no arguments.
-        let outcome =
-            unsafe { Ran::check(api!(RedisModule_Call(self.0, command.as_ptr(), c"".as_ptr()))) };
-        !outcome.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        !self.call_as(command, c"v", &[]).is_err_and(|error| error.kind() == ErrorKind::NotFound)
     }
 
     /// Whether the calling client belongs to a user. One that another module made may not.
     pub(super) fn has_user(&self) -> bool {
-        // SAFETY: the format asks for no arguments. `C` fails with ENOTSUP without a user, before the
-        // server finds that the command is unknown.
-        let outcome = unsafe {
-            Ran::check(api!(RedisModule_Call(self.0, c"no such command".as_ptr(), c"C".as_ptr())))
-        };
-        outcome.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        // `C` fails with ENOTSUP without a user, before the server finds that the command is unknown.
+        self.call_as(c"no such command", c"Cv", &[])
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
     }
 
     /// Whether a client could read two keys of one slot, neither of which exists. A cluster refuses
     /// that exactly while the slot is on the move, or another node's.
     pub fn may_read(&self, [first, second]: &[Str; 2]) -> bool {
-        // SAFETY: the arguments are live, and match the format.
-        unsafe {
-            Ran::check(api!(RedisModule_Call(
-                self.0,
-                c"EXISTS".as_ptr(),
-                c"ss".as_ptr(),
-                first.as_ptr(),
-                second.as_ptr()
-            )))
-        }
-        .is_ok()
+        self.call_as(c"EXISTS", c"v", &[first, second]).is_ok()
     }
 
     /// Like [`Self::may_read`], for a write that does nothing and counts as no keyspace miss. It also
     /// fails on `min-replicas-to-write` and after a disk error, as a client's write would.
     pub fn may_write(&self, [first, second]: &[Str; 2]) -> bool {
-        let (first, second) = (first.as_ptr(), second.as_ptr());
-        // SAFETY: the arguments are live and match the format, in which `S` and `E` take none. Valkey 9.1
-        // crashes if it refuses an `S` call without `E`. The reply is read before it is freed.
-        unsafe {
-            let (command, format) = (c"SMOVE".as_ptr(), c"SEsss".as_ptr());
-            Ran::check(api!(RedisModule_Call(self.0, command, format, first, second, first)))
-                .is_ok_and(|reply| {
-                    api!(RedisModule_CallReplyType(reply.0)) != raw::REDISMODULE_REPLY_ERROR as i32
-                })
-        }
+        // Valkey 9.1 crashes if it refuses an `S` call without `E`.
+        let reply = self.call_as(c"SMOVE", c"SEv", &[first, second, first]);
+        reply.is_ok_and(|reply| {
+            !reply.whole().is_error() || reply.whole().bytes().starts_with(b"WRONGTYPE")
+        })
     }
 
     /// Whether some user's rules name a command that starts with this.
     pub fn acl_names_command(&self, prefix: &[u8]) -> bool {
-        // SAFETY: the argument matches the format, and the reply's text is read before it is freed.
-        unsafe {
-            let reply =
-                api!(RedisModule_Call(self.0, c"ACL".as_ptr(), c"c".as_ptr(), c"LIST".as_ptr()));
-            let (Ok(reply), mut length) = (Ran::check(reply), 0) else { return false };
-            let text = api!(RedisModule_CallReplyProto(reply.0, &mut length));
-            std::slice::from_raw_parts(text.cast::<u8>(), length).split(|&byte| byte == b' ').any(
+        self.call(c"ACL", &[b"LIST"]).is_some_and(|users| {
+            let mut rules =
+                users.whole().items().flat_map(|user| user.bytes().split(|&byte| byte == b' '));
+            rules.any(
                 |rule| matches!(rule, [b'+' | b'-', command @ ..] if command.starts_with(prefix)),
             )
-        }
+        })
+    }
+
+    /// Whether it is known that the default user needs no password.
+    pub fn default_user_is_open(&self) -> bool {
+        self.call(c"ACL", &[b"GETUSER", b"default"]).is_some_and(|user| {
+            let flags = user.whole().items().skip_while(|item| item.bytes() != b"flags").nth(1);
+            flags.is_some_and(|flags| flags.items().any(|flag| flag.bytes() == b"nopass"))
+        })
+    }
+
+    /// One of the server's settings. There is none if `CONFIG` was renamed.
+    pub fn config(&self, name: &str) -> Option<String> {
+        let reply = self.call(c"CONFIG", &[b"GET", name.as_bytes()])?;
+        let value = reply.whole().items().nth(1)?;
+        Some(String::from_utf8_lossy(value.bytes()).into())
+    }
+
+    /// Whether the server is about to close this connection, and drop what it has not sent.
+    pub fn is_dropping(&self, client_id: u64) -> bool {
+        let line =
+            self.call_for_text(c"CLIENT", &[b"LIST", b"ID", client_id.to_string().as_bytes()]);
+        let has_flag =
+            |field: &str| field.strip_prefix("flags=").is_some_and(|flags| flags.contains('A'));
+        line.is_some_and(|line| line.split(' ').any(has_flag))
+    }
+
+    /// Not `CLUSTER SLOTS`, which crashes Valkey before 9.0.1 when a timer calls it.
+    pub fn cluster_nodes(&self) -> Option<String> {
+        self.call_for_text(c"CLUSTER", &[b"NODES"])
+    }
+
+    pub fn cluster_is_down(&self) -> bool {
+        self.call_for_text(c"CLUSTER", &[b"INFO"])
+            .is_some_and(|info| info.contains("cluster_state:fail"))
     }
 
     /// A write from a timer during `CLIENT PAUSE`, `FAILOVER` or a shutdown crashes the server.
@@ -98,73 +170,46 @@ impl Context {
         unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
     }
 
-    /// Asks every replica to acknowledge at once, as `WAIT` does.
-    pub fn ask_replicas_for_offsets(&self) {
-        if !self.writes_are_paused() && !self.is_replica() {
-            // SAFETY: the arguments match the format; `A` takes none, and keeps this out of the AOF.
-            unsafe {
-                api!(RedisModule_Replicate(
-                    self.0,
-                    c"REPLCONF".as_ptr(),
-                    c"Acc".as_ptr(),
-                    c"GETACK".as_ptr(),
-                    c"*".as_ptr()
-                ))
-            };
+    /// Has the replicas run a command that changes nothing, and says whether it could be sent.
+    pub fn send_to_replicas(&self, command: &CStr, words: &[&[u8]]) -> bool {
+        if self.writes_are_paused() || self.is_replica() {
+            return false;
         }
-    }
-
-    pub(super) fn call_zcount(&self, key: &Str, from: &str) -> Option<i64> {
-        let (key, to) = (key.as_ptr(), c"+inf".as_ptr());
-        // SAFETY: the arguments are live and match the format, and the reply is read before it is freed.
+        let args: Vec<_> = words.iter().map(|word| Str::new(word)).collect();
+        // SAFETY: a `Str` has the layout of the server's pointer, so the arguments match the format.
+        // `A` takes none, and keeps this out of the AOF.
         unsafe {
-            let reply = api!(RedisModule_Call(
+            api!(RedisModule_Replicate(
                 self.0,
-                c"ZCOUNT".as_ptr(),
-                c"sbc".as_ptr(),
-                key,
-                from.as_ptr(),
-                from.len(),
-                to
-            ));
-            let reply = Ran::check(reply).ok()?;
-            Some(api!(RedisModule_CallReplyInteger(reply.0))).filter(|&count| count >= 0)
-        }
+                command.as_ptr(),
+                c"Av".as_ptr(),
+                args.as_ptr(),
+                args.len()
+            ))
+        };
+        true
     }
 
-    /// Scans the selected database for names with this ending, for as long as `keep_going` says.
-    /// Gives `None` if it was cut short.
-    pub fn names_ending_in(
+    pub(super) fn call_zcount(&self, key: &[u8], from: &str) -> Option<i64> {
+        let reply = self.call(c"ZCOUNT", &[key, from.as_bytes(), b"+inf"])?;
+        Some(reply.whole().integer()).filter(|&count| count >= 0)
+    }
+
+    /// Gives the next cursor.
+    pub(super) fn call_hscan(
         &self,
-        ending: &[u8],
-        mut keep_going: impl FnMut() -> bool,
-    ) -> Option<Vec<Str>> {
-        type Search<'a> = (&'a [u8], Vec<Str>);
-        unsafe extern "C" fn on_key(
-            _: *mut raw::RedisModuleCtx,
-            name: *mut raw::RedisModuleString,
-            _: *mut raw::RedisModuleKey,
-            search: *mut c_void,
-        ) {
-            // SAFETY: `search` is the pair below, and the scan lends a live name.
-            let ((ending, found), name) =
-                unsafe { (&mut *search.cast::<Search>(), Str::borrow(&name)) };
-            guarded(|| {
-                found.extend(name.bytes().ends_with(ending).then(|| Str::new(name.bytes())))
-            });
+        key: &[u8],
+        cursor: u64,
+        count: usize,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) -> Option<u64> {
+        let (cursor, count) = (cursor.to_string(), count.to_string());
+        let reply = self.call(c"HSCAN", &[key, cursor.as_bytes(), b"COUNT", count.as_bytes()])?;
+        let mut parts = reply.whole().items();
+        let (next, mut found) = (parts.next()?, parts.next()?.items());
+        while let (Some(field), Some(value)) = (found.next(), found.next()) {
+            visit(field.bytes(), value.bytes());
         }
-        let mut search: Search = (ending, Vec::new());
-        let mut unfinished = true;
-        // SAFETY: the pair outlives the scan, and the cursor is destroyed once.
-        unsafe {
-            let cursor = api!(RedisModule_ScanCursorCreate());
-            while unfinished && keep_going() {
-                unfinished =
-                    api!(RedisModule_Scan(self.0, cursor, Some(on_key), (&raw mut search).cast()))
-                        != 0;
-            }
-            api!(RedisModule_ScanCursorDestroy(cursor));
-        }
-        (!unfinished).then_some(search.1)
+        str::from_utf8(next.bytes()).ok()?.parse().ok()
     }
 }

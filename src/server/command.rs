@@ -28,6 +28,8 @@ pub struct Spec {
     /// What it does with the semaphore that its first argument names, if it takes one.
     pub access: Option<KeyAccess>,
     pub arguments: &'static [Argument],
+    /// The release that brought it.
+    pub since: &'static CStr,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -155,7 +157,7 @@ impl Context {
             version: &version,
             summary: spec.summary.as_ptr(),
             complexity: spec.complexity.as_ptr(),
-            since: c"0.1.0".as_ptr(),
+            since: spec.since.as_ptr(),
             history: ptr::null_mut(),
             tips: spec.tips.map_or(ptr::null(), CStr::as_ptr),
             arity: if spec.arguments.iter().all(Argument::is_required) {
@@ -221,7 +223,7 @@ unsafe extern "C" fn on_command<C: Command>(
     argv: *mut *mut raw::RedisModuleString,
     argc: c_int,
 ) -> c_int {
-    let context = Context(context);
+    let context = Context::new(context);
     // SAFETY: the server lends the arguments for this call.
     let args = unsafe { Str::borrow_all(argv, argc) };
     if guarded(|| C::run(&context, &args[1..]).unwrap_or_else(|error| context.reply_error(error)))

@@ -1,47 +1,16 @@
-//! Everything that the server tells the module, other than commands.
+//! Subscriptions to the server's events.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU32,
+    Ordering::{Relaxed, SeqCst},
+};
 
 use redis_module::raw;
-use redis_semaphore_core::Ticket;
 
-use super::{Context, OK, Str, TimerTag, guarded};
-
-#[derive(Clone, Copy)]
-pub enum Event<'a> {
-    Timer(TimerTag),
-    ReplyDue(Ticket),
-    WaiterGone(Ticket),
-    /// `client_left` also covers a wait that the server ended itself.
-    WaitOver {
-        ticket: Ticket,
-        client_left: bool,
-    },
-    /// The event loop has run this turn's commands and timers.
-    BeforeSleep,
-    AfterSleep,
-    /// The server's housekeeping, `hz` times a second.
-    Cron {
-        hz: i64,
-    },
-    Promoted,
-    Demoted,
-    ReplicaJoined,
-    ReplicaLeft,
-    /// A save in the main process, which no write can overtake, has begun.
-    BlockingSaveStarted,
-    SaveEnded {
-        succeeded: bool,
-    },
-    ShuttingDown,
-    ConfigChanged,
-    Disconnected {
-        client_id: u64,
-    },
-    Evicted(&'a Str),
-}
+use super::handlers::{Event, HANDLERS, Words, dispatch};
+use super::{Context, OK, Str, guarded};
 
 #[derive(Clone, Copy)]
 #[repr(u64)]
@@ -54,6 +23,8 @@ pub enum Topic {
     Cron = raw::REDISMODULE_EVENT_CRON_LOOP,
     EventLoop = raw::REDISMODULE_EVENT_EVENTLOOP,
     Config = raw::REDISMODULE_EVENT_CONFIG,
+    Flushes = raw::REDISMODULE_EVENT_FLUSHDB,
+    Swaps = raw::REDISMODULE_EVENT_SWAPDB,
 }
 
 /// A bit for each subscribed topic.
@@ -71,7 +42,12 @@ impl Context {
         }
     }
 
-    /// Only for `Event::WaitOver`, which never comes while the server walks its list of subscribers.
+    pub fn is_subscribed(&self, topic: Topic) -> bool {
+        SUBSCRIBED.load(Relaxed) & (1 << topic as u32) != 0
+    }
+
+    /// Only for `Event::WaitOver` and `Event::Timer`, which never come while the server walks its list
+    /// of subscribers.
     pub fn unsubscribe_from_event_loop(&self) {
         let bit = 1 << Topic::EventLoop as u32;
         if SUBSCRIBED.fetch_and(!bit, Relaxed) & bit != 0 {
@@ -81,15 +57,21 @@ impl Context {
         }
     }
 
-    pub fn subscribe_to_evictions(&self) {
+    pub fn subscribe_to_key_losses(&self) {
         // SAFETY: unload ends the subscription.
         unsafe {
             api!(RedisModule_SubscribeToKeyspaceEvents(
                 self.0,
-                raw::REDISMODULE_NOTIFY_EVICTED,
-                Some(on_eviction)
+                raw::REDISMODULE_NOTIFY_EVICTED | raw::REDISMODULE_NOTIFY_EXPIRED,
+                Some(on_key_loss)
             ))
         };
+    }
+
+    pub fn overhear_commands(&self) {
+        let flags = raw::REDISMODULE_CMDFILTER_NOSELF as c_int;
+        // SAFETY: the callback changes no command, and unload removes it.
+        unsafe { api!(RedisModule_RegisterCommandFilter(self.0, Some(on_any_command), flags)) };
     }
 }
 
@@ -98,24 +80,19 @@ pub(super) fn forget_subscriptions() {
     SUBSCRIBED.store(0, Relaxed);
 }
 
-/// Makes the event loop take another turn without sleeping.
+/// Makes the event loop take another turn without sleeping. Any thread may call it.
 pub fn wake_event_loop() {
     extern "C" fn on_wake(_: *mut c_void) {
-        WAKE_PENDING.store(false, Relaxed);
+        WAKE_PENDING.store(false, SeqCst);
     }
-    if !WAKE_PENDING.swap(true, Relaxed) {
+    if !WAKE_PENDING.swap(true, SeqCst) {
         // SAFETY: the callback outlives the request, since unload is refused while one is pending.
         unsafe { api!(RedisModule_EventLoopAddOneShot(Some(on_wake), ptr::null_mut())) };
     }
 }
 
 pub fn wake_is_pending() -> bool {
-    WAKE_PENDING.load(Relaxed)
-}
-
-/// Whether the module handled the event.
-pub(super) fn dispatch(context: *mut raw::RedisModuleCtx, event: Event) -> bool {
-    guarded(|| crate::lifecycle::handle(&Context(context), event)).flatten().is_some()
+    WAKE_PENDING.load(SeqCst)
 }
 
 unsafe extern "C" fn on_server_event(
@@ -136,6 +113,8 @@ unsafe extern "C" fn on_server_event(
             // SAFETY: this event's data is a cron loop's information.
             Event::Cron { hz: unsafe { (*data.cast::<RedisModuleCronLoopV1>()).hz.into() } }
         }
+        (REDISMODULE_EVENT_FLUSHDB, REDISMODULE_SUBEVENT_FLUSHDB_END) => Event::Flushed,
+        (REDISMODULE_EVENT_SWAPDB, _) => Event::DatabasesSwapped,
         (REDISMODULE_EVENT_CLIENT_CHANGE, REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
             // SAFETY: this event's data is a client's information.
             let client_id = unsafe { (*data.cast::<RedisModuleClientInfoV1>()).id };
@@ -171,13 +150,19 @@ unsafe extern "C" fn on_server_event(
     dispatch(context, event);
 }
 
-unsafe extern "C" fn on_eviction(
+unsafe extern "C" fn on_key_loss(
     context: *mut raw::RedisModuleCtx,
-    _: c_int,
+    kind: c_int,
     _: *const c_char,
     key: *mut raw::RedisModuleString,
 ) -> c_int {
     // SAFETY: the server lends the key's name for this call.
-    dispatch(context, Event::Evicted(unsafe { Str::borrow(&key) }));
+    let key = unsafe { Str::borrow(&key) };
+    let was_evicted = kind & raw::REDISMODULE_NOTIFY_EVICTED != 0;
+    dispatch(context, if was_evicted { Event::Evicted(key) } else { Event::Expired(key) });
     OK
+}
+
+extern "C" fn on_any_command(words: *mut raw::RedisModuleCommandFilterCtx) {
+    guarded(|| HANDLERS.get().map(|handlers| (handlers.overhear)(&Words(words))));
 }

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use redis_module::raw;
 
+use super::handlers::{HANDLERS, InfoSection};
 use super::{Context, OK, guarded};
 
 /// One section of the server's `INFO`.
@@ -32,16 +33,6 @@ impl Drop for ServerInfo<'_> {
     }
 }
 
-/// The module's section. The server puts `semaphore_` before each field.
-pub struct InfoSection(*mut raw::RedisModuleInfoCtx);
-
-impl InfoSection {
-    pub fn add(&self, field: &CStr, value: i64) {
-        // SAFETY: the section is only lent out during the callback, and the server copies the name.
-        unsafe { api!(RedisModule_InfoAddFieldLongLong(self.0, field.as_ptr(), value)) };
-    }
-}
-
 impl Context {
     pub fn server_info(&self, section: &CStr) -> ServerInfo<'_> {
         // SAFETY: the context and the name are live.
@@ -55,17 +46,6 @@ impl Context {
         self.server_info(c"server").text("server_name") == Some("valkey")
     }
 
-    /// Counters of which at least one moves whenever any key changes.
-    pub fn keyspace_version(&self) -> [Option<i64>; 4] {
-        let (persistence, stats) = (self.server_info(c"persistence"), self.server_info(c"stats"));
-        [
-            persistence.number("rdb_changes_since_last_save"),
-            persistence.number("rdb_saves"),
-            stats.number("expired_keys"),
-            stats.number("evicted_keys"),
-        ]
-    }
-
     pub fn register_info(&self) {
         // SAFETY: the server forgets the callback with the module.
         unsafe { api!(RedisModule_RegisterInfoFunc(self.0, Some(on_info))) };
@@ -76,7 +56,7 @@ unsafe extern "C" fn on_info(info: *mut raw::RedisModuleInfoCtx, _for_crash_repo
     guarded(|| {
         // SAFETY: the server lends `info` for this call. An empty name stands for the module's.
         if unsafe { api!(RedisModule_InfoAddSection(info, c"".as_ptr())) } == OK {
-            crate::lifecycle::report(&InfoSection(info));
+            HANDLERS.get().inspect(|handlers| (handlers.report)(&InfoSection(info)));
         }
     });
 }

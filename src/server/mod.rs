@@ -1,34 +1,37 @@
 //! All the unsafe code: thin, safe wrappers over the server's module API.
 //!
 //! Three facts carry most of the safety arguments here:
-//! - The server calls the module only while it holds its global lock, and the module starts no
-//!   thread. So nothing in this folder runs concurrently with anything else in it.
+//! - The server calls the module only while it holds its global lock, so nothing in this folder
+//!   runs concurrently with anything else in it. The one exception is the [`Worker`]'s thread, which
+//!   only allocates and wakes the event loop: the server allows both from any thread.
 //! - A [`Context`] is made only from the pointer that the server passed to the running callback,
 //!   and is only ever lent out, so it cannot outlive that callback.
 //! - Every callback runs inside [`guarded`], so no panic unwinds into C.
 
 #![allow(unsafe_code)]
 
-/// Calls a function of the module API. Load refuses servers that lack any that we need.
-macro_rules! api {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        (redis_module::raw::$function.expect("the server lacks a module API"))($($argument),*)
-    };
-}
+#[macro_use]
+mod api;
 
 mod acl;
+mod allocator;
 mod blocking;
 mod call;
+mod cluster;
 mod command;
 mod config;
 mod entry;
 mod events;
+mod handlers;
 mod info;
 mod key;
 mod reply;
+mod scan;
 mod string;
 mod timer;
+mod worker;
 
+use std::cell::OnceCell;
 use std::ffi::{CStr, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
@@ -38,23 +41,32 @@ use redis_module::{ContextFlags, raw};
 pub use blocking::BlockedClient;
 pub use command::{Argument, Command, KeyAccess, Spec};
 pub use config::Setting;
-pub use events::{Event, Topic, wake_event_loop, wake_is_pending};
-pub use info::InfoSection;
+pub(crate) use entry::{export, on_load};
+pub use events::{Topic, wake_event_loop, wake_is_pending};
+pub use handlers::{Event, Handlers, InfoSection, TimerTag, Words};
 pub use key::{Key, KeyKind, Mode, REPLICATED_COMMANDS};
 pub use reply::Reply;
+pub use scan::KeyScan;
 pub use string::Str;
-pub use timer::{Timer, TimerTag};
+pub use timer::Timer;
+pub use worker::Worker;
 
 const OK: c_int = raw::REDISMODULE_OK as c_int;
 const ERR: c_int = raw::REDISMODULE_ERR as c_int;
 
 /// The server's side of one callback.
-pub struct Context(*mut raw::RedisModuleCtx);
+pub struct Context(*mut raw::RedisModuleCtx, OnceCell<ContextFlags>);
 
 impl Context {
-    fn flags(&self) -> ContextFlags {
+    fn new(context: *mut raw::RedisModuleCtx) -> Self {
+        Self(context, OnceCell::new())
+    }
+
+    /// Costly to read, and those that we use don't change during a callback.
+    fn flags(&self) -> &ContextFlags {
         // SAFETY: the context is live.
-        ContextFlags::from_bits_truncate(unsafe { api!(RedisModule_GetContextFlags(self.0)) })
+        let read = || unsafe { api!(RedisModule_GetContextFlags(self.0)) };
+        self.1.get_or_init(|| ContextFlags::from_bits_truncate(read()))
     }
 
     pub fn is_replica(&self) -> bool {

@@ -1,4 +1,4 @@
-use std::ffi::{CString, c_long};
+use std::ffi::{CStr, CString, c_long};
 use std::fmt::Display;
 
 use super::Context;
@@ -58,6 +58,11 @@ impl Context {
             field.as_bytes().send(self);
             value.send(self);
         }
+    }
+
+    pub fn reply_status(&self, status: &CStr) {
+        // SAFETY: the context is live, and the server copies the word.
+        unsafe { api!(RedisModule_ReplyWithSimpleString(self.0, status.as_ptr())) };
     }
 
     pub fn reply_error(&self, error: impl Display) {

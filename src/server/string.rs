@@ -63,10 +63,17 @@ impl Str {
     }
 
     pub fn bytes(&self) -> &[u8] {
+        // SAFETY: we hold a reference to the string.
+        unsafe { Self::bytes_at(self.as_ptr()) }
+    }
+
+    /// # Safety
+    /// The string is not null, and outlives the result.
+    pub(super) unsafe fn bytes_at<'a>(string: *const raw::RedisModuleString) -> &'a [u8] {
         let mut length = 0;
         // SAFETY: the buffer is `length` long, and lives unchanged for as long as the string.
         unsafe {
-            let start = api!(RedisModule_StringPtrLen(self.as_ptr(), &mut length));
+            let start = api!(RedisModule_StringPtrLen(string, &mut length));
             slice::from_raw_parts(start.cast(), length)
         }
     }

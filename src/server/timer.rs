@@ -4,12 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use redis_module::raw;
 
-use super::events::dispatch;
-use super::{Context, Event};
-
-/// Stands in for the server's data pointer, so that a timer owns nothing that could leak.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct TimerTag(usize);
+use super::Context;
+use super::handlers::{Event, TimerTag, dispatch};
 
 static LAST_TAG: AtomicUsize = AtomicUsize::new(0);
 static LAST_FIRED: AtomicUsize = AtomicUsize::new(0);

@@ -3,7 +3,7 @@
 //! | Field | Value |
 //! |---|---|
 //! | `semaphore` | format, set limit, latest limit, balance, extra permits, slots taken, token seen |
-//! | `o:<owner>` | token, TTL (-1 for ever), slot, extra permits, ms from `acquired_at` to the token |
+//! | `o:<owner>` | token, TTL (-1 for ever; none, or 0 without a token, if revoked), slot, extra permits, ms from `acquired_at` to the token |
 //! | `s:<level>:<index>` | 64 bits of the tree of slots, as a signed number |
 //!
 //! A value leaves out trailing `-`s. A record writes its two counts as `-` when they are 0, so that
@@ -15,17 +15,15 @@ use redis_semaphore_core::{
 };
 use smallvec::SmallVec;
 
+use crate::text::integer;
+
 pub const SUMMARY_FIELD: &[u8] = b"semaphore";
 pub const RECORD_PREFIX: &[u8] = b"o:";
 const FORMAT: i64 = 1;
 const PERSIST: i64 = -1;
+const REVOKED_WITHOUT_TOKEN: i64 = 0;
 
 pub type Text = SmallVec<[u8; 128]>;
-
-pub fn integer(digits: &[u8]) -> Option<i64> {
-    let (number, read) = i64::from_radix_10_signed_checked(digits);
-    number.filter(|_| read == digits.len() && digits.last().is_some_and(u8::is_ascii_digit))
-}
 
 pub fn slot_field(word: SlotWord) -> Text {
     let mut field = Text::from_slice(b"s:");
@@ -83,10 +81,11 @@ pub fn read_summary(text: &[u8]) -> Result<Summary, Error> {
 }
 
 pub fn write_record(record: &Record) -> Text {
-    let ttl = record.ttl.map(|ttl| match ttl {
-        Ttl::Millis(length) => length,
-        Ttl::Persist => PERSIST,
-    });
+    // A grant always has a TTL, so one without is revoked, and an older module still reads its weight.
+    let ttl = match record {
+        Record { is_revoked: true, token: None, .. } => Some(REVOKED_WITHOUT_TOKEN),
+        _ => record.ttl.map(Ttl::ms_or_minus_one),
+    };
     // A token is nearly always the time of its grant, in microseconds.
     let lead =
         record.token.zip(record.acquired_at).and_then(|(token, at)| nonzero(token / 1000 - at));
@@ -95,6 +94,9 @@ pub fn write_record(record: &Record) -> Text {
 
 pub fn read_record(text: &[u8]) -> Option<Record> {
     let [token, ttl, slot, extra_permits, lead] = split(text)?;
+    let is_revoked =
+        if token.is_some() { ttl.is_none() } else { ttl == Some(REVOKED_WITHOUT_TOKEN) };
+    let ttl = ttl.filter(|_| !is_revoked);
     let is_sane = within(token, 0, MAX_TOKEN)
         && (ttl == Some(PERSIST) || within(ttl, 1, MAX_DURATION_MS))
         && within(lead, -MAX_TOKEN, MAX_TOKEN)
@@ -103,9 +105,10 @@ pub fn read_record(text: &[u8]) -> Option<Record> {
     is_sane.then(|| Record {
         token,
         acquired_at: token.map(|token| token / 1000 - lead.unwrap_or(0)),
-        ttl: ttl.map(|length| if length == PERSIST { Ttl::Persist } else { Ttl::Millis(length) }),
+        ttl: ttl.map(Ttl::from_ms_or_minus_one),
         permits: extra_permits.unwrap_or(0) + 1,
         slot,
+        is_revoked,
     })
 }
 

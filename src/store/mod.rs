@@ -1,6 +1,5 @@
 //! A semaphore's three keys, as the core's [`Store`].
 
-mod fingerprint;
 mod format;
 mod name;
 
@@ -11,17 +10,16 @@ use redis_semaphore_core::{
     self as core, Error, FOREVER, Owners, Record, SlotWord, Store, Summary, Token, UnixMs,
 };
 
-pub use fingerprint::Fingerprint;
-pub use format::integer;
-pub use name::{FENCING_SUFFIX, Name, OWNERS_SUFFIX, has_hash_tag};
+pub use name::{FENCING_SUFFIX, KeyNames, Namer, OWNERS_SUFFIX};
 
 use crate::server::{Context, Key, KeyKind, Mode, Str};
+use crate::text::integer;
 
 /// Up to this many owners, walking them is quicker than calling `ZCOUNT`.
 const FEW_OWNERS: i64 = 16;
 
 pub struct Keys<'a> {
-    name: &'a Name,
+    name: &'a KeyNames,
     owners: Key<'a>,
     details: Key<'a>,
     fencing: Key<'a>,
@@ -56,7 +54,7 @@ impl OwnerStrings<'_> {
 impl<'a> Keys<'a> {
     pub fn open(
         context: &'a Context,
-        name: &'a Name,
+        name: &'a KeyNames,
         owner: Option<&'a Str>,
         mode: Mode,
     ) -> Result<Self, Error> {
@@ -70,9 +68,9 @@ impl<'a> Keys<'a> {
         };
         Ok(Self {
             name,
-            owners: open(name.owners(), KeyKind::SortedSet)?,
-            details: open(name.details(), KeyKind::Hash)?,
-            fencing: open(name.fencing(), KeyKind::String)?,
+            owners: open(&name.owners, KeyKind::SortedSet)?,
+            details: open(&name.details, KeyKind::Hash)?,
+            fencing: open(&name.fencing, KeyKind::String)?,
             strings: OwnerStrings {
                 argument: owner.map(|owner| (owner, owner.bytes())),
                 member: None,
@@ -113,6 +111,11 @@ impl<'a> Keys<'a> {
 /// Another program's score may be a fraction, negative or infinite.
 pub fn expiry_of(score: f64) -> UnixMs {
     (score.ceil() as UnixMs).clamp(0, FOREVER)
+}
+
+fn owner_and_record(field: &[u8], text: &[u8]) -> Option<(Vec<u8>, Record)> {
+    let owner = field.strip_prefix(format::RECORD_PREFIX)?;
+    Some((owner.to_vec(), format::read_record(text).unwrap_or_default()))
 }
 
 impl Store for Keys<'_> {
@@ -180,13 +183,13 @@ impl Store for Keys<'_> {
         if !self.exists(core::Key::Details) {
             return Ok(None);
         }
-        let text = self.details.field(self.name.summary_field()).ok_or(Error::WrongType)?;
+        let text = self.details.field(&self.name.summary_field).ok_or(Error::WrongType)?;
         format::read_summary(text.bytes()).map(Some)
     }
 
     fn put_summary(&mut self, summary: &Summary) {
         self.details
-            .set_field(self.name.summary_field(), &Str::new(&format::write_summary(summary)));
+            .set_field(&self.name.summary_field, &Str::new(&format::write_summary(summary)));
     }
 
     fn record(&mut self, owner: &[u8]) -> Record {
@@ -196,13 +199,15 @@ impl Store for Keys<'_> {
 
     fn records(&mut self) -> Vec<(Vec<u8>, Record)> {
         let mut records = Vec::new();
-        self.details.each_field(|field, text| {
-            let owner = field.strip_prefix(format::RECORD_PREFIX);
-            records.extend(
-                owner.map(|owner| (owner.to_vec(), format::read_record(text).unwrap_or_default())),
-            );
-        });
+        self.details.each_field(|field, text| records.extend(owner_and_record(field, text)));
         records
+    }
+
+    fn scan_records(&mut self, cursor: u64) -> (Vec<(Vec<u8>, Record)>, u64) {
+        let mut records = Vec::new();
+        let visit = |field: &[u8], text: &[u8]| records.extend(owner_and_record(field, text));
+        let cursor = self.details.scan_fields(cursor, core::BATCH, visit);
+        (records, cursor)
     }
 
     fn put_record(&mut self, owner: &[u8], record: &Record) {

@@ -1,91 +1,70 @@
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
+use redis_semaphore_core::Name;
+use uuid::Uuid;
+
+use super::format::SUMMARY_FIELD;
 use crate::server::Str;
 
 pub const OWNERS_SUFFIX: &[u8] = b":owners";
 pub const FENCING_SUFFIX: &[u8] = b":fencing";
 
-/// One semaphore: its database and its keys' names. It is cheap to clone.
-#[derive(Clone)]
-pub struct Name(Arc<Parts>);
-
-struct Parts {
-    db: i32,
-    details: Str,
-    owners: Str,
-    fencing: Str,
-    summary_field: Str,
+/// One semaphore's keys' names, in the server's own form.
+pub struct KeyNames {
+    pub name: Name,
+    pub details: Str,
+    pub owners: Str,
+    pub fencing: Str,
+    pub(super) summary_field: Str,
+    phantom_id: Uuid,
     phantoms: OnceLock<[Str; 2]>,
 }
 
-impl Name {
-    pub fn new(db: i32, name: &[u8]) -> Self {
-        Self(Arc::new(Parts {
-            db,
-            details: Str::new(name),
-            owners: Str::joined(name, OWNERS_SUFFIX),
-            fencing: Str::joined(name, FENCING_SUFFIX),
-            summary_field: Str::new(super::format::SUMMARY_FIELD),
-            phantoms: OnceLock::new(),
-        }))
-    }
-
-    pub fn db(&self) -> i32 {
-        self.0.db
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        self.0.details.bytes()
-    }
-
-    pub fn details(&self) -> &Str {
-        &self.0.details
-    }
-
-    pub fn owners(&self) -> &Str {
-        &self.0.owners
-    }
-
-    pub fn fencing(&self) -> &Str {
-        &self.0.fencing
-    }
-
-    pub(super) fn summary_field(&self) -> &Str {
-        &self.0.summary_field
-    }
-
-    /// Two keys in the semaphore's slot that are never created: to block on, and to probe the slot with.
+impl KeyNames {
+    /// Two keys in the semaphore's slot that nobody else would name, and that are never created: to
+    /// block on, and to probe the slot with.
     pub fn phantoms(&self) -> &[Str; 2] {
-        self.0.phantoms.get_or_init(|| {
-            [b":\0parked", b":\0probed"].map(|suffix| Str::joined(self.bytes(), suffix))
+        self.phantoms.get_or_init(|| {
+            [b":\0parked:", b":\0probed:"].map(|kind| {
+                Str::new(&[self.name.bytes(), kind, self.phantom_id.as_bytes()].concat())
+            })
         })
     }
-
-    pub fn digest(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.hash(&mut hasher);
-        hasher.finish()
-    }
 }
 
-impl PartialEq for Name {
-    fn eq(&self, other: &Self) -> bool {
-        self.db() == other.db() && self.bytes() == other.bytes()
-    }
+/// Makes [`KeyNames`]. Traffic tends to stay with one semaphore, so it keeps the last.
+pub struct Namer {
+    phantom_id: Uuid,
+    last: Option<Arc<KeyNames>>,
 }
 
-impl Eq for Name {}
-
-impl Hash for Name {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_i32(self.db());
-        hasher.write(self.bytes());
+impl Namer {
+    pub fn new(phantom_id: Uuid) -> Self {
+        Self { phantom_id, last: None }
     }
-}
 
-/// Whether a cluster files the name and its other two keys under one slot.
-pub fn has_hash_tag(name: &[u8]) -> bool {
-    let mut after_brace = name.iter().skip_while(|&&byte| byte != b'{').skip(1);
-    after_brace.position(|&byte| byte == b'}').is_some_and(|length| length > 0)
+    pub fn get(&mut self, db: i32, text: &[u8]) -> Arc<KeyNames> {
+        self.find(db, text).unwrap_or_else(|| self.make(Name::new(db, text)))
+    }
+
+    pub fn of(&mut self, name: &Name) -> Arc<KeyNames> {
+        self.find(name.db(), name.bytes()).unwrap_or_else(|| self.make(name.clone()))
+    }
+
+    fn find(&self, db: i32, text: &[u8]) -> Option<Arc<KeyNames>> {
+        self.last.as_ref().filter(|last| last.name.db() == db && last.name.bytes() == text).cloned()
+    }
+
+    fn make(&mut self, name: Name) -> Arc<KeyNames> {
+        let names = KeyNames {
+            details: Str::new(name.bytes()),
+            owners: Str::joined(name.bytes(), OWNERS_SUFFIX),
+            fencing: Str::joined(name.bytes(), FENCING_SUFFIX),
+            summary_field: Str::new(SUMMARY_FIELD),
+            phantom_id: self.phantom_id,
+            phantoms: OnceLock::new(),
+            name,
+        };
+        Arc::clone(self.last.insert(Arc::new(names)))
+    }
 }

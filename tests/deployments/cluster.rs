@@ -68,7 +68,7 @@ fn a_manual_failover_keeps_the_leases_and_sends_the_waiters_away() {
     new.ok("CLUSTER FAILOVER");
     let is_valkey = new.ok("INFO server").text().contains("valkey_version");
     assert_eq!(waiter.receive().code(), Some(if is_valkey { "MOVED" } else { "UNBLOCKED" }));
-    assert_in_grace(&mut new, "promotion");
+    wait_until("the switch is proven", || new.info_int("semaphore_grace_ms") == 0);
     assert_eq!(new.ok(format!("SEM.CHECK {NAME} holder {token}")), 1);
 }
 

@@ -86,11 +86,49 @@ fn a_lease_whose_weight_or_slot_was_evicted_is_lost() {
 fn a_waiter_gets_an_evicted_holders_permit_only_after_the_grace_period() {
     let server = Server::with(&["semaphore.failover-grace 800"]);
     let mut client = server.connect();
-    hold(&mut client, "holder");
+    client.ok(format!("SEM.SETLIMIT {NAME} 1"));
+    client.ok(format!("ZADD {NAME}:owners inf holder"));
+    client.ok(format!("HSET {NAME} o:holder 1"));
     let mut waiter = server.park(wait_as("waiter"));
     let before = client.now_ms();
     evict(&mut client, &[":owners"]);
     assert!(waiter.receive()["expires_at"].int() - LONG >= before + 800);
+}
+
+#[test]
+fn a_long_lease_is_put_back_after_the_eviction_of_any_of_its_keys() {
+    for suffixes in [&[":owners"][..], &[""], &["", ":owners", ":fencing"]] {
+        let server = Server::with(&["semaphore.failover-grace 100"]);
+        let mut client = server.connect();
+        let ask = format!("SEM.ACQUIRE {NAME} LIMIT 3 OWNER long PERMITS 3 PERSIST");
+        let token = client.ok(ask)["token"].int();
+        evict(&mut client, suffixes);
+        assert!(
+            client.ok(format!("SEM.ACQUIRE {NAME} LIMIT 3 BLOCK 300")).is_nil(),
+            "{suffixes:?}"
+        );
+        assert_eq!(client.ok(format!("SEM.REFRESH {NAME} long TOKEN {token}")), -1);
+    }
+}
+
+#[test]
+fn a_weight_from_before_a_restart_is_not_refreshed_as_one_permit() {
+    for restarts_before_eviction in [true, false] {
+        let mut server = Server::with(&[LONG_GRACE]);
+        let restart = |server: &mut Server| {
+            server.shut_down("SAVE");
+            server.restart();
+        };
+        server.connect().ok(format!("SEM.ACQUIRE {NAME} LIMIT 3 OWNER heavy PERMITS 3 TTL {LONG}"));
+        if restarts_before_eviction {
+            restart(&mut server);
+        }
+        evict(&mut server.connect(), &[""]);
+        if !restarts_before_eviction {
+            restart(&mut server);
+        }
+        assert!(server.connect().ok(format!("SEM.REFRESH {NAME} heavy")).is_nil());
+    }
 }
 
 #[test]

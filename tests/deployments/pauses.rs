@@ -73,15 +73,14 @@ impl Lagging {
 }
 
 #[test]
-fn a_failover_sends_waiters_away_and_the_new_primary_has_a_grace_period() {
+fn a_failover_sends_waiters_away_and_the_new_primary_grants_at_once() {
     let mut set = Lagging::failover();
     set.link.resume();
     assert_eq!(set.lapse.waiter.receive().code(), Some("UNBLOCKED"));
     wait_for_role(&set.replica, "master");
     wait_for_role(&set.primary, "slave");
     let mut new = set.replica.connect();
-    assert_in_grace(&mut new, "promotion");
-    assert_eq!(new.ok("SEM.ENDGRACE"), 1);
+    assert!(!set.replica.log().contains("after a promotion"));
     assert_eq!(hold(&mut new, "waiter")["used"], 1);
 }
 

@@ -247,7 +247,7 @@ fn the_marker_follows_a_change_of_dir() {
     fs::create_dir(&new_dir).unwrap();
     assert_eq!(markers(server.dir()), 1);
     server.connect().ok(format!("CONFIG SET dir {}", new_dir.display()));
-    assert_eq!((markers(server.dir()), markers(&new_dir)), (0, 1));
+    wait_until("the file has moved", || (markers(server.dir()), markers(&new_dir)) == (0, 1));
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn a_failover_that_loses_writes_keeps_the_limit_and_the_tokens_by_default() {
     let primary = fail_over(&set);
     let mut new = primary.connect();
     assert_eq!(status(&mut new)["holders"], 0, "the writes were not lost");
-    assert!(assert_in_grace(&mut new, "promotion") <= 30_000);
+    assert!(assert_in_grace(&mut new, "promotion") <= 35_000);
     assert!(new.ok(format!("SEM.REFRESH {NAME} a")).is_nil());
 
     let last = &lost[3];

@@ -15,52 +15,39 @@ fn stall(primary: &Server, witness: &Server, meanwhile: impl FnOnce()) {
 }
 
 #[test]
-fn a_replaced_primary_honours_no_request_in_its_buffers_and_hands_nothing_off() {
+fn a_slow_command_costs_no_refresh_whatever_became_of_the_replica() {
+    for fate in ["lives", "dies", "freezes"] {
+        let (primary, mut replica) = pair(&[LONG_GRACE]);
+        let [mut holder, mut newcomer] = [(); 2].map(|()| primary.connect());
+        hold(&mut holder, "holder");
+        stall(&primary, &Server::start(), || {
+            match fate {
+                "dies" => replica.kill(),
+                "freezes" => replica.freeze(),
+                _ => {}
+            }
+            holder.send(format!("SEM.REFRESH {NAME} holder"));
+            newcomer.send("SEM.ACQUIRE other LIMIT 1 BLOCK 0");
+        });
+        assert!(holder.receive().int() > 0, "{fate}");
+        assert_eq!(newcomer.receive()["used"], 1, "{fate}");
+    }
+}
+
+#[test]
+fn the_requests_in_its_buffers_get_nothing_before_it_has_heard_from_its_replica() {
     let (primary, replica) = pair(&[]);
-    let [mut holder, mut checker, mut newcomer] = [(); 3].map(|()| primary.connect());
-    let token = hold(&mut holder, "holder")["token"].int();
-    let _waiter = primary.park(wait_as("waiter"));
+    let [mut checker, mut newcomer] = [(); 2].map(|()| primary.connect());
+    let token = hold(&mut checker, "holder")["token"].int();
+    newcomer.ok("PING");
     stall(&primary, &replica, || {
-        replica.connect().ok("REPLICAOF NO ONE");
-        holder.send(format!("SEM.REFRESH {NAME} holder"));
         checker.send(format!("SEM.CHECK {NAME} holder {token}"));
         newcomer.send("SEM.ACQUIRE other LIMIT 1");
     });
-    assert_eq!(holder.receive().code(), Some("TRYAGAIN"));
     assert_eq!(checker.receive().code(), Some("TRYAGAIN"));
-    assert_eq!(newcomer.receive().code(), Some("SEMGRACE"));
-
-    assert_eq!(holder.ok(format!("SEM.RELEASE {NAME} holder")), 1);
-    let later = holder.now_ms() + 400;
-    wait_for_clock(&mut holder, later);
-    assert_eq!(status(&mut holder)["waiters"], 1);
-    assert_in_grace(&mut holder, "stall");
+    assert!(newcomer.receive().error().contains("after a stall"));
+    wait_until("it has proof again", || primary.log().contains("grace period over"));
     assert!(primary.log().contains("grace period after a stall"));
-}
-
-#[test]
-fn a_primary_that_was_not_replaced_goes_on_once_its_replicas_answer() {
-    let (primary, replica) = pair(&[LONG_GRACE]);
-    let mut client = primary.connect();
-    stall(&primary, &replica, || client.send(wait_as("waiter")));
-    assert_eq!(client.receive()["owner"], "waiter");
-    assert!(primary.log().contains("the replicas answered"));
-    assert!(!client.ok(format!("SEM.REFRESH {NAME} waiter")).is_nil());
-}
-
-#[test]
-fn one_silent_replica_keeps_the_doubt_alive_until_endgrace() {
-    let (primary, replica) = pair(&[LONG_GRACE]);
-    let silent = Server::start();
-    silent.follow(&primary);
-    stall(&primary, &replica, || silent.freeze());
-    wait_until("the replicas are asked", || primary.log().contains("after a stall"));
-    let mut client = primary.connect();
-    client.ok("INCR writes");
-    assert_eq!(client.ok("WAIT 1 0"), 1);
-    assert!(client.ok(format!("SEM.ACQUIRE {NAME} LIMIT 1 BLOCK 300")).is_nil());
-    assert_eq!(client.ok("SEM.ENDGRACE"), 1);
-    assert_no_grace(&mut client);
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn unload_is_refused_while_an_acl_rule_names_a_command() {
         client.ok(format!("ACL SETUSER app ~sem.* {rules}"));
         assert_eq!(client.call("MODULE UNLOAD semaphore").code(), Some("ERR"), "{rules}");
         client.ok("ACL SETUSER app clearselectors +@all");
-        client.ok("MODULE UNLOAD semaphore");
+        unload(&mut client);
     }
 }
 
@@ -107,11 +107,13 @@ fn unload_is_refused_during_a_grace_period() {
     let (_primary, replica) = pair(&[LONG_GRACE]);
     let mut client = replica.connect();
     client.ok("REPLICAOF NO ONE");
-    assert_eq!(client.call("MODULE UNLOAD semaphore").code(), Some("ERR"));
-    assert!(replica.log().contains("not unloaded: a grace period is running"));
+    wait_until("the module itself refuses", || {
+        assert_eq!(client.call("MODULE UNLOAD semaphore").code(), Some("ERR"));
+        replica.log().contains("not unloaded: a grace period is running")
+    });
     assert_in_grace(&mut client, "promotion");
     client.ok("SEM.ENDGRACE");
-    client.ok("MODULE UNLOAD semaphore");
+    unload(&mut client);
 }
 
 #[test]
@@ -141,19 +143,34 @@ fn a_reloaded_module_still_sees_promotions() {
 }
 
 #[test]
-fn unloading_an_idle_module_leaves_no_file_behind() {
+fn a_start_after_an_idle_module_was_unloaded_has_no_grace_period() {
+    let mut server = Server::with(&[LONG_GRACE]);
+    // The search for live leases has little time, and assumes one if that runs out.
+    wait_until("an unload records that nothing is held", || {
+        let mut client = server.connect();
+        client.ok("SEM.ENDGRACE");
+        hold(&mut client, "holder");
+        client.ok(format!("SEM.RELEASE {NAME} holder"));
+        unload(&mut client);
+        server.kill();
+        server.restart();
+        status(&mut server.connect())["grace"] == 0
+    });
+}
+
+#[test]
+fn a_library_whose_thread_has_run_is_unmapped_by_the_unload() {
     let server = Server::start();
     let mut client = server.connect();
     hold(&mut client, "holder");
-    client.ok(format!("SEM.RELEASE {NAME} holder"));
-    assert_eq!(markers(server.dir()), 1);
-    // The search for live leases has little time, and keeps the marker if that runs out.
-    wait_until("an unload removes the marker", || {
-        unload(&mut client);
-        let is_gone = markers(server.dir()) == 0;
-        load(&mut client, &paths::module());
-        is_gone
-    });
+    let is_mapped = || {
+        fs::read_to_string(format!("/proc/{}/maps", server.pid()))
+            .unwrap()
+            .contains("libredis_semaphore")
+    };
+    assert!(client.info_int("semaphore_long_leases") == 1 && is_mapped());
+    unload(&mut client);
+    assert!(!is_mapped());
 }
 
 #[test]

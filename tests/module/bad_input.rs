@@ -4,10 +4,11 @@ use crate::support::*;
 
 const TEN_YEARS_MS: i64 = 3653 * 86_400_000;
 
-pub const COMMANDS: [&str; 10] = [
+pub const COMMANDS: [&str; 11] = [
     "SEM.ACQUIRE s LIMIT 9",
     "SEM.REFRESH s a",
     "SEM.RELEASE s a",
+    "SEM.REVOKE s a",
     "SEM.STATUS s",
     "SEM.CHECK s a 1",
     "SEM.SETLIMIT s 1",

@@ -15,6 +15,8 @@ fn each_command_has_its_arity_flags_keys_and_docs() {
         ("acquire", -2, "denyoom"),
         ("refresh", -3, "write"),
         ("release", -3, "write"),
+        ("revoke", -3, "write"),
+        ("listen", -2, "noscript"),
         ("status", -2, "readonly"),
         ("check", 4, "readonly"),
         ("setlimit", -3, "write"),
@@ -29,7 +31,7 @@ fn each_command_has_its_arity_flags_keys_and_docs() {
         let info = redis.ok(format!("COMMAND INFO sem.{name}")).list()[0].list().to_vec();
         assert_eq!(info[1], arity, "{name}");
         assert!(texts(&info[2]).contains(&flag.into()), "{name}");
-        let key = i64::from(name != "endgrace");
+        let key = i64::from(!["endgrace", "listen"].contains(&name));
         assert_eq!([&info[3], &info[4], &info[5]].map(Reply::int), [key; 3]);
         assert_eq!(info[8].list().len() as i64, key);
         let reads_the_clock = !name.ends_with("limit");
@@ -52,7 +54,7 @@ fn redis_cli_shows_the_syntax() {
     let help = |command| {
         String::from_utf8(server.cli().args(["HELP", command]).output().unwrap().stdout).unwrap()
     };
-    let acquire = "name [LIMIT limit] [OWNER owner] [TTL milliseconds|PERSIST] [BLOCK milliseconds] [PERMITS permits] [PRIORITY priority] [NX] [SLOT] [BIND]";
+    let acquire = "name [LIMIT limit] [OWNER owner] [TTL milliseconds|PERSIST] [BLOCK milliseconds] [PERMITS permits] [PRIORITY priority] [NX] [SLOT] [BIND] [INBOX inbox] [SENIORITY milliseconds]";
     assert!(help("SEM.ACQUIRE").contains(acquire), "{}", help("SEM.ACQUIRE"));
     assert!(
         help("SEM.STATUS").contains("name [OWNER owner] [FULL [COUNT count]]"),

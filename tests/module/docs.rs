@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::Write;
-use std::process::Stdio;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, ChildStdout, Stdio};
 
-use testbed::{Server, paths};
+use testbed::{Server, paths, wait_until};
 
 const PARKED: &str = "# in another terminal";
 
@@ -16,16 +16,35 @@ fn without_remark(line: &str) -> &str {
     line.split("  #").next().unwrap().trim()
 }
 
-fn run(server: &Server, command: &str) -> String {
-    let mut cli = server
-        .cli()
-        .args(["-3", "--no-raw"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    writeln!(cli.stdin.take().unwrap(), "{command}").unwrap();
-    String::from_utf8(cli.wait_with_output().unwrap().stdout).unwrap()
+/// One redis-cli, whose connection lasts for a whole block.
+struct Terminal {
+    cli: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Terminal {
+    fn open(server: &Server) -> Self {
+        let mut cli = server
+            .cli()
+            .args(["-3", "--no-raw"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        Self { output: BufReader::new(cli.stdout.take().unwrap()), cli }
+    }
+
+    fn run(&mut self, command: &str) -> String {
+        writeln!(self.cli.stdin.as_ref().unwrap(), "{command}\nECHO end-of-output").unwrap();
+        let lines = self.output.by_ref().lines().map(Result::unwrap);
+        lines.take_while(|line| !line.contains("end-of-output")).map(|line| line + "\n").collect()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.cli.wait().unwrap();
+    }
 }
 
 /// Notes which real number stands for each of the page's long ones, so that later commands can use it.
@@ -49,7 +68,10 @@ fn agree(shown: &str, real: &str, numbers: &mut HashMap<String, String>) -> bool
 }
 
 fn check_block(server: &Server, block: &str) {
-    server.connect().ok("FLUSHALL");
+    let mut redis = server.connect();
+    wait_until("the last block's inbox closes", || redis.info_int("semaphore_inboxes") == 0);
+    redis.ok("FLUSHALL");
+    let mut terminal = Terminal::open(server);
     let (mut numbers, mut parked) = (HashMap::<String, String>::new(), Vec::new());
     for exchange in block.split("\n> ").skip(1) {
         let (line, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
@@ -61,7 +83,7 @@ fn check_block(server: &Server, block: &str) {
             parked.push(server.park(command));
             continue;
         }
-        let output = run(server, &command);
+        let output = terminal.run(&command);
         // redis-cli adds the time that a slow command took.
         let mut real =
             output.lines().filter(|line| !(line.starts_with('(') && line.ends_with("s)")));

@@ -155,7 +155,9 @@ fn block_does_not_wait_inside_multi_or_a_script() {
     );
     let script = "return redis.call('SEM.ACQUIRE', KEYS[1], 'LIMIT', 1, 'BLOCK', 0)";
     assert!(redis.call_args(&["EVAL", script, "1", "s"]).is_nil());
-    assert_eq!(redis.call("MODULE UNLOAD semaphore"), "OK", "a leaked handle would refuse this");
+    wait_until("no leaked handle refuses the unload", || {
+        redis.call("MODULE UNLOAD semaphore") == "OK"
+    });
 }
 
 #[test]

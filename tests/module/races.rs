@@ -9,6 +9,8 @@ use crate::support::*;
 
 /// A holder, the waiter `w` with its client id, and the waiter `next`.
 fn line(server: &Server, redis: &mut Connection, block_ms: i64) -> (Connection, i64, Connection) {
+    // No grant here is to wait for the disk, or to end by itself.
+    redis.ok("CONFIG SET semaphore.failover-grace 0");
     redis.ok("SEM.RESET s");
     redis.take("LIMIT 1 OWNER holder");
     let mut waiter = server.connect();
@@ -104,7 +106,6 @@ fn wait_covers_a_grant_that_meets_the_timeout() {
     let (server, mut redis) = start();
     let replica = Server::start();
     replica.follow(&server);
-    redis.ok("CONFIG SET semaphore.failover-grace 0");
     let (mut waiter, _, _next) = line(&server, &mut redis, 2000);
     assert_eq!(redis.call("WAIT 1 0"), 1);
     replica.freeze();

@@ -12,12 +12,12 @@ fn settings_come_from_load_arguments_or_redis_conf() {
     let with_args = |args: &str, config| {
         Launch { module_args: args.into(), ..Launch::with_module(config) }.start()
     };
-    assert_eq!(in_force(&Server::start()), (30_000, 30_000));
-    assert_eq!(in_force(&with_args("default-ttl 10000", &[])), (10_000, 10_000));
+    assert_eq!(in_force(&Server::start()), (30_000, 35_000));
+    assert_eq!(in_force(&with_args("default-ttl 10000", &[])), (10_000, 15_000));
     assert_eq!(in_force(&with_args("FAILOVER-GRACE 0 semaphore.Default-TTL 7000", &[])), (7000, 0));
     assert_eq!(
         in_force(&with_args("default-ttl 10000", &["semaphore.default-ttl 20000"])),
-        (20_000, 20_000)
+        (20_000, 25_000)
     );
 }
 
@@ -26,7 +26,7 @@ fn config_set_applies_at_once_and_survives_a_rewrite_without_pinning_the_grace()
     let (mut server, mut redis) = start();
     redis.ok("CONFIG SET semaphore.default-ttl 45000");
     assert_eq!(redis.ok("CONFIG GET semaphore.*")["semaphore.default-ttl"], "45000");
-    assert_eq!(in_force(&server), (45_000, 45_000));
+    assert_eq!(in_force(&server), (45_000, 50_000));
     for bad in ["0", "30s", "999999999999999"] {
         assert_eq!(
             redis.call(format!("CONFIG SET semaphore.default-ttl {bad}")).code(),
@@ -36,9 +36,9 @@ fn config_set_applies_at_once_and_survives_a_rewrite_without_pinning_the_grace()
     redis.ok("CONFIG REWRITE");
     server.shut_down("SAVE");
     server.restart();
-    assert_eq!(in_force(&server), (45_000, 45_000));
+    assert_eq!(in_force(&server), (45_000, 50_000));
     server.connect().ok("CONFIG SET semaphore.default-ttl 50000");
-    assert_eq!(in_force(&server), (50_000, 50_000));
+    assert_eq!(in_force(&server), (50_000, 55_000));
     server.connect().ok("CONFIG SET semaphore.failover-grace 5 semaphore.default-ttl 60000");
     assert_eq!(in_force(&server), (60_000, 5));
 }
@@ -60,5 +60,5 @@ fn a_bad_load_argument_is_named_in_the_log_and_a_later_load_works() {
         assert!(server.log().contains(expected), "{}", server.log());
     }
     assert_eq!(load(&["default-ttl", "9000"]), "OK");
-    assert_eq!(in_force(&server), (9000, 9000));
+    assert_eq!(in_force(&server), (9000, 14_000));
 }

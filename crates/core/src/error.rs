@@ -1,3 +1,5 @@
+use std::net::IpAddr;
+
 use crate::Pause;
 
 /// Why a call fails. The text is the error reply, and never holds a caller's bytes.
@@ -15,6 +17,20 @@ pub enum Error {
     HeldWithOtherPermits { permits: i64 },
     #[error("SEMHELD this owner already holds, without a SLOT: release it first")]
     HeldWithoutSlot,
+    #[error("SEMHELD this owner's lease is revoked: release it first")]
+    HeldButRevoked,
+    #[error("SEMHELD another connection has this inbox open")]
+    InboxTaken,
+    #[error("SEMHELD this connection has an inbox open under another name, user or database")]
+    HasOtherInbox,
+    #[error("SEMNOINBOX this user has no such inbox open in this database: call SEM.LISTEN first")]
+    NoInbox,
+    #[error(
+        "SEMNOINBOX the inbox was closed, since a grant lay unread for 10 s while others waited"
+    )]
+    InboxTooSlow,
+    #[error("SEMFULL this server has {} waits and undelivered events", crate::MAX_WAITS)]
+    Full,
     #[error("SEMGRACE {} ms left of the grace period after {}", .0.left_ms, .0.reason)]
     Grace(Pause),
     #[error("UNBLOCKED a newer call by the same owner replaced this one")]
@@ -23,6 +39,22 @@ pub enum Error {
     Reset,
     #[error("UNBLOCKED this server has become a replica")]
     Demoted,
+    #[error("TRYAGAIN this server has no fresh proof that it is still the primary")]
+    RoleInDoubt,
+    #[error(
+        "TRYAGAIN this server could not make the change safe from a failover or a crash in time"
+    )]
+    Unconfirmed,
+    #[error(
+        "TRYAGAIN a lease longer than the grace period needs a file in dir, which takes no writes"
+    )]
+    CannotNote,
+    #[error("MOVED {slot} {ip}:{port}")]
+    Moved { slot: u16, ip: IpAddr, port: u16 },
+    #[error("CLUSTERDOWN the cluster is down")]
+    ClusterDown,
+    #[error("NOPERM the user lost its permission for this semaphore while it waited")]
+    PermissionLost,
     #[error("ERR delta would take the limit outside 0 to {}", crate::MAX_PERMITS)]
     LimitOutOfRange,
     #[error("ERR the fencing key must hold an integer below {}", crate::MAX_TOKEN)]

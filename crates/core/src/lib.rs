@@ -1,31 +1,41 @@
-//! The rules of the semaphore, with no server and no clock.
+//! Every decision of the module, with no server and no clock.
 //!
-//! A caller opens a [`Semaphore`] over a [`Store`] and a [`Queue`], passes in the time, runs one
-//! operation, and gets back the [`Effects`] that it must act on: whom to answer and when to return.
-//! [`Grace`] and [`Vigil`] decide when a server must grant nothing.
+//! Three machines take the time and what happened, and say what to do:
+//! - [`Semaphore`] applies one operation to a [`Store`]: does it fit, and whose turn is it.
+//! - [`Scheduler`] keeps all that outlasts an operation: waits, their deadlines and answers,
+//!   inboxes, and the leases that are bound or long.
+//! - [`Authority`] says whether this server may grant, and vouch for a lease.
 
 #![forbid(unsafe_code)]
 
+pub mod authority;
+mod bounds;
+mod call;
 mod error;
-mod grace;
 mod ledger;
+mod name;
+mod pause;
 mod queue;
 mod request;
+pub mod scheduler;
 mod semaphore;
 mod status;
 mod store;
 mod time;
 mod tokens;
-mod vigil;
 
+pub use authority::Authority;
+pub use bounds::{BATCH, MAX_PERMITS, MAX_TOKEN, MAX_WAITS};
+pub use call::{Call, Recipient, Ticket};
 pub use error::Error;
-pub use grace::{Grace, Pause, Reason};
-pub use ledger::{BATCH, Lease, Tally};
-pub use queue::{Queue, Ticket, Waiter};
-pub use request::{MAX_PERMITS, Request};
-pub use semaphore::{Admission, Answer, Effects, Grant, Semaphore};
+pub use ledger::{Change, Ending, Fate, Repair, Tally};
+pub use name::Name;
+pub use pause::{Pause, Reason};
+pub use queue::{Queue, Waiter};
+pub use request::Request;
+pub use scheduler::Scheduler;
+pub use semaphore::{Admission, Answer, Effects, Grant, Semaphore, Terms};
 pub use status::{Status, View};
-pub use store::{Key, Owners, Record, SlotWord, Store, Summary};
+pub use store::{Key, Lease, Owners, Record, SlotWord, Store, Summary};
 pub use time::{FOREVER, MAX_DURATION_MS, Now, Ttl, UnixMs};
-pub use tokens::{MAX_TOKEN, Token, TokenFloor};
-pub use vigil::Vigil;
+pub use tokens::{Token, TokenFloor};

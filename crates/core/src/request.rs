@@ -1,8 +1,5 @@
 use crate::{Error, Lease, Ttl};
 
-/// The highest limit, and the most permits in one lease.
-pub const MAX_PERMITS: i64 = 1 << 48;
-
 /// What a caller asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -32,7 +29,9 @@ impl Request {
 
     /// Whether the request describes the lease that its owner holds.
     pub(crate) fn check_matches(&self, held: &Lease) -> Result<(), Error> {
-        if self.permits.is_some_and(|permits| permits != held.record.permits) {
+        if held.record.is_revoked {
+            Err(Error::HeldButRevoked)
+        } else if self.permits.is_some_and(|permits| permits != held.record.permits) {
             Err(Error::HeldWithOtherPermits { permits: held.record.permits })
         } else if self.slot && held.record.slot.is_none() {
             Err(Error::HeldWithoutSlot)

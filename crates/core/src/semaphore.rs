@@ -2,12 +2,26 @@
 
 use std::sync::Arc;
 
-use crate::ledger::Ledger;
+use crate::bounds::CROWD;
+use crate::ledger::{LEAST_SLACK_MS, Ledger};
 use crate::queue::Place;
 use crate::{
-    BATCH, Error, Lease, MAX_PERMITS, Now, Pause, Queue, Request, Store, Summary, Tally, Ticket,
-    Token, TokenFloor, Ttl, UnixMs, Waiter,
+    BATCH, Call, Change, Error, Key, Lease, MAX_PERMITS, Now, Pause, Queue, Reason, Repair,
+    Request, Store, Tally, Token, TokenFloor, Ttl, UnixMs, Waiter,
 };
+
+/// What the server's settings and its authority ask of one operation.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub now: Now,
+    /// Nothing is granted during one.
+    pub pause: Option<Pause>,
+    pub default_ttl: Ttl,
+    /// A lease that is longer than this is *long*: no grace period would outlast it.
+    pub ordinary_ms: i64,
+    /// Grants from this token on are known to have been made among leases without weights or slots.
+    pub plain_from: Option<Token>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
@@ -37,12 +51,21 @@ pub type Answer = Result<Option<Grant>, Error>;
 /// What the caller must see to after an operation.
 #[derive(Debug)]
 pub struct Effects {
-    /// Calls that have left the queue.
-    pub answers: Vec<(Waiter, Answer)>,
+    /// The call that has joined the queue.
+    pub queued: Option<Arc<Waiter>>,
+    /// Calls that have left the queue, in order.
+    pub answers: Vec<(Arc<Waiter>, Answer)>,
+    pub changes: Vec<Change>,
+    /// Every lease and every wait has ended, and these are the waits.
+    pub reset: Option<Queue>,
     /// When to call [`Semaphore::reclaim`], unless another operation comes first.
     pub wake_at: Option<UnixMs>,
+    /// The same, in order to delete a crowd's keys before they expire.
+    pub clear_at: Option<UnixMs>,
+    /// To be passed to the next operation.
+    pub repair: Option<Repair>,
     pub tally: Tally,
-    pub summary: Summary,
+    pub has_weights_or_slots: bool,
 }
 
 /// One semaphore at one moment. Nothing is complete until [`Self::finish`].
@@ -50,46 +73,45 @@ pub struct Semaphore<'a, S> {
     ledger: Ledger<'a, S>,
     queue: &'a mut Queue,
     tokens: &'a mut TokenFloor,
-    pause: Option<Pause>,
-    answers: Vec<(Waiter, Answer)>,
+    terms: &'a Terms,
+    queued: Option<Arc<Waiter>>,
+    answers: Vec<(Arc<Waiter>, Answer)>,
+    reset: Option<Queue>,
     /// The head of the queue has not been looked at since the last change.
     unserved: bool,
 }
 
 impl<'a, S: Store> Semaphore<'a, S> {
-    /// Nothing is granted during a `pause`.
     pub fn open(
         store: &'a mut S,
         queue: &'a mut Queue,
+        repair: Option<Repair>,
         tokens: &'a mut TokenFloor,
-        now: Now,
-        pause: Option<Pause>,
+        terms: &'a Terms,
     ) -> Result<Self, Error> {
-        Ok(Self {
-            ledger: Ledger::open(store, now)?,
-            queue,
-            tokens,
-            pause,
-            answers: Vec::new(),
-            unserved: true,
-        })
+        let mut ledger = Ledger::open(store, terms.now)?;
+        ledger.repair = repair;
+        let (queued, answers, reset) = Default::default();
+        Ok(Self { ledger, queue, tokens, terms, queued, answers, reset, unserved: true })
     }
 
-    /// Grants, refuses or, given a ticket, queues the call.
+    /// Grants, refuses or, given a call that waits, queues. It counts as `seniority_ms` older.
     pub fn acquire(
         &mut self,
         owner: &[u8],
         request: &Request,
-        ticket: Option<Ticket>,
+        seniority_ms: i64,
+        call: Option<Call>,
     ) -> Result<Admission, Error> {
+        let (ticket, since_us) = (call.as_ref().map(|call| call.ticket), self.terms.now.steady_us);
         let mut held = self.ledger.lease(owner, None);
-        let waits = self.queue.contains(owner);
+        let waits = self.queue.find(owner).is_some();
         if request.only_if_new && (held.is_some() || waits) {
             return Err(Error::AlreadyPresent);
         }
         self.limit_for(request, held)?;
         self.tokens.peek(self.ledger.store.last_token()?, self.ledger.now)?;
-        if let (Some(pause), None) = (self.pause, ticket) {
+        if let (Some(pause), None) = (self.terms.pause, ticket) {
             return Err(Error::Grace(pause));
         }
 
@@ -97,30 +119,24 @@ impl<'a, S: Store> Semaphore<'a, S> {
         if waits {
             held = self.ledger.lease(owner, None);
         }
-        let place = match ticket {
-            Some(ticket) => self.queue.place_for(owner, request, ticket),
-            // A call that doesn't wait is a newcomer, even if its owner has a place.
-            None => Place::last(request.priority),
-        };
+        let place = Place::new(request.priority, since_us - seniority_ms * 1000, ticket);
+        // A call that doesn't wait is a newcomer, even if its owner has a place.
+        let place = if ticket.is_some() { self.queue.place_for(owner, place) } else { place };
         let may_enter =
-            self.pause.is_none() && (held.is_some() || !self.queue.anyone_ahead_of(place));
+            self.terms.pause.is_none() && (held.is_some() || !self.queue.anyone_ahead_of(place));
         let grant = if may_enter { self.admit(owner, request, held)? } else { None };
 
         let replaces = waits && (grant.is_some() || ticket.is_some());
         if replaces {
             self.answer(owner, Err(Error::Replaced));
         }
-        let admission = match (grant, ticket) {
+        let admission = match (grant, call) {
             (Some(grant), _) => Admission::Granted(grant),
             (None, None) => Admission::Refused,
-            (None, Some(ticket)) => {
-                let waiter = Waiter {
-                    ticket,
-                    owner: owner.into(),
-                    request: *request,
-                    since_us: self.ledger.now.steady_us,
-                };
-                self.queue.insert(place.with_need_of_room(held.is_none()), waiter);
+            (None, Some(call)) => {
+                let (owner, place) = (owner.into(), place.with_need_of_room(held.is_none()));
+                let waiter = Waiter { call, owner, request: *request, since_us, place };
+                self.queued = Some(self.queue.insert(waiter));
                 Admission::Queued
             }
         };
@@ -128,8 +144,9 @@ impl<'a, S: Store> Semaphore<'a, S> {
             self.serve();
         }
         // With its older call gone from the head, the queue may have moved up as far as this one.
-        match self.answers.iter().position(|(waiter, _)| Some(waiter.ticket) == ticket) {
+        match self.answers.iter().position(|(waiter, _)| Some(waiter.call.ticket) == ticket) {
             Some(index) => {
+                self.queued = None;
                 Ok(self.answers.remove(index).1?.map_or(Admission::Refused, Admission::Granted))
             }
             None => Ok(admission),
@@ -142,11 +159,39 @@ impl<'a, S: Store> Semaphore<'a, S> {
         owner: &[u8],
         ttl: Option<Ttl>,
         token: Option<Token>,
-        default: Ttl,
     ) -> Option<UnixMs> {
         self.settle();
         let lease = self.ledger.lease(owner, token)?;
-        Some(self.ledger.refresh(owner, lease, ttl.or(lease.record.ttl).unwrap_or(default)))
+        if lease.record.is_revoked || self.may_have_lost_its_weight(&lease) {
+            return None;
+        }
+        let ttl = ttl.or(lease.record.ttl).unwrap_or(self.terms.default_ttl);
+        Some(self.ledger.refresh(owner, lease, ttl))
+    }
+
+    /// A lease whose record was evicted would count as one permit, so it must lapse within the grace
+    /// period, even if that is by now a restart's or another server's.
+    fn may_have_lost_its_weight(&mut self, lease: &Lease) -> bool {
+        lease.record.token.is_none()
+            && self.terms.pause.is_some_and(|pause| pause.reason != Reason::Doubt)
+            && self.terms.plain_from.is_none_or(|from| {
+                !self.ledger.store.last_token().is_ok_and(|last| last >= Some(from))
+            })
+    }
+
+    /// Whether there was a live lease to revoke.
+    pub fn revoke(&mut self, owner: &[u8], token: Option<Token>) -> bool {
+        self.settle();
+        let Some(lease) = self.ledger.lease(owner, token) else { return false };
+        if !lease.record.is_revoked {
+            self.ledger.revoke(owner, lease, self.terms.default_ttl);
+        }
+        true
+    }
+
+    /// Puts back leases that the keys have lost. It comes before any other operation.
+    pub fn restore<'o>(&mut self, leases: impl IntoIterator<Item = (&'o [u8], Lease)>) {
+        self.ledger.restore(leases);
     }
 
     /// Whether a live lease ended. Without a token it also cancels the owner's wait.
@@ -209,7 +254,7 @@ impl<'a, S: Store> Semaphore<'a, S> {
 
     /// Ends every lease and every wait, and says how many leases were live.
     pub fn reset(&mut self) -> i64 {
-        self.answers.extend(self.queue.drain().map(|waiter| (waiter, Err(Error::Reset))));
+        self.reset = Some(std::mem::take(self.queue));
         self.ledger.release_all()
     }
 
@@ -221,16 +266,25 @@ impl<'a, S: Store> Semaphore<'a, S> {
 
     pub fn finish(mut self) -> Effects {
         self.ledger.commit();
+        let now = self.terms.now.unix_ms();
         let wake_at = match (self.queue.is_empty(), self.unserved) {
+            _ if self.ledger.repair.is_some() => Some(now),
             (true, _) => None,
-            (false, true) => Some(self.ledger.now.unix_ms()),
+            (false, true) => Some(now),
             (false, false) => self.ledger.next_change(),
         };
+        let store = &self.ledger.store;
+        let crowd_deadline = (store.owner_count() > CROWD).then(|| store.deadline(Key::Owners));
         Effects {
+            queued: self.queued,
             answers: self.answers,
+            changes: self.ledger.changes,
+            reset: self.reset,
             wake_at,
+            clear_at: crowd_deadline.flatten().map(|at| at - LEAST_SLACK_MS).filter(|&at| at > now),
+            repair: self.ledger.repair,
             tally: self.ledger.tally,
-            summary: self.ledger.summary,
+            has_weights_or_slots: self.ledger.summary.has_weights_or_slots(),
         }
     }
 
@@ -239,45 +293,35 @@ impl<'a, S: Store> Semaphore<'a, S> {
     /// It stops at the first who doesn't fit, even if a smaller request behind would: letting that
     /// one pass could starve the large request for ever.
     fn serve(&mut self) {
-        self.dismiss_those_who_cannot_fit();
-        self.unserved = false;
-        while let (None, Some((place, head))) = (self.pause, self.queue.head()) {
-            if self.answers.len() >= BATCH {
+        let set_limit = self.ledger.summary.set_limit;
+        if !self.queue.is_screened_for(set_limit) {
+            let hopeless = self.queue.screen(set_limit).into_iter();
+            self.answers.extend(hopeless.map(|(waiter, error)| (waiter, Err(error))));
+        }
+        self.unserved = !self.queue.is_screened_for(set_limit);
+        for step in 0.. {
+            let (None, Some((place, head))) = (self.terms.pause, self.queue.head()) else { return };
+            if step >= BATCH || self.answers.len() >= BATCH {
                 self.unserved = true;
                 return;
             }
-            let limit = head.request.limit_under(self.ledger.summary.set_limit);
+            let limit = head.request.limit_under(set_limit);
             if place.needs_room && limit.is_ok_and(|limit| !self.has_room(&head.request, limit)) {
                 return;
             }
-            let (owner, request, since_us) = (Arc::clone(&head.owner), head.request, head.since_us);
-            let held = self.ledger.lease(&owner, None);
+            let head = Arc::clone(head);
+            let held = self.ledger.lease(&head.owner, None);
             if held.is_none() && !place.needs_room {
-                self.queue.move_to(&owner, place.with_need_of_room(true));
+                self.queue.send_head_back();
                 continue;
             }
-            let waited_ms = self.ledger.now.ms_since(since_us);
-            match self.admit(&owner, &request, held) {
+            let waited_ms = self.terms.now.ms_since(head.since_us);
+            let answer = match self.admit(&head.owner, &head.request, held) {
                 Ok(None) => return,
-                outcome => self.answer(
-                    &owner,
-                    outcome.map(|grant| grant.map(|grant| Grant { waited_ms, ..grant })),
-                ),
-            }
-        }
-    }
-
-    fn dismiss_those_who_cannot_fit(&mut self) {
-        let set_limit = self.ledger.summary.set_limit;
-        if std::mem::replace(&mut self.queue.screened_for, set_limit) == set_limit {
-            return;
-        }
-        let hopeless = |(place, waiter): (&Place, &Waiter)| {
-            let error = waiter.request.limit_under(set_limit).err().filter(|_| place.needs_room)?;
-            Some((Arc::clone(&waiter.owner), error))
-        };
-        for (owner, error) in self.queue.entries().filter_map(hopeless).collect::<Vec<_>>() {
-            self.answer(&owner, Err(error));
+                outcome => outcome.map(|grant| grant.map(|grant| Grant { waited_ms, ..grant })),
+            };
+            self.queue.pop();
+            self.answers.push((head, answer));
         }
     }
 

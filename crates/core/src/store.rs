@@ -23,11 +23,26 @@ pub struct Record {
     pub ttl: Option<Ttl>,
     pub permits: i64,
     pub slot: Option<i64>,
+    /// It still counts, but is never extended again, and so has no `ttl`.
+    pub is_revoked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub expires_at: UnixMs,
+    pub record: Record,
 }
 
 impl Default for Record {
     fn default() -> Self {
-        Self { token: None, acquired_at: None, ttl: None, permits: 1, slot: None }
+        Self {
+            token: None,
+            acquired_at: None,
+            ttl: None,
+            permits: 1,
+            slot: None,
+            is_revoked: false,
+        }
     }
 }
 
@@ -92,6 +107,9 @@ pub trait Store {
     /// A record that can't be read counts as the default one.
     fn record(&mut self, owner: &[u8]) -> Record;
     fn records(&mut self) -> Vec<(Vec<u8>, Record)>;
+    /// About a batch of records from `cursor` on, and the next cursor. A scan begins and ends at 0,
+    /// and meets every record that is there throughout.
+    fn scan_records(&mut self, cursor: u64) -> (Vec<(Vec<u8>, Record)>, u64);
     fn put_record(&mut self, owner: &[u8], record: &Record);
     fn remove_record(&mut self, owner: &[u8]);
     fn slot_word(&mut self, word: SlotWord) -> u64;

@@ -14,11 +14,23 @@ pub const MAX_DURATION_MS: i64 = 3653 * 24 * 60 * 60 * 1000;
 pub struct Now {
     pub unix_us: i64,
     pub steady_us: i64,
+    /// How far the wall clock has lately stepped forward. Leases last that much longer.
+    pub lag_ms: i64,
 }
 
 impl Now {
     pub fn unix_ms(self) -> UnixMs {
         self.unix_us / 1000
+    }
+
+    /// A lease that expires at or before this time is over.
+    pub fn lapse_line(self) -> UnixMs {
+        self.unix_ms() - self.lag_ms
+    }
+
+    /// The steady clock's reading when the wall clock gets to this time.
+    pub fn steady_us_at(self, at: UnixMs) -> i64 {
+        self.steady_us + (at * 1000 - self.unix_us)
     }
 
     /// Whole milliseconds since an earlier reading of the steady clock.
@@ -35,6 +47,25 @@ pub enum Ttl {
 }
 
 impl Ttl {
+    /// As replies and stored formats give it.
+    pub fn ms_or_minus_one(self) -> i64 {
+        match self {
+            Self::Millis(length) => length,
+            Self::Persist => -1,
+        }
+    }
+
+    pub fn from_ms_or_minus_one(length: i64) -> Self {
+        if length == -1 { Self::Persist } else { Self::Millis(length) }
+    }
+
+    pub fn exceeds(self, length_ms: i64) -> bool {
+        match self {
+            Self::Millis(length) => length > length_ms,
+            Self::Persist => length_ms < i64::MAX,
+        }
+    }
+
     pub fn expiry_from(self, start: UnixMs) -> UnixMs {
         match self {
             Self::Millis(length) => start + length,

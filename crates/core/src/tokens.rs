@@ -1,9 +1,6 @@
-use crate::{Error, Now};
+use crate::{Error, MAX_TOKEN, Now};
 
 pub type Token = i64;
-
-/// The highest integer that Lua and JavaScript read exactly.
-pub const MAX_TOKEN: Token = (1 << 53) - 1;
 
 /// Keeps one process's tokens rising when a fencing key is lost or the clock steps back.
 #[derive(Debug, Default)]

@@ -46,6 +46,18 @@ impl Key<'_> {
         }
     }
 
+    /// Visits about `count` fields from `cursor` on, and gives the next cursor, or 0 at the end. The
+    /// key API's own cursor can't be kept as a number.
+    pub fn scan_fields(
+        &mut self,
+        cursor: u64,
+        count: usize,
+        visit: impl FnMut(&[u8], &[u8]),
+    ) -> u64 {
+        self.while_closed(|context, name| context.call_hscan(name, cursor, count, visit))
+            .unwrap_or(0)
+    }
+
     /// Visits every field of a hash once, with its value.
     pub fn each_field<F: FnMut(&[u8], &[u8])>(&self, mut visit: F) {
         unsafe extern "C" fn on_field<F: FnMut(&[u8], &[u8])>(

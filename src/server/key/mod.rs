@@ -196,6 +196,16 @@ impl<'a> Key<'a> {
         };
     }
 
+    /// For a command on this key. It may expire the key, which would leave an open handle dangling.
+    fn while_closed<T>(&mut self, call: impl FnOnce(&Context, &[u8]) -> T) -> T {
+        self.close();
+        let result = call(self.context, self.name.bytes());
+        let mut reopened = Self::open(self.context, self.name, self.mode);
+        std::mem::swap(&mut self.handle, &mut reopened.handle);
+        self.lowest_score.take();
+        result
+    }
+
     fn close(&mut self) {
         // SAFETY: the handle is open or null, and is not used again. Load turned off the server's own
         // signal, which would fire `WATCH` for a key that was opened and left as it was.

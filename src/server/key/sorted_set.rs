@@ -128,13 +128,6 @@ impl Key<'_> {
 
     /// `ZCOUNT` above a score, in O(log n). The key API has no such call.
     pub fn count_above(&mut self, score: i64) -> Option<i64> {
-        let (context, name, mode) = (self.context, self.name, self.mode);
-        // The command may expire the key, which would leave an open handle dangling.
-        self.close();
-        let count = context.call_zcount(name, &format!("({score}"));
-        let mut reopened = Self::open(context, name, mode);
-        std::mem::swap(&mut self.handle, &mut reopened.handle);
-        self.lowest_score.take();
-        count
+        self.while_closed(|context, name| context.call_zcount(name, &format!("({score}")))
     }
 }

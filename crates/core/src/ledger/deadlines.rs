@@ -5,6 +5,10 @@ use crate::{FOREVER, Key, Store, Token, UnixMs};
 /// How long keys outlast the latest expiry. Until it is used up, grants leave their deadlines alone.
 const SLACK_MS: i64 = 8_000;
 
+/// The least that keys outlast a lease: time for a small step of the clock, and to delete large keys
+/// in the background before the server would do it at once.
+pub(crate) const LEAST_SLACK_MS: i64 = 1_000;
+
 /// A release brings the deadlines forward only if its lease had more than this left, which still
 /// has idle keys gone within two minutes.
 const LONG_LEASE_MS: i64 = 100_000;
@@ -59,7 +63,7 @@ impl Deadlines {
             let wanted = if lasts {
                 None
             } else if !self.may_be_too_late
-                && current.is_some_and(|deadline| deadline >= needed_until)
+                && current.is_some_and(|deadline| deadline >= needed_until + LEAST_SLACK_MS)
             {
                 current
             } else {
@@ -93,7 +97,9 @@ fn fitting_deadline(
         _ => last_expiry,
     };
     let latest = earliest + SLACK_MS;
-    current.filter(|deadline| (earliest..=latest).contains(deadline)).or(Some(latest))
+    current
+        .filter(|deadline| (earliest + LEAST_SLACK_MS..=latest).contains(deadline))
+        .or(Some(latest))
 }
 
 fn passing_time(token: Token) -> UnixMs {

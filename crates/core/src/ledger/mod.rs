@@ -1,18 +1,47 @@
 //! Who holds what: the leases in a store, and the totals that must move with them.
 
 mod deadlines;
+mod restore;
 mod slots;
 mod upkeep;
 
 use deadlines::Deadlines;
-pub use upkeep::BATCH;
+pub(crate) use deadlines::LEAST_SLACK_MS;
+use smallvec::SmallVec;
+pub use upkeep::Repair;
 
-use crate::{Error, Key, Now, Record, Request, Store, Summary, Token, TokenFloor, Ttl, UnixMs};
+use crate::{
+    Error, FOREVER, Key, Lease, Now, Owners, Record, Request, Store, Summary, Token, TokenFloor,
+    Ttl, UnixMs,
+};
+
+/// A lease that lapsed longer ago than this is no evidence that a sorted set is a semaphore's.
+const PLAUSIBLE_LAPSE_MS: i64 = 3_600_000;
+
+/// What an operation did to one lease.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub owner: SmallVec<[u8; 64]>,
+    pub fate: Fate,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lease {
-    pub expires_at: UnixMs,
-    pub record: Record,
+pub enum Fate {
+    Granted(Lease),
+    Refreshed(Lease),
+    Revoked(Lease),
+    Ended(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// By a release that named its token, as a holder's own does.
+    Released,
+    /// By a release that named only its owner.
+    Evicted,
+    Lapsed,
+    /// By another program.
+    Removed,
 }
 
 /// What one operation did.
@@ -29,6 +58,9 @@ pub(crate) struct Ledger<'a, S> {
     pub now: Now,
     pub summary: Summary,
     pub tally: Tally,
+    /// In order. Leases that end wholesale, by a reset or as a lapsed crowd, are not named.
+    pub changes: Vec<Change>,
+    pub repair: Option<Repair>,
     stored_summary: Option<Summary>,
     /// Lapsed leases that are still stored, because there were too many to purge at once.
     backlog: i64,
@@ -40,6 +72,9 @@ pub(crate) struct Ledger<'a, S> {
 impl<'a, S: Store> Ledger<'a, S> {
     pub fn open(store: &'a mut S, now: Now) -> Result<Self, Error> {
         let stored_summary = store.summary()?;
+        if stored_summary.is_none() && is_anothers_sorted_set(store, now) {
+            return Err(Error::WrongType);
+        }
         let summary = stored_summary
             .unwrap_or_else(|| Summary { balance: 1 - store.owner_count(), ..Summary::default() });
         let (tally, deadlines) = Default::default();
@@ -48,6 +83,8 @@ impl<'a, S: Store> Ledger<'a, S> {
             now,
             summary,
             tally,
+            changes: Vec::new(),
+            repair: None,
             stored_summary,
             backlog: 0,
             is_tidy: false,
@@ -56,7 +93,7 @@ impl<'a, S: Store> Ledger<'a, S> {
     }
 
     fn live_expiry(&mut self, owner: &[u8]) -> Option<UnixMs> {
-        self.store.expiry(owner).filter(|&expires_at| expires_at > self.now.unix_ms())
+        self.store.expiry(owner).filter(|&expires_at| expires_at > self.now.lapse_line())
     }
 
     /// The owner's live lease; with `token`, only that very grant.
@@ -73,7 +110,8 @@ impl<'a, S: Store> Ledger<'a, S> {
 
     /// When a permit next comes free by itself, or the backlog next needs work.
     pub fn next_change(&mut self) -> Option<UnixMs> {
-        self.store.first_expiry().filter(|&expires_at| expires_at < crate::FOREVER)
+        let first = self.store.first_expiry().filter(|&expires_at| expires_at < FOREVER);
+        first.map(|expires_at| expires_at + self.now.lag_ms)
     }
 
     /// Starts a lease, or gives the `held` one a new token and expiry.
@@ -98,8 +136,9 @@ impl<'a, S: Store> Ledger<'a, S> {
             self.summary.latest_limit = request.limit;
         }
         self.tally.granted += 1;
-        let expires_at = self.set_expiry(owner, request.ttl, held);
-        Ok((token, Lease { expires_at, record }))
+        let lease = Lease { expires_at: self.set_expiry(owner, request.ttl, held), record };
+        self.note(owner, Fate::Granted(lease));
+        Ok((token, lease))
     }
 
     /// Adds a new lease's permits and slot to the totals.
@@ -108,6 +147,9 @@ impl<'a, S: Store> Ledger<'a, S> {
             self.expire(owner);
             self.backlog -= 1;
         }
+        if self.repair.is_some() {
+            self.drop_orphan(owner);
+        }
         let slot = request.slot.then(|| self.lowest_free_slot());
         let record = Record { permits: request.permits(), slot, ..Record::default() };
         self.count_in(&record);
@@ -115,10 +157,30 @@ impl<'a, S: Store> Ledger<'a, S> {
     }
 
     pub fn refresh(&mut self, owner: &[u8], lease: Lease, ttl: Ttl) -> UnixMs {
-        if lease.record.ttl != Some(ttl) {
-            self.store.put_record(owner, &Record { ttl: Some(ttl), ..lease.record });
+        let record = Record { ttl: Some(ttl), ..lease.record };
+        if record != lease.record {
+            self.store.put_record(owner, &record);
         }
-        self.set_expiry(owner, ttl, Some(lease))
+        let expires_at = self.set_expiry(owner, ttl, Some(lease));
+        self.note(owner, Fate::Refreshed(Lease { expires_at, record }));
+        expires_at
+    }
+
+    /// A lease that would never lapse gets `ttl`.
+    pub fn revoke(&mut self, owner: &[u8], lease: Lease, ttl: Ttl) {
+        let record = Record { is_revoked: true, ttl: None, ..lease.record };
+        self.store.put_record(owner, &record);
+        // The record may be the first thing in its key, which then needs a deadline.
+        self.deadlines.refit();
+        let expires_at = match lease.expires_at {
+            FOREVER => self.set_expiry(owner, ttl, Some(lease)),
+            expires_at => expires_at,
+        };
+        self.note(owner, Fate::Revoked(Lease { expires_at, record }));
+    }
+
+    fn note(&mut self, owner: &[u8], fate: Fate) {
+        self.changes.push(Change { owner: SmallVec::from_slice(owner), fate });
     }
 
     fn set_expiry(&mut self, owner: &[u8], ttl: Ttl, held: Option<Lease>) -> UnixMs {
@@ -141,14 +203,14 @@ impl<'a, S: Store> Ledger<'a, S> {
             Some(_) => self.lease(owner, token).map(|lease| lease.expires_at),
         };
         let Some(expires_at) = expires_at else { return false };
-        self.remove(owner);
+        self.remove(owner, if token.is_some() { Ending::Released } else { Ending::Evicted });
         self.deadlines.lease_ended(expires_at - self.now.unix_ms());
         self.tally.released += 1;
         true
     }
 
     pub fn release_all(&mut self) -> i64 {
-        let live = self.store.live_count(self.now.unix_ms());
+        let live = self.store.live_count(self.now.lapse_line());
         self.tally.released += live;
         self.tally.expired += self.store.owner_count() - live;
         self.rebuild(&[]);
@@ -164,17 +226,18 @@ impl<'a, S: Store> Ledger<'a, S> {
     }
 
     fn expire(&mut self, owner: &[u8]) {
-        self.remove(owner);
+        self.remove(owner, Ending::Lapsed);
         self.tally.expired += 1;
     }
 
-    fn remove(&mut self, owner: &[u8]) {
+    fn remove(&mut self, owner: &[u8], ending: Ending) {
         if self.summary.has_weights_or_slots() {
             let record = self.store.record(owner);
             self.count_out(&record);
         }
         self.store.remove_owner(owner);
         self.store.remove_record(owner);
+        self.note(owner, Fate::Ended(ending));
     }
 
     fn count_in(&mut self, record: &Record) {
@@ -213,4 +276,18 @@ impl<'a, S: Store> Ledger<'a, S> {
     fn readable_token(&mut self) -> Option<Token> {
         self.store.last_token().unwrap_or(None)
     }
+}
+
+/// Whether `name:owners` is an application's own, whose members a purge would erase: nothing else
+/// of a semaphore is there, and its lowest score is no time at which a lease lapsed lately.
+fn is_anothers_sorted_set(store: &mut impl Store, now: Now) -> bool {
+    if store.owner_count() == 0
+        || store.deadline(Key::Owners).is_some()
+        || store.last_token().is_ok_and(|token| token.is_some())
+    {
+        return false;
+    }
+    // Beside real expiries, a score of minus infinity is a way to write "lapsed".
+    let lowest = store.owners(Owners::Live(UnixMs::MIN), 1);
+    lowest.first().is_none_or(|&(_, score)| score < now.unix_ms() - PLAUSIBLE_LAPSE_MS)
 }

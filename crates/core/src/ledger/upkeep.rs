@@ -1,10 +1,21 @@
 //! Purges lapsed leases, and follows what other programs did to the owners.
 
-use super::Ledger;
-use crate::{Key, Owners, Record, Store, Summary, UnixMs};
+use super::{Ending, Fate, Ledger};
+use crate::{BATCH, Key, Owners, Record, Store, Summary, UnixMs};
 
-/// The most leases that one operation purges, copies or hands off, so that none stalls the server.
-pub const BATCH: usize = 256;
+/// Up to this many records are compared with the owners in one operation.
+const COMPARED_AT_ONCE: i64 = 4 * BATCH as i64;
+
+/// A search, a batch at a time, for the records of owners that another program removed. Until it has
+/// found one, that weight and slot stay taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Repair {
+    cursor: u64,
+    /// What this pass still has to explain of the difference in the balance.
+    drift: i64,
+    /// A Lua client was granted meanwhile, which may hide a removal behind the cursor.
+    must_repeat: bool,
+}
 
 /// Up to this many weighted leases are compared with their records every time, since a removal
 /// and an addition can cancel out in the balance.
@@ -18,7 +29,7 @@ impl<S: Store> Ledger<'_, S> {
     }
 
     pub fn follow_other_programs(&mut self) {
-        if self.may_have_drifted() {
+        if self.repair.is_some() || self.may_have_drifted() {
             self.reconcile();
         }
         self.is_tidy = true;
@@ -29,8 +40,16 @@ impl<S: Store> Ledger<'_, S> {
         self.stored_summary.is_some()
             && (self.balance() != self.summary.balance
                 || self.summary.has_weights_or_slots()
-                    && (self.store.owner_count() <= ALWAYS_COMPARED
-                        || self.readable_token() != self.summary.token_seen))
+                    && (self.store.owner_count() <= ALWAYS_COMPARED || self.token_has_moved()))
+    }
+
+    /// Whether the totals can be doubted and checked within one operation.
+    pub fn can_recount(&self) -> bool {
+        self.store.field_count() <= COMPARED_AT_ONCE
+    }
+
+    fn token_has_moved(&mut self) -> bool {
+        self.summary.has_weights_or_slots() && self.readable_token() != self.summary.token_seen
     }
 
     fn balance(&self) -> i64 {
@@ -45,27 +64,69 @@ impl<S: Store> Ledger<'_, S> {
             return self.keep_only_live();
         }
         // A plain record costs only memory, so among many they wait until a scan pays for itself.
-        if !self.summary.has_weights_or_slots() && fields > BATCH as i64 && !mostly_orphans {
+        let can_wait = !self.summary.has_weights_or_slots() && fields > BATCH as i64;
+        if can_wait && !mostly_orphans && self.repair.is_none() {
             return;
         }
+        if self.can_recount() { self.recount() } else { self.repair_a_batch() }
+    }
+
+    fn recount(&mut self) {
+        self.repair = None;
         let (mut extra_permits, mut slots_taken) = (0_i64, 0);
         for (owner, record) in self.store.records() {
             if self.store.expiry(&owner).is_some() {
                 extra_permits = extra_permits.saturating_add(record.permits - 1);
                 slots_taken += i64::from(record.slot.is_some());
             } else {
-                self.count_out(&record);
-                self.store.remove_record(&owner);
-                self.deadlines.refit();
+                self.drop_record(&owner, &record);
             }
         }
         self.summary =
             Summary { extra_permits, slots_taken, balance: self.balance(), ..self.summary };
     }
 
+    fn repair_a_batch(&mut self) {
+        let mut repair = self.repair.unwrap_or_else(|| self.new_repair());
+        repair.must_repeat |= self.repair.is_some() && self.token_has_moved();
+        let (records, cursor) = self.store.scan_records(repair.cursor);
+        self.repair = Some(Repair { cursor, ..repair });
+        for (owner, _) in records {
+            self.drop_orphan(&owner);
+        }
+        if let Some(done) = self.repair.take_if(|repair| repair.cursor == 0) {
+            self.summary.balance += done.drift;
+            self.repair =
+                Some(self.new_repair()).filter(|next| next.drift != 0 || done.must_repeat);
+        }
+    }
+
+    fn new_repair(&self) -> Repair {
+        Repair { cursor: 0, drift: self.balance() - self.summary.balance, must_repeat: false }
+    }
+
+    /// Drops this owner's record if the owner is gone.
+    pub(super) fn drop_orphan(&mut self, owner: &[u8]) {
+        if self.store.expiry(owner).is_none() {
+            let record = self.store.record(owner);
+            self.drop_record(owner, &record);
+        }
+    }
+
+    fn drop_record(&mut self, owner: &[u8], record: &Record) {
+        self.count_out(record);
+        let fields = self.store.field_count();
+        self.store.remove_record(owner);
+        if self.store.field_count() < fields {
+            self.repair.iter_mut().for_each(|repair| repair.drift -= 1);
+            self.deadlines.refit();
+            self.note(owner, Fate::Ended(Ending::Removed));
+        }
+    }
+
     /// Removes up to `most` lapsed leases, or all of them if that many or fewer are live.
     pub fn purge(&mut self, most: usize) {
-        let now = self.now.unix_ms();
+        let now = self.now.lapse_line();
         let lapsed = self.store.owners(Owners::Lapsed(now), BATCH);
         self.backlog = 0;
         if lapsed.len() < BATCH {
@@ -85,7 +146,7 @@ impl<S: Store> Ledger<'_, S> {
 
     /// Copying a few survivors into new keys is quicker than removing the rest one by one.
     fn keep_only_live(&mut self) {
-        let live = self.store.owners(Owners::Live(self.now.unix_ms()), usize::MAX);
+        let live = self.store.owners(Owners::Live(self.now.lapse_line()), usize::MAX);
         let survivors: Vec<_> = live
             .into_iter()
             .map(|(owner, expires_at)| {
@@ -105,7 +166,7 @@ impl<S: Store> Ledger<'_, S> {
         }
         self.store.delete(Key::Owners);
         self.summary = Summary { balance: 1, extra_permits: 0, slots_taken: 0, ..self.summary };
-        (self.backlog, self.is_tidy) = (0, true);
+        (self.backlog, self.is_tidy, self.repair) = (0, true, None);
         for (owner, expires_at, record) in survivors {
             self.store.put_owner(owner, *expires_at);
             self.store.put_record(owner, record);

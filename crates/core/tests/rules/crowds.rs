@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use redis_semaphore_core::{Admission, BATCH, Key, Request, Store, Ticket};
 
-use crate::rig::{Rig, request, seeded};
+use crate::rig::{Rig, call, request, seeded};
 
 const CROWD: i64 = 6 * BATCH as i64;
 const ROOMY: i64 = 1 << 40;
@@ -76,14 +76,14 @@ fn a_raised_limit_lets_a_crowd_in_by_batches_and_in_order() {
     rig.run(|semaphore| semaphore.set_limit(0, false));
     for index in 0..CROWD as u64 {
         let admission = rig.run(|semaphore| {
-            semaphore.acquire(&index.to_be_bytes(), &request(1, 99), Some(Ticket(index)))
+            semaphore.acquire(&index.to_be_bytes(), &request(1, 99), 0, Some(call(Ticket(index))))
         });
         assert_eq!(admission, Ok(Admission::Queued));
     }
     rig.run(|semaphore| semaphore.set_limit(ROOMY, false));
     assert_eq!(rig.answers.len(), BATCH);
     assert_eq!(
-        rig.run(|semaphore| semaphore.acquire(b"newcomer", &request(1, 99), None)),
+        rig.run(|semaphore| semaphore.acquire(b"newcomer", &request(1, 99), 0, None)),
         Ok(Admission::Refused)
     );
     rig.advance(0);
@@ -119,6 +119,7 @@ fn records_of_a_removed_crowd_do_not_pile_up() {
         (kept..CROWD)
             .for_each(|index| rig.memory.remove_owner(format!("holder{index}").as_bytes()));
         rig.settle();
+        rig.advance(0);
         assert_eq!(rig.memory.keys.records.len() as i64, kept);
     }
 }

@@ -1,6 +1,9 @@
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use redis_semaphore_core::{Error, Key, Owners, Record, SlotWord, Store, Summary, Token, UnixMs};
+use redis_semaphore_core::{
+    BATCH, Error, Key, Owners, Record, SlotWord, Store, Summary, Token, UnixMs,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Contents {
@@ -109,6 +112,18 @@ impl Store for Memory {
     fn records(&mut self) -> Vec<(Vec<u8>, Record)> {
         self.work += self.keys.records.len();
         self.keys.records.clone().into_iter().collect()
+    }
+
+    /// The cursor is the digest of the next owner, since removals shift positions.
+    fn scan_records(&mut self, cursor: u64) -> (Vec<(Vec<u8>, Record)>, u64) {
+        let digest = |owner: &[u8]| BuildHasherDefault::<DefaultHasher>::new().hash_one(owner);
+        let all = self.keys.records.iter().map(|(owner, record)| (owner.clone(), *record));
+        let mut rest: Vec<_> = all.filter(|(owner, _)| digest(owner) >= cursor).collect();
+        rest.sort_by_cached_key(|(owner, _)| digest(owner));
+        let next = rest.get(BATCH).map_or(0, |(owner, _)| digest(owner));
+        rest.truncate(BATCH);
+        self.work += rest.len();
+        (rest, next)
     }
 
     fn put_record(&mut self, owner: &[u8], record: &Record) {

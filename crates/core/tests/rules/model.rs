@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use redis_semaphore_core::{
-    Admission, Answer, Error, Grant, MAX_PERMITS, Now, Pause, Request, Ticket, Token, Ttl, UnixMs,
+    Admission, Answer, Error, FOREVER, Grant, MAX_PERMITS, Now, Pause, Request, Ticket, Token, Ttl,
+    UnixMs,
 };
 
 #[derive(Clone, Debug)]
@@ -15,6 +16,7 @@ pub struct Lease {
     pub permits: i64,
     pub slot: Option<i64>,
     pub ttl: Option<Ttl>,
+    pub is_revoked: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -22,7 +24,8 @@ pub struct Waiter {
     pub ticket: Ticket,
     pub owner: u8,
     request: Request,
-    arrival: Ticket,
+    /// When it came, less its seniority, and then its first ticket.
+    arrival: (i64, Ticket),
     since: Now,
     holds: bool,
 }
@@ -52,6 +55,7 @@ impl Model {
         &mut self,
         owner: u8,
         request: Request,
+        seniority_ms: i64,
         ticket: Option<Ticket>,
     ) -> Result<Admission, Error> {
         let older = self.queue.iter().find(|waiter| waiter.owner == owner).cloned();
@@ -63,9 +67,11 @@ impl Model {
             return Err(Error::Grace(pause));
         }
         let holds = self.lease(owner).is_some();
+        let arrival_us = self.now.steady_us - seniority_ms * 1000;
         let Some(ticket) = ticket else {
-            let is_first =
-                self.queue.iter().all(|waiter| waiter.request.priority < request.priority);
+            let rank = (Reverse(request.priority), arrival_us);
+            let is_first = (self.queue.iter())
+                .all(|waiter| rank < (Reverse(waiter.request.priority), waiter.arrival.0));
             let Some(grant) =
                 (if holds || is_first { self.try_grant(owner, &request) } else { None })
             else {
@@ -78,7 +84,7 @@ impl Model {
         self.answer(owner, Err(Error::Replaced));
         let arrival = older
             .filter(|older| older.request.priority == request.priority)
-            .map_or(ticket, |older| older.arrival);
+            .map_or((arrival_us, ticket), |older| older.arrival.min((arrival_us, ticket)));
         self.queue.push(Waiter { ticket, owner, request, arrival, since: self.now, holds });
         self.serve();
         match self.answers.iter().position(|&(answered, _)| answered == ticket) {
@@ -94,13 +100,30 @@ impl Model {
         token: Option<Token>,
         default: Ttl,
     ) -> Option<UnixMs> {
-        let lease = self
-            .leases
-            .iter_mut()
-            .find(|lease| lease.owner == owner && (token.is_none() || token == lease.token))?;
+        let (is_paused, now) = (self.pause.is_some(), self.now);
+        let lease = self.find(owner, token)?;
+        if lease.is_revoked || (is_paused && lease.token.is_none()) {
+            return None;
+        }
         let ttl = ttl.or(lease.ttl).unwrap_or(default);
-        (lease.ttl, lease.expires_at) = (Some(ttl), ttl.expiry_from(self.now.unix_ms()));
+        (lease.ttl, lease.expires_at) = (Some(ttl), ttl.expiry_from(now.unix_ms()));
         Some(lease.expires_at)
+    }
+
+    fn find(&mut self, owner: u8, token: Option<Token>) -> Option<&mut Lease> {
+        self.leases
+            .iter_mut()
+            .find(|lease| lease.owner == owner && (token.is_none() || token == lease.token))
+    }
+
+    pub fn revoke(&mut self, owner: u8, token: Option<Token>, default: Ttl) -> bool {
+        let latest = default.expiry_from(self.now.unix_ms());
+        let Some(lease) = self.find(owner, token) else { return false };
+        lease.is_revoked = true;
+        if lease.expires_at == FOREVER {
+            lease.expires_at = latest;
+        }
+        true
     }
 
     pub fn release(&mut self, owner: u8, token: Option<Token>) -> bool {
@@ -163,6 +186,7 @@ impl Model {
 
     fn check(&self, owner: u8, request: &Request) -> Result<(), Error> {
         match self.lease(owner) {
+            Some(Lease { is_revoked: true, .. }) => Err(Error::HeldButRevoked),
             Some(Lease { permits, .. })
                 if request.permits.is_some_and(|asked| asked != permits) =>
             {
@@ -210,6 +234,7 @@ impl Model {
             permits,
             slot,
             ttl: Some(request.ttl),
+            is_revoked: false,
         });
         Some(Grant {
             token: self.grants,

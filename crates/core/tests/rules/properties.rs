@@ -7,9 +7,7 @@ use redis_semaphore_core::{
 };
 
 use crate::model::{Lease, Model};
-use crate::rig::{Rig, START, seeded};
-
-const DEFAULT_TTL: Ttl = Ttl::Millis(30);
+use crate::rig::{DEFAULT_TTL, Rig, START, call, seeded};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -17,6 +15,7 @@ enum Step {
         owner: u8,
         request: Request,
         blocks: bool,
+        seniority_ms: i64,
     },
     /// `token` says whether to pass the right one or a wrong one.
     Refresh {
@@ -25,6 +24,10 @@ enum Step {
         token: Option<bool>,
     },
     Release {
+        owner: u8,
+        token: Option<bool>,
+    },
+    Revoke {
         owner: u8,
         token: Option<bool>,
     },
@@ -73,8 +76,9 @@ fn request(max_limit: i64) -> impl Strategy<Value = Request> {
 fn step(owners: u8, max_limit: i64) -> impl Strategy<Value = Step> {
     let token = || weighted(0.4, any::<bool>());
     let commands = prop_oneof![
-        60 => (0..owners, request(max_limit), proptest::bool::weighted(0.7))
-            .prop_map(|(owner, request, blocks)| Step::Acquire { owner, request, blocks }),
+        60 => (0..owners, request(max_limit), proptest::bool::weighted(0.7), prop_oneof![3 => Just(0), 1 => 0..60_i64])
+            .prop_map(|(owner, request, blocks, seniority_ms)| Step::Acquire { owner, request, blocks, seniority_ms }),
+        4 => (prop_oneof![0..owners, 200..203_u8], token()).prop_map(|(owner, token)| Step::Revoke { owner, token }),
         10 => (0..owners, weighted(0.5, ttl()), token()).prop_map(|(owner, ttl, token)| Step::Refresh { owner, ttl, token }),
         20 => (0..owners, token()).prop_map(|(owner, token)| Step::Release { owner, token }),
         3 => (0..=max_limit, any::<bool>()).prop_map(|(limit, only_if_unset)| Step::SetLimit { limit, only_if_unset }),
@@ -120,19 +124,20 @@ impl Pair {
         let keys_before = self.rig.memory.keys.clone();
         let mut admissions = None;
         match *step {
-            Step::Acquire { owner, request, blocks } => {
+            Step::Acquire { owner, request, blocks, seniority_ms } => {
                 let ticket = blocks.then_some(ticket);
-                let real = self.rig.run(|semaphore| semaphore.acquire(&[owner], &request, ticket));
+                let real = self.rig.run(|semaphore| {
+                    semaphore.acquire(&[owner], &request, seniority_ms, ticket.map(call))
+                });
                 assert!(
                     real.is_ok() || self.rig.memory.keys == keys_before,
                     "an error changed the keys"
                 );
-                admissions = Some((real, self.model.acquire(owner, request, ticket)));
+                admissions = Some((real, self.model.acquire(owner, request, seniority_ms, ticket)));
             }
             Step::Refresh { owner, ttl, token } => {
                 let (real, number) = self.tokens_for(owner, token);
-                let expiry =
-                    self.rig.run(|semaphore| semaphore.refresh(&[owner], ttl, real, DEFAULT_TTL));
+                let expiry = self.rig.run(|semaphore| semaphore.refresh(&[owner], ttl, real));
                 assert_eq!(expiry, self.model.refresh(owner, ttl, number, DEFAULT_TTL));
             }
             Step::Release { owner, token } => {
@@ -140,6 +145,13 @@ impl Pair {
                 assert_eq!(
                     self.rig.run(|semaphore| semaphore.release(&[owner], real)),
                     self.model.release(owner, number)
+                );
+            }
+            Step::Revoke { owner, token } => {
+                let (real, number) = self.tokens_for(owner, token);
+                assert_eq!(
+                    self.rig.run(|semaphore| semaphore.revoke(&[owner], real)),
+                    self.model.revoke(owner, number, DEFAULT_TTL)
                 );
             }
             _ => self.apply_to_all(step),
@@ -219,6 +231,7 @@ impl Pair {
                     permits: 1,
                     slot: None,
                     ttl: None,
+                    is_revoked: false,
                 });
                 self.notice_foreign_write();
             }
@@ -255,7 +268,7 @@ impl Pair {
             answers.sort_by_key(|&(ticket, _)| ticket);
         }
         assert_eq!(std::mem::take(&mut rig.answers), std::mem::take(&mut model.answers));
-        let order: Vec<_> = rig.queue.iter().map(|waiter| waiter.ticket).collect();
+        let order: Vec<_> = rig.queue.iter().map(|waiter| waiter.call.ticket).collect();
         assert_eq!(order, model.queue.iter().map(|waiter| waiter.ticket).collect::<Vec<_>>());
         for (index, waiter) in model.queue.iter().enumerate() {
             assert_eq!(rig.queue.position(&[waiter.owner]), Some(index + 1));
@@ -280,6 +293,7 @@ impl Pair {
                 (lease.expires_at, lease.record.permits, lease.record.slot),
                 (expected.expires_at, expected.permits, expected.slot)
             );
+            assert_eq!(lease.record.is_revoked, expected.is_revoked);
             self.latest_expiry = self.latest_expiry.max(lease.expires_at);
         }
     }

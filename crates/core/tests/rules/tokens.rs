@@ -1,6 +1,6 @@
 use redis_semaphore_core::{Admission, Error, Key, MAX_TOKEN, Store, Ticket};
 
-use crate::rig::{Rig, START, request};
+use crate::rig::{Rig, START, call, request};
 
 #[test]
 fn tokens_follow_the_clock_and_rise_when_it_stands_or_steps_back() {
@@ -31,7 +31,7 @@ fn the_last_exact_token_is_issued_and_the_next_is_an_error_for_callers_and_waite
     rig.take("a", request(1, 10));
     for (ticket, owner) in [b"b", b"c"].into_iter().enumerate() {
         let admission = rig.run(|semaphore| {
-            semaphore.acquire(owner, &request(1, 10), Some(Ticket(ticket as u64)))
+            semaphore.acquire(owner, &request(1, 10), 0, Some(call(Ticket(ticket as u64))))
         });
         assert_eq!(admission, Ok(Admission::Queued));
     }
@@ -41,7 +41,7 @@ fn the_last_exact_token_is_issued_and_the_next_is_an_error_for_callers_and_waite
     assert_eq!(rig.answers[0].1.unwrap().unwrap().token, (1 << 53) - 1);
     assert_eq!(rig.answers[1].1, Err(Error::BadFencingValue));
     assert_eq!(
-        rig.run(|semaphore| semaphore.acquire(b"d", &request(1, 10), None)),
+        rig.run(|semaphore| semaphore.acquire(b"d", &request(1, 10), 0, None)),
         Err(Error::BadFencingValue)
     );
 }

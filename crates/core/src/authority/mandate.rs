@@ -1,0 +1,203 @@
+//! Being the primary is itself a lease: the *mandate*. It runs for a few seconds from the last proof
+//! that no replica had been promoted.
+//!
+//! The replicas give that proof by acknowledging. For one that is silent, *witnesses* stand in: the
+//! Sentinels, or the cluster's primaries, half of whom no failover can do without. Once they have
+//! backed this server past the start of a replica's silence, the replica is excused: nothing waits
+//! for it, but from then on the mandate rests on the witnesses. Where there are
+//! no witnesses nothing promotes a replica by itself, so only a stall ends the mandate, and briefly.
+
+use super::cluster::Peers;
+use super::replicas::{NEVER, Replicas};
+use super::sentinels::{Hello, Sentinels};
+use crate::Now;
+
+const MANDATE_US: i64 = 4_000_000;
+/// A healthy replica's own acknowledgements keep the proof younger than this.
+const ASK_AFTER_US: i64 = 2_500_000;
+const ASK_EVERY_US: i64 = 90_000;
+/// Witnesses learn of a promotion that was forced within this time: Sentinel looks once a second.
+const NEWS_US: i64 = 1_700_000;
+/// How long to wait for a silent replica where there are no witnesses.
+const UNWITNESSED_US: i64 = 1_000_000;
+/// Sentinel demotes a server that it has replaced within about 20 s, so one that is left alone for this
+/// long was not replaced.
+const SUSPICION_US: i64 = 60_000_000;
+/// Sentinel takes a replaced server's replicas away from it sooner than this.
+const REPLICAS_STAY_US: i64 = 5_000_000;
+/// After `FAILOVER`, Sentinel makes a failover of its own within `down-after-milliseconds` and 30 s.
+const SECOND_FAILOVER_US: i64 = 120_000_000;
+
+#[derive(Debug)]
+pub(super) struct Mandate {
+    pub replicas: Replicas,
+    pub sentinels: Sentinels,
+    pub peers: Peers,
+    /// The witnesses' proof, which never goes back.
+    backed_at_us: i64,
+    /// Since when this server may have been replaced by a replica that it doesn't know.
+    suspect_since_us: Option<i64>,
+    /// Until then, Sentinel may promote a replica's replica, whose leaving this server would not see.
+    wary_until_us: i64,
+    asked_at_us: i64,
+    /// When the mandate runs out.
+    ends_at_us: i64,
+}
+
+impl Default for Mandate {
+    fn default() -> Self {
+        Self {
+            replicas: Replicas::default(),
+            sentinels: Sentinels::default(),
+            peers: Peers::default(),
+            backed_at_us: NEVER,
+            suspect_since_us: None,
+            wary_until_us: NEVER,
+            asked_at_us: NEVER,
+            ends_at_us: i64::MAX,
+        }
+    }
+}
+
+impl Mandate {
+    pub fn has_witnesses(&self) -> bool {
+        self.sentinels.count() > 0 || !self.peers.layout.0.is_empty()
+    }
+
+    pub fn has_run_out(&self, now: Now) -> bool {
+        now.steady_us >= self.ends_at_us
+    }
+
+    /// What was written before this time is on every replica that could be promoted.
+    pub fn confirmed_us(&self, now: Now) -> i64 {
+        if self.suspect_since_us.is_some() {
+            return NEVER;
+        }
+        let is_wary = now.steady_us < self.wary_until_us;
+        let settled_us = if is_wary { now.steady_us - NEWS_US } else { i64::MAX };
+        self.replicas.have_until_us().unwrap_or(i64::MAX).min(settled_us)
+    }
+
+    /// A new term begins or ends. Only what is known of the witnesses carries over.
+    pub fn change_role(&mut self, is_primary: bool, now: Now) {
+        let (sentinels, peers) =
+            (std::mem::take(&mut self.sentinels), std::mem::take(&mut self.peers));
+        *self = Self { sentinels, peers, ..Self::default() };
+        self.sentinels.trust_rival();
+        self.sentinels.chosen_at_us = is_primary.then_some(now.steady_us);
+    }
+
+    /// An operator vouches for this server, and for nobody else.
+    pub fn settle(&mut self, now: Now) {
+        self.replicas.excuse(i64::MAX);
+        self.replicas.forget_excused();
+        self.sentinels.trust_rival();
+        self.suspect_since_us = None;
+        self.weigh(now);
+    }
+
+    pub fn suspect(&mut self, now: Now) {
+        self.suspect_since_us = Some(now.steady_us);
+        self.backed_at_us = NEVER;
+        self.weigh(now);
+    }
+
+    pub fn expect_second_failover(&mut self, now: Now) {
+        self.sentinels.chosen_at_us = None;
+        if self.sentinels.count() > 0 {
+            self.wary_until_us = now.steady_us + SECOND_FAILOVER_US;
+        }
+    }
+
+    pub fn hear_hello(&mut self, hello: Hello, is_primary: bool, now: Now) {
+        if self.sentinels.hear(hello, is_primary, now) {
+            self.wary_until_us = self.wary_until_us.min(now.steady_us + NEWS_US);
+            if self.sentinels.have_failed_over() && self.replicas.followed_at_us().is_none() {
+                self.suspect(now);
+            }
+        }
+    }
+
+    /// After a stall the server has requests in its buffers, and has yet to hear what happened meanwhile.
+    pub fn discard_proof(&mut self, now: Now) {
+        self.replicas.discard_proof(now);
+        self.sentinels.discard_buffered(now);
+        self.peers.discard_backing();
+        self.backed_at_us = NEVER;
+        self.weigh(now);
+    }
+
+    /// Draws the conclusions from what has been heard.
+    pub fn weigh(&mut self, now: Now) {
+        let now_us = now.steady_us;
+        self.backed_at_us = self.backed_at_us.max(self.witnessed_us(now));
+        self.replicas.excuse(self.backed_at_us);
+        if !self.has_witnesses() {
+            self.replicas.forget_excused();
+        }
+        self.weigh_suspicion(now);
+
+        // The time by which the replicas alone show that none had been promoted.
+        let followed_at_us = self.replicas.followed_at_us();
+        let is_unseen = self.suspect_since_us.is_some()
+            || self.has_witnesses() && self.replicas.any_is_excused();
+        let proven_us = if is_unseen { NEVER } else { followed_at_us.unwrap_or(now_us) };
+        let vouched_us = if self.sentinels.have_failed_over() {
+            proven_us
+        } else {
+            followed_at_us.unwrap_or(now_us)
+        };
+        if self.sentinels.rival.as_ref().is_some_and(|&(_, heard_at_us)| vouched_us > heard_at_us) {
+            self.sentinels.trust_rival();
+        }
+        if now_us - proven_us < MANDATE_US {
+            self.sentinels.forget_silent(now);
+        }
+        self.ends_at_us = if self.has_witnesses() && (is_unseen || followed_at_us.is_some()) {
+            proven_us.max(self.backed_at_us) + MANDATE_US
+        } else if proven_us == NEVER {
+            NEVER
+        } else {
+            i64::MAX
+        };
+    }
+
+    /// The time by which half of the witnesses show that no replica had been promoted.
+    fn witnessed_us(&self, now: Now) -> i64 {
+        let half = |mut times_us: Vec<i64>| {
+            times_us.sort_unstable();
+            times_us.get(times_us.len() / 2).copied()
+        };
+        // Sentinels can't be asked, but one that has heard the news would have connected anew by now.
+        let by_sentinels =
+            half(self.sentinels.backing_us()).map(|at_us| at_us.min(now.steady_us - NEWS_US));
+        let by_cluster = half(self.peers.backing_us(now)).map(|at_us| at_us - NEWS_US);
+        by_sentinels.or(by_cluster).unwrap_or(now.steady_us - UNWITNESSED_US)
+    }
+
+    fn weigh_suspicion(&mut self, now: Now) {
+        let Some(since_us) = self.suspect_since_us else { return };
+        let replicas_stay =
+            self.replicas.followed_at_us().is_some_and(|at_us| at_us - since_us > REPLICAS_STAY_US);
+        if replicas_stay || now.steady_us - since_us > SUSPICION_US {
+            self.sentinels.trust_rival();
+        } else if self.backed_at_us <= since_us {
+            return;
+        }
+        self.suspect_since_us = None;
+    }
+
+    /// Whether to ask the replicas now for the sake of the mandate. It is then taken as done.
+    pub fn must_ask_replicas(&mut self, now: Now) -> bool {
+        let rival_us = self.sentinels.rival.as_ref().map_or(NEVER, |&(_, heard_at_us)| heard_at_us);
+        let stale_us =
+            if self.has_witnesses() { (now.steady_us - ASK_AFTER_US).max(rival_us) } else { NEVER };
+        let is_due = now.steady_us - self.asked_at_us >= ASK_EVERY_US
+            && self.replicas.is_worth_asking(stale_us);
+        if is_due {
+            self.asked_at_us = now.steady_us;
+            self.replicas.ask(now);
+        }
+        is_due
+    }
+}

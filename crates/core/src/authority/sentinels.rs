@@ -1,0 +1,160 @@
+//! The Sentinels as witnesses. Each greets every node about every 2 s, and names the primary.
+//!
+//! A server can't tell whether an address is its own. It needn't: while the Sentinels name the same
+//! primary as when its replicas last vouched for it, they have promoted nobody.
+
+use std::collections::BTreeMap;
+
+use super::replicas::NEVER;
+use crate::Now;
+
+/// Hellos that end a longer silence may have lain in a buffer, and those take a moment to drain.
+const SILENCE_US: i64 = 3_000_000;
+const DRAIN_US: i64 = 300_000;
+/// A Sentinel that has been silent for this long, while the server had other proof, is forgotten.
+const MEMORY_US: i64 = 60_000_000;
+/// How long the news of a failover may take to reach every Sentinel, and us.
+const SPREAD_US: i64 = 15_000_000;
+const MOST_SENTINELS: usize = 64;
+
+/// Whom the Sentinels take for the primary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub address: Box<str>,
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hello {
+    pub sentinel: Box<str>,
+    pub choice: Choice,
+}
+
+impl Hello {
+    /// Reads a message on `__sentinel__:hello`.
+    pub fn parse(message: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(message).ok().filter(|text| text.len() <= 2048)?;
+        let [_, _, id, _, _, host, port, epoch] = text.split(',').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let choice =
+            Choice { address: format!("{host}:{port}").into(), epoch: epoch.parse().ok()? };
+        Some(Self { sentinel: id.into(), choice })
+    }
+}
+
+#[derive(Debug)]
+struct Voice {
+    heard_at_us: i64,
+    counts_from_us: i64,
+    backed_at_us: i64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Sentinels {
+    voices: BTreeMap<Box<str>, Voice>,
+    /// How many there were before a restart, and when that was.
+    expected: Option<(usize, i64)>,
+    pub trusted: Option<Choice>,
+    /// Another choice, and when it was first heard. The replicas will tell whether it means us.
+    pub rival: Option<(Choice, i64)>,
+    trusted_at_us: i64,
+    /// When this server was last made the primary. A new choice soon after is the news of that.
+    pub chosen_at_us: Option<i64>,
+}
+
+impl Sentinels {
+    pub fn count(&self) -> usize {
+        self.voices.len().max(self.expected.map_or(0, |(count, _)| count))
+    }
+
+    pub fn expect(&mut self, choice: Choice, count: usize, now: Now) {
+        (self.trusted, self.expected) = (Some(choice), Some((count, now.steady_us)));
+        self.trusted_at_us = now.steady_us;
+    }
+
+    /// Says whether the Sentinels have just moved on from the trusted choice, in a failover.
+    pub fn hear(&mut self, hello: Hello, is_primary: bool, now: Now) -> bool {
+        let (choice, now_us) = (hello.choice, now.steady_us);
+        let is_trusted = |trusted: &Option<Choice>| {
+            trusted.as_ref().is_some_and(|trusted| trusted.address == choice.address)
+        };
+        if self.trusted.is_none() && is_primary && choice.epoch > 0 {
+            // There has been a failover, and for all we know it replaced us.
+            self.trusted = Some(Choice { address: "".into(), epoch: 0 });
+        }
+        let is_newer = self.trusted.as_ref().is_none_or(|trusted| choice.epoch > trusted.epoch);
+        let is_failover = is_newer && self.trusted.is_some() && !is_trusted(&self.trusted);
+        let mut is_news = is_failover;
+        let is_chosen = self.chosen_at_us.is_some_and(|at_us| now_us - at_us < SPREAD_US);
+        if is_newer && (!is_failover || !is_primary || is_chosen) {
+            self.chosen_at_us.take_if(|_| is_failover);
+            (self.trusted, self.rival) = (Some(choice.clone()), None);
+        } else if is_failover
+            || !is_trusted(&self.trusted) && now_us - self.trusted_at_us > SPREAD_US
+        {
+            // An older choice is a Sentinel that lags, unless it lasts: then they were set up anew.
+            let is_first = self.rival.as_ref().is_none_or(|(rival, _)| choice.epoch > rival.epoch);
+            is_news &= is_first;
+            if is_first {
+                self.rival = Some((choice.clone(), now_us));
+            }
+        }
+        if is_trusted(&self.trusted) {
+            self.trusted_at_us = now_us;
+        }
+        if self.voices.len() < MOST_SENTINELS || self.voices.contains_key(&hello.sentinel) {
+            let new = Voice { heard_at_us: now_us, counts_from_us: now_us, backed_at_us: NEVER };
+            let voice = self.voices.entry(hello.sentinel).or_insert(new);
+            if now_us - std::mem::replace(&mut voice.heard_at_us, now_us) > SILENCE_US {
+                voice.counts_from_us = now_us + DRAIN_US;
+            }
+            if is_trusted(&self.trusted) && now_us >= voice.counts_from_us {
+                voice.backed_at_us = now_us;
+            }
+        }
+        is_news
+    }
+
+    /// Whether they have chosen another primary since the trusted one.
+    pub fn have_failed_over(&self) -> bool {
+        let epochs = self.rival.as_ref().zip(self.trusted.as_ref());
+        epochs.is_some_and(|((rival, _), trusted)| rival.epoch > trusted.epoch)
+    }
+
+    pub fn trust_rival(&mut self) {
+        if let Some((rival, heard_at_us)) = self.rival.take() {
+            (self.trusted, self.trusted_at_us) = (Some(rival), heard_at_us);
+        }
+    }
+
+    /// What they said so far no longer counts. A Sentinel that has switched to a new primary falls
+    /// silent for 2 s, but connects anew at once.
+    pub fn discard_backing(&mut self) {
+        self.voices.values_mut().for_each(|voice| voice.backed_at_us = NEVER);
+    }
+
+    /// The same after a stall, with what lies in the buffers.
+    pub fn discard_buffered(&mut self, now: Now) {
+        self.discard_backing();
+        self.voices.values_mut().for_each(|voice| voice.counts_from_us = now.steady_us + DRAIN_US);
+    }
+
+    /// When each last named the trusted primary.
+    pub fn backing_us(&self) -> Vec<i64> {
+        let mut times: Vec<_> = self.voices.values().map(|voice| voice.backed_at_us).collect();
+        times.resize(self.count(), NEVER);
+        if self.have_failed_over() {
+            times.fill(NEVER);
+        }
+        times
+    }
+
+    pub fn forget_silent(&mut self, now: Now) {
+        self.voices.retain(|_, voice| now.steady_us - voice.heard_at_us < MEMORY_US);
+        self.expected.take_if(|(_, since_us)| now.steady_us - *since_us >= MEMORY_US);
+        if self.count() == 0 {
+            *self = Self::default();
+        }
+    }
+}

@@ -1,0 +1,38 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+const SLOT_CRC: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::CRC_16_XMODEM);
+pub(crate) const SLOTS: usize = 16_384;
+
+/// One semaphore: its database and its name. It is cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name(Arc<(i32, Box<[u8]>)>);
+
+impl Name {
+    pub fn new(db: i32, name: &[u8]) -> Self {
+        Self(Arc::new((db, name.into())))
+    }
+
+    pub fn db(&self) -> i32 {
+        self.0.0
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0.1
+    }
+
+    /// The cluster slot of all three keys. Without a hash tag they would not share one.
+    pub fn slot(&self) -> Option<u16> {
+        let (_, rest) = self.bytes().split_at(self.bytes().iter().position(|&c| c == b'{')? + 1);
+        let tag = &rest[..rest.iter().position(|&c| c == b'}')?];
+        (!tag.is_empty()).then(|| SLOT_CRC.checksum(tag) % SLOTS as u16)
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        digest(&*self.0)
+    }
+}
+
+pub(crate) fn digest(value: impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}

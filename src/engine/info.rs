@@ -1,0 +1,55 @@
+//! `INFO semaphore`.
+
+use std::ffi::CStr;
+
+use redis_semaphore_core::Reason;
+
+use super::state::Engine;
+use crate::server::InfoSection;
+use crate::{clock, settings};
+
+/// `abandoned` counts the semaphores whose keys expired under their holders.
+pub fn report(engine: &mut Engine, abandoned: i64, section: &InfoSection) {
+    let pause = engine.authority.longest_pause(clock::now());
+    let (gauges, counters) = (engine.scheduler.gauges(), &engine.scheduler.counters);
+    let waits_ms = &counters.waits_ms.0;
+    for (field, value) in [
+        (c"waiters", gauges.waits as i64),
+        (c"bound_leases", gauges.bound_leases as i64),
+        (c"grace_ms", pause.map_or(0, |pause| pause.left_ms)),
+        (c"failover_grace_ms", settings::grace_ms()),
+        (c"crash_detection", engine.journal.failure().is_none().into()),
+        (c"evicted_keys", engine.evictions),
+        (c"granted", counters.granted),
+        (c"handed_off", waits_ms.len() as i64),
+        (c"refused", counters.refused),
+        (c"timed_out", counters.timed_out),
+        (c"released", counters.released),
+        (c"expired", counters.expired + abandoned),
+        (c"refresh_lost", counters.refresh_lost),
+        (c"wait_p50_ms", waits_ms.value_at_quantile(0.5) as i64),
+        (c"wait_p90_ms", waits_ms.value_at_quantile(0.9) as i64),
+        (c"wait_p99_ms", waits_ms.value_at_quantile(0.99) as i64),
+        (c"wait_max_ms", waits_ms.max() as i64),
+        (c"long_leases", gauges.long_leases as i64),
+        (c"inboxes", gauges.inboxes as i64),
+        (c"inbox_events", gauges.events as i64),
+    ] {
+        section.add(field, value);
+    }
+    section.add_text(c"grace_reason", pause.map_or(c"none", |pause| word_for(pause.reason)));
+}
+
+fn word_for(reason: Reason) -> &'static CStr {
+    match reason {
+        Reason::Promotion => c"promotion",
+        Reason::Handover => c"planned_switch",
+        Reason::Restart => c"restart",
+        Reason::UnknownStart => c"unknown_start",
+        Reason::DataNotLoaded => c"data_not_loaded",
+        Reason::Eviction => c"eviction",
+        Reason::SlotMove => c"slot_move",
+        Reason::ClockStep => c"clock_step",
+        Reason::Doubt => c"role_in_doubt",
+    }
+}

@@ -1,0 +1,107 @@
+//! The shapes of the replies that are more than one value.
+
+use redis_semaphore_core::scheduler::{Letter, News};
+use redis_semaphore_core::{FOREVER, Grant, Lease, UnixMs, Waiter};
+
+use crate::server::{Context, Reply};
+
+/// An expiry as replies give it.
+pub fn shown_expiry(expires_at: UnixMs) -> i64 {
+    if expires_at >= FOREVER { -1 } else { expires_at }
+}
+
+pub struct GrantReply<'a> {
+    pub owner: &'a [u8],
+    pub grant: Grant,
+}
+
+impl Reply for GrantReply<'_> {
+    fn send(&self, context: &Context) {
+        let grant = &self.grant;
+        context.reply_map(&[
+            ("owner", Some(&self.owner)),
+            ("token", Some(&grant.token)),
+            ("expires_at", Some(&shown_expiry(grant.expires_at))),
+            ("ttl", Some(&grant.ttl.ms_or_minus_one())),
+            ("waited", Some(&grant.waited_ms)),
+            ("used", Some(&grant.used)),
+            ("limit", Some(&grant.limit)),
+            ("slot", grant.slot.as_ref().map(|slot| slot as _)),
+        ]);
+    }
+}
+
+/// A letter as the reply to a parked call.
+impl Reply for Letter {
+    fn send(&self, context: &Context) {
+        match &self.news {
+            News::Answer(Err(error)) => context.reply_error(error),
+            News::Number(number) => shown_expiry(*number).send(context),
+            _ => self.grant().map(|&grant| GrantReply { owner: &self.owner, grant }).send(context),
+        }
+    }
+}
+
+/// A letter as one of an inbox's events.
+pub struct EventReply<'a>(pub &'a Letter);
+
+impl Reply for EventReply<'_> {
+    fn send(&self, context: &Context) {
+        let Letter { name, owner, news } = self.0;
+        let send = |event: &str, field: &str, detail: Option<&dyn Reply>| {
+            context.reply_map(&[
+                ("event", Some(&event.as_bytes())),
+                ("name", Some(&name.bytes())),
+                ("owner", Some(&&**owner)),
+                (field, detail),
+            ]);
+        };
+        match news {
+            News::Answer(Ok(Some(grant))) => {
+                send("granted", "grant", Some(&GrantReply { owner, grant: *grant }))
+            }
+            News::Answer(Ok(None)) | News::Number(_) => send("refused", "", None),
+            News::Answer(Err(error)) => {
+                send("failed", "error", Some(&error.to_string().as_bytes()))
+            }
+            News::Revoked(token) => send("revoked", "token", Some(token)),
+            News::Ended(token) => send("ended", "token", Some(token)),
+        }
+    }
+}
+
+/// An owner and its lease.
+impl Reply for (Vec<u8>, Lease) {
+    fn send(&self, context: &Context) {
+        let (owner, Lease { expires_at, record }) = self;
+        context.reply_map(&[
+            ("owner", Some(&owner.as_slice())),
+            ("token", Some(&record.token)),
+            ("permits", Some(&record.permits)),
+            ("acquired_at", Some(&record.acquired_at)),
+            ("expires_at", Some(&shown_expiry(*expires_at))),
+            ("slot", Some(&record.slot)),
+            ("revoked", Some(&record.is_revoked)),
+        ]);
+    }
+}
+
+pub struct WaiterReply<'a> {
+    pub waiter: &'a Waiter,
+    pub waited_ms: i64,
+    pub client_id: Option<u64>,
+}
+
+impl Reply for WaiterReply<'_> {
+    fn send(&self, context: &Context) {
+        let request = &self.waiter.request;
+        context.reply_map(&[
+            ("owner", Some(&&*self.waiter.owner)),
+            ("permits", Some(&request.permits())),
+            ("priority", Some(&i64::from(request.priority))),
+            ("waited", Some(&self.waited_ms)),
+            ("client_id", Some(&self.client_id.map(u64::cast_signed))),
+            ("limit", Some(&request.limit)),
+        ]);
+    }
+}
