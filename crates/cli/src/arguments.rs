@@ -58,6 +58,16 @@ pub enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Ask a holder to stop, and let nobody in until it has
+    Revoke {
+        /// The semaphore
+        name: OsString,
+        /// The owner, as `status` shows it
+        owner: OsString,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// End every lease and every wait
     Reset {
         /// The semaphore
@@ -92,6 +102,9 @@ pub struct Run {
     /// Higher is served first
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,
+    /// Queue as though it had already waited this long
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub seniority: Option<Duration>,
     /// Take a number, from 0, that no other holder has
     #[arg(long)]
     pub slot: bool,

@@ -36,6 +36,7 @@ impl Failure {
             }
             Self::Client(Error::Invalid(_)) => USAGE,
             Self::Client(Error::Lost(_)) => LOST,
+            Self::Client(Error::System(_)) => OTHER,
             Self::Client(Error::Tls(_)) => UNREACHABLE,
             Self::Client(error) if error.is_transient() => UNREACHABLE,
             Self::NotAcquired(_) => NOT_ACQUIRED,

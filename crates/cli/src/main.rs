@@ -45,6 +45,9 @@ fn perform(Arguments { url, action }: Arguments) -> Result<ExitCode, Failure> {
         Action::Release { name, owner, json } => {
             return operate::release(&semaphore(&name)?, owner.as_bytes(), json);
         }
+        Action::Revoke { name, owner, json } => {
+            return operate::revoke(&semaphore(&name)?, owner.as_bytes(), json);
+        }
         Action::Reset { name, json } => operate::reset(&semaphore(&name)?, json)?,
         Action::Completions { shell } => completions(shell),
     };

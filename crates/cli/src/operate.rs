@@ -88,6 +88,19 @@ pub fn release(semaphore: &Semaphore, owner: &[u8], as_json: bool) -> Result<Exi
     Ok(if released || cancelled { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+pub fn revoke(semaphore: &Semaphore, owner: &[u8], as_json: bool) -> Result<ExitCode, Failure> {
+    let revoked = semaphore.revoke(owner).blocking()?;
+    let (name, owner) = (shown(semaphore.name()), shown(owner));
+    if as_json {
+        print(&json::line(&json!({ "revoked": revoked })))?;
+    } else if revoked {
+        print(&format!("{name}: asked {owner} to leave\n"))?;
+    } else {
+        say(format!("{owner} doesn't hold {name}"));
+    }
+    Ok(if revoked { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
 pub fn reset(semaphore: &Semaphore, as_json: bool) -> Result<String, Failure> {
     let ended = semaphore.reset().blocking()?;
     Ok(if as_json {

@@ -1,23 +1,34 @@
 //! The thread that does all I/O, with a tokio runtime of its own.
 
 use std::future::pending;
-use std::sync::LazyLock;
-use std::thread;
+use std::sync::Mutex;
+use std::{io, thread};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
-static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
-    let runtime = Builder::new_current_thread().enable_all().build().expect("a tokio runtime");
-    let handle = runtime.handle().clone();
-    thread::Builder::new()
-        .name("redis-semaphore".into())
-        .spawn(move || runtime.block_on(pending::<()>()))
-        .expect("a background thread");
-    handle
-});
+use crate::error::{Error, Result};
 
-pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-    RUNTIME.spawn(task.in_current_span())
+static RUNTIME: Mutex<Option<Handle>> = Mutex::new(None);
+
+/// The way in from the caller's thread. The first task starts the background thread.
+pub fn spawn<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let runtime = runtime()
+        .map_err(|error| Error::System(format!("cannot start the client's thread: {error}")))?;
+    Ok(runtime.spawn(task.in_current_span()))
+}
+
+fn runtime() -> io::Result<Handle> {
+    let mut started = RUNTIME.lock().unwrap();
+    if let Some(handle) = &*started {
+        return Ok(handle.clone());
+    }
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    let thread = thread::Builder::new().name("redis-semaphore".into());
+    thread.spawn(move || runtime.block_on(pending::<()>()))?;
+    Ok(started.insert(handle).clone())
 }

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 
 use crate::background::spawn;
+use crate::error::Result;
 
 /// A future that can also be run from blocking code. It needs no runtime of the caller's.
 #[must_use = "a call does nothing until you `.await` it or use `.blocking()`"]
@@ -17,15 +18,17 @@ impl<T: Send + 'static> Call<T> {
         Self(Box::pin(future))
     }
 
-    pub(crate) fn in_background(task: impl Future<Output = T> + Send + 'static) -> Self {
-        Self::new(async {
-            spawn(task).await.unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))
-        })
-    }
-
     /// Blocks this thread until the call is done.
     pub fn blocking(self) -> T {
         pollster::block_on(self)
+    }
+}
+
+impl<T: Send + 'static> Call<Result<T>> {
+    pub(crate) fn in_background(task: impl Future<Output = Result<T>> + Send + 'static) -> Self {
+        Self::new(async {
+            spawn(task)?.await.unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))
+        })
     }
 }
 

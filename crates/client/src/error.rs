@@ -1,10 +1,13 @@
 //! Why a call fails, and why a lease is lost.
 
 use std::error::Error as _;
+use std::fmt::Display;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{ErrorKind, RedisError};
+use rustix::io::Errno;
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,6 +36,12 @@ pub enum Error {
          /path/to/libredis_semaphore.so` to its redis.conf and restart it, or use MODULE LOAD"
     )]
     NoModule,
+    /// The server's module lacks a command that this client needs.
+    #[error("the server's semaphore module is older than this client: upgrade the module first")]
+    OldModule,
+    /// This process is out of file descriptors or threads.
+    #[error("{0}")]
+    System(String),
     /// The server grants nothing for now, because it may not know of every lease.
     /// [`Request::acquire_or_refusal`](crate::Request::acquire_or_refusal) also says why.
     #[error("the server is in a grace period for another {} ms", .left.as_millis())]
@@ -48,7 +57,7 @@ pub enum Error {
         /// The rest.
         message: String,
     },
-    /// Someone ended this wait with `SEM.RELEASE` or `CLIENT UNBLOCK`.
+    /// Someone ended this wait with `SEM.RELEASE`.
     #[error("the wait was cancelled on the server")]
     Cancelled,
     /// A set limit would let others into a [`Mutex`](crate::Mutex).
@@ -69,6 +78,10 @@ pub enum Loss {
     /// The server says that the lease is over.
     #[error("it lapsed, or someone else ended it")]
     Ended,
+    /// Someone asked the holder to leave. The lease counts until its release, or its
+    /// [deadline](crate::Permit::deadline).
+    #[error("it was revoked")]
+    Revoked,
     /// No refresh succeeded before the local deadline.
     #[error("no refresh succeeded in time")]
     Deadline,
@@ -84,14 +97,13 @@ impl Error {
     /// Whether the same call may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Unreachable { .. } | Self::Grace { .. } | Self::Lost(Loss::Deadline) => true,
+            Self::Unreachable { .. } | Self::System(_) => true,
+            Self::Grace { .. } | Self::Lost(Loss::Deadline) => true,
             Self::Server { code, message } => match code.as_str() {
-                "LOADING" | "BUSY" | "TRYAGAIN" | "OOM" | "MISCONF" | "NOREPLICAS" | "SEMGRACE" => {
-                    true
-                }
+                "LOADING" | "BUSY" | "TRYAGAIN" | "OOM" | "MISCONF" | "NOREPLICAS" => true,
+                "SEMGRACE" | "SEMFULL" | "SEMNOINBOX" => true,
                 "MOVED" | "ASK" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" => true,
-                // A demotion, and not a reset or an operator's CLIENT UNBLOCK.
-                "UNBLOCKED" => message.contains("replica"),
+                "UNBLOCKED" => self.is_demotion(),
                 "ERR" => message.starts_with("max number of clients"),
                 _ => false,
             },
@@ -113,39 +125,68 @@ impl Error {
         matches!(self, Self::Unreachable { .. })
     }
 
-    pub(crate) fn from_redis(error: RedisError, address: &impl ToString) -> Self {
-        let message = error.detail().unwrap_or_default().to_owned();
-        match (error.code(), error.kind()) {
-            (Some("ERR"), _) if message.starts_with("unknown command 'SEM.") => Self::NoModule,
-            // The redis crate turns any refusal of a new connection's SELECT into an ERR.
-            (Some("ERR"), _) if message.contains(" is busy running a ") => {
-                Self::Server { code: "BUSY".into(), message }
+    /// Whether a wait ended as its server became a replica, and not by a reset or a newer acquire.
+    pub(crate) fn is_demotion(&self) -> bool {
+        matches!(self, Self::Server { code, message } if code == "UNBLOCKED" && message.contains("replica"))
+    }
+
+    /// Whether later replies on the same connection can't be trusted to come, or to line up.
+    pub(crate) fn breaks_the_connection(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable { .. } | Self::Tls(_) | Self::Protocol(_) | Self::System(_)
+        )
+    }
+
+    pub(crate) fn unreachable(address: impl Display, reason: impl Display) -> Self {
+        Self::Unreachable { address: address.to_string(), reason: reason.to_string() }
+    }
+
+    /// Reads an error as the server writes it, code first.
+    pub(crate) fn from_text(text: &str) -> Self {
+        let (code, message) = text.split_once(' ').unwrap_or((text, ""));
+        Self::Server { code: code.into(), message: message.into() }
+    }
+
+    pub(crate) fn from_redis(error: RedisError, address: impl Display) -> Self {
+        if let Some(code) = error.code() {
+            return Self::from_reply(code, error.detail().unwrap_or_default(), address);
+        }
+        match (error.kind(), io_cause(&error)) {
+            // This is how rustls reports.
+            (_, Some(cause)) if cause.kind() == io::ErrorKind::InvalidData => {
+                Self::Tls(error.to_string())
             }
-            (Some(code @ "NOAUTH"), _) => Self::Server {
-                code: code.into(),
-                message: format!(
-                    "{} needs a password, and the URL has none for it",
-                    address.to_string()
-                ),
-            },
-            (Some(code), _) => Self::Server { code: code.into(), message },
-            (_, ErrorKind::Io) if is_tls_failure(&error) => Self::Tls(error.to_string()),
-            (_, ErrorKind::Io) => {
-                Self::Unreachable { address: address.to_string(), reason: error.to_string() }
+            (_, Some(cause)) if Errno::from_io_error(cause) == Some(Errno::MFILE) => {
+                Self::System(format!("cannot connect to {address}: {cause}; raise `ulimit -n`"))
             }
-            (_, ErrorKind::InvalidClientConfig) => Self::Invalid(error.to_string()),
+            (ErrorKind::Io, _) => Self::unreachable(address, error),
+            (ErrorKind::InvalidClientConfig, _) => Self::Invalid(error.to_string()),
             _ => Self::Protocol(error.to_string()),
         }
     }
+
+    fn from_reply(code: &str, message: &str, address: impl Display) -> Self {
+        let is_unknown = |command| message.starts_with(&format!("unknown command '{command}"));
+        let (code, message) = match code {
+            "ERR" if is_unknown("SEM.LISTEN") || is_unknown("SEM.REVOKE") => {
+                return Self::OldModule;
+            }
+            "ERR" if is_unknown("SEM.") => return Self::NoModule,
+            // The redis crate turns any refusal of a new connection's SELECT into an ERR.
+            "ERR" if message.contains(" is busy running a ") => ("BUSY", message.into()),
+            "NOAUTH" => (code, format!("{address} needs a password, and the URL has none for it")),
+            "NOPERM" if message.to_lowercase().ends_with("the 'sem.listen' command") => {
+                (code, format!("{message}, which an acquire needs: ACL SETUSER USER +sem.listen"))
+            }
+            _ => (code, message.into()),
+        };
+        Self::Server { code: code.into(), message }
+    }
 }
 
-/// rustls reports through `io::Error`, as invalid data.
-fn is_tls_failure(error: &RedisError) -> bool {
-    let source = error.source().and_then(|source| {
-        source.downcast_ref::<std::sync::Arc<dyn std::error::Error + Send + Sync>>()
-    });
-    let io = source.and_then(|source| source.downcast_ref::<io::Error>());
-    io.is_some_and(|io| io.kind() == io::ErrorKind::InvalidData)
+fn io_cause(error: &RedisError) -> Option<&io::Error> {
+    error.source()?.downcast_ref::<Arc<dyn std::error::Error + Send + Sync>>()?.downcast_ref()
 }
 
 impl From<redis::ParsingError> for Error {

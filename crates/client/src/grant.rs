@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use redis::Value;
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::claim::Claim;
 use crate::error::Result;
-use crate::network::{Connection, REPLY_TIMEOUT};
 use crate::reply::Fields;
 
-/// How often a lease without a TTL is checked, to learn of an eviction.
+/// How often a lease without a TTL is checked, in case no notice tells of its end.
 const PERSISTENT_CHECK: Duration = Duration::from_secs(10);
 
 pub struct Grant {
@@ -22,18 +20,10 @@ pub struct Grant {
     pub ttl: Option<Duration>,
     /// The server started the lease's current term no earlier than this.
     pub since: Instant,
-    pub binding: Option<Binding>,
-}
-
-/// The connection whose closing ends a `BIND` lease.
-#[derive(Clone)]
-pub struct Binding {
-    pub connection: Connection,
-    pub closed: watch::Receiver<bool>,
 }
 
 impl Grant {
-    pub fn read(reply: Value, sent: Instant, binding: Option<Binding>) -> Result<Self> {
+    pub fn read(reply: Value, sent: Instant) -> Result<Self> {
         let mut fields = Fields::of(reply)?;
         // The server's clock may have jumped ahead during the wait.
         let waited = fields.duration("waited")?.unwrap_or_default().min(sent.elapsed());
@@ -44,16 +34,17 @@ impl Grant {
             used: fields.take("used")?,
             ttl: fields.duration("ttl")?,
             since: sent + waited,
-            binding,
         })
     }
 
+    /// The time between refreshes.
     pub fn period(&self) -> Duration {
         self.ttl.map_or(PERSISTENT_CHECK, |ttl| ttl / 3)
     }
 
-    pub fn is_due(&self) -> bool {
-        self.since.elapsed() >= self.period()
+    /// How long a refresh may hang, if that is to leave time for another on a new connection.
+    pub fn patience(&self) -> Duration {
+        self.period() * 2 / 3
     }
 
     /// The last tenth of the TTL is left for clock drift, and for the holder to stop.
@@ -62,11 +53,9 @@ impl Grant {
     }
 
     /// Tries once, and says whether the lease is still live.
-    pub async fn refresh(&mut self, claim: &Claim) -> Result<bool> {
+    pub async fn refresh(&mut self, claim: &Claim, patience: Duration) -> Result<bool> {
         let (command, sent) = (claim.refresh_command(self.token, self.ttl), Instant::now());
-        // A call that hangs must leave time for another, on a new connection.
-        let patience = (self.period() * 2 / 3).min(REPLY_TIMEOUT);
-        let reply = claim.target.network.call(&claim.target.name, &command, patience).await?;
+        let reply = claim.target.send_refresh(&command, patience).await?;
         self.since = sent;
         Ok(reply != Value::Nil)
     }

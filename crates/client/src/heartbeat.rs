@@ -2,44 +2,58 @@
 
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
-use redis::{Value, cmd};
+use redis::{Cmd, Value};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, sleep_until};
 use tracing::{debug, trace, warn};
 
 use crate::claim::Claim;
 use crate::error::{Error, Loss, Result};
-use crate::grant::{Binding, Grant};
+use crate::grant::Grant;
+use crate::network::Ticket;
 use crate::permit::{Health, Permit, ReleaseOrder};
 use crate::retry::{self, Backoff, RETRY_WINDOW};
 
 pub struct Heartbeat<'a> {
     claim: &'a Claim,
     grant: Grant,
+    ticket: Ticket,
+    /// Whether an earlier attempt at the acquire may still reach the server.
+    has_stray_attempt: bool,
     health: watch::Sender<Health>,
     /// Closed without a word when the permit is dropped.
     order: oneshot::Receiver<ReleaseOrder>,
 }
 
 impl<'a> Heartbeat<'a> {
-    pub fn start(claim: &'a Claim, grant: Grant) -> (Permit, Self) {
+    pub fn start(
+        claim: &'a Claim,
+        grant: Grant,
+        ticket: Ticket,
+        has_stray_attempt: bool,
+    ) -> (Permit, Self) {
         let health = watch::Sender::new(Health { deadline: grant.deadline(), loss: None });
         let (end, order) = oneshot::channel();
         (
             Permit::new(claim.owner.clone(), &grant, health.clone(), end),
-            Self { claim, grant, health, order },
+            Self { claim, grant, ticket, has_stray_attempt, health, order },
         )
     }
 
     pub async fn run(self) {
-        let Self { claim, mut grant, health, mut order } = self;
-        let broken = binding_broken(grant.binding.clone(), grant.period());
+        let Self { claim, mut grant, mut ticket, has_stray_attempt, health, mut order } = self;
+        let token = grant.token;
+        // Once the inbox has closed, only a refresh can tell that the lease is over.
+        let notice = async {
+            let loss = ticket.notice(token).await;
+            loss.or((claim.bind && !ticket.closed_by_demotion()).then_some(Loss::Disconnected))
+        };
         let watch_over = async {
             let loss = tokio::select! {
+                biased;
+                Some(loss) = notice => loss,
                 loss = keep_alive(claim, &mut grant, &health) => loss,
-                () = broken => Loss::Disconnected,
             };
             warn!(%loss, "lease lost");
             health.send_modify(|health| health.loss = health.loss.take().or(Some(loss)));
@@ -53,8 +67,15 @@ impl<'a> Heartbeat<'a> {
             never = watch_over => never,
         };
 
-        let linger = order.as_ref().map_or(Duration::ZERO, |order| order.linger);
-        let outcome = release(claim, &grant, linger).await;
+        let command = match order.as_ref().map(|order| order.linger) {
+            Some(linger) if !linger.is_zero() && !claim.bind => {
+                claim.refresh_command(token, Some(linger))
+            }
+            // Without the token it also ends a grant that the stray attempt has won.
+            _ if has_stray_attempt && claim.owner_is_unique => claim.release_command(None),
+            _ => claim.release_command(Some(token)),
+        };
+        let outcome = release(claim, &command).await;
         match &outcome {
             Ok(()) => debug!("released"),
             Err(Error::Lost(loss)) => debug!(%loss, "nothing to release"),
@@ -95,7 +116,7 @@ async fn next_refresh(claim: &Claim, grant: &mut Grant) -> Result<(), Loss> {
     sleep_until(grant.since + grant.period()).await;
     let mut backoff = Backoff::up_to(grant.period() / 4);
     loop {
-        match grant.refresh(claim).await {
+        match grant.refresh(claim, grant.patience()).await {
             Ok(true) => return Ok(()),
             Ok(false) => return Err(Loss::Ended),
             Err(error) if error.is_transient() => warn!(%error, "refresh failed; retrying"),
@@ -105,33 +126,13 @@ async fn next_refresh(claim: &Claim, grant: &mut Grant) -> Result<(), Loss> {
     }
 }
 
-async fn binding_broken(binding: Option<Binding>, period: Duration) {
-    let Some(Binding { connection, mut closed }) = binding else { return pending().await };
-    // Traffic keeps the server's `timeout` from closing the connection as idle.
-    let keep_busy = async {
-        loop {
-            sleep(period.min(Duration::from_secs(1))).await;
-            drop(connection.call(&cmd("PING")).await);
-        }
-    };
-    tokio::select! {
-        _ = closed.wait_for(|&closed| closed) => {}
-        () = keep_busy => {}
-    }
-}
-
-/// Releases the lease, or leaves it to lapse after `linger`.
-async fn release(claim: &Claim, grant: &Grant, linger: Duration) -> Result<()> {
-    let command = if linger.is_zero() {
-        // Without the token it also ends a grant that a delayed copy of our acquire has won.
-        claim.release_command(Some(grant.token).filter(|_| !claim.owner_is_unique))
-    } else {
-        claim.refresh_command(grant.token, Some(linger))
-    };
+async fn release(claim: &Claim, command: &Cmd) -> Result<()> {
     let may_have_worked = AtomicBool::new(false);
     let attempt = || async {
-        claim.target.call(&command).await.inspect_err(|error| {
-            may_have_worked.fetch_or(error.outcome_is_unknown(), Relaxed);
+        claim.target.send_release(command).await.inspect_err(|error| {
+            // A release that the replicas didn't confirm has been made all the same.
+            let is_unconfirmed = error.code() == Some("TRYAGAIN");
+            may_have_worked.fetch_or(error.outcome_is_unknown() || is_unconfirmed, Relaxed);
         })
     };
     let reply = retry::for_up_to(RETRY_WINDOW, attempt).await?;

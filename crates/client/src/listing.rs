@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use redis::{Value, cmd, from_redis_value};
 
 use crate::error::{Error, Result};
-use crate::network::{Network, Node, REPLY_TIMEOUT};
-use crate::reply::Fields;
+use crate::network::{Network, Node};
+use crate::reply::{Fields, has_module};
 use crate::status::Status;
 use crate::target::Target;
 
@@ -38,18 +38,14 @@ pub async fn list(network: Arc<Network>, pattern: BString) -> Result<Vec<(BStrin
 async fn candidates(network: &Arc<Network>, pattern: &[u8]) -> Result<BTreeSet<BString>> {
     let mut names = BTreeSet::new();
     for node in network.primaries().await? {
-        require_module(&node).await?;
+        // Otherwise a server without the module would look like one without semaphores.
+        if !has_module(node.call(&cmd("HELLO")).await?)? {
+            return Err(Error::NoModule);
+        }
         names.extend(scan(&node, pattern, b"", "hash").await?);
         names.extend(scan(&node, pattern, OWNERS_SUFFIX, "zset").await?);
     }
     Ok(names)
-}
-
-/// Otherwise a server without the module would look like one without semaphores.
-async fn require_module(node: &Node) -> Result<()> {
-    let mut hello = Fields::of(node.call(&cmd("HELLO"), REPLY_TIMEOUT).await?)?;
-    let modules = hello.list("modules", |mut module| module.bytes("name"))?;
-    if modules.iter().any(|name| name == "semaphore") { Ok(()) } else { Err(Error::NoModule) }
 }
 
 async fn scan(node: &Node, pattern: &[u8], suffix: &[u8], kind: &str) -> Result<Vec<BString>> {
@@ -59,7 +55,7 @@ async fn scan(node: &Node, pattern: &[u8], suffix: &[u8], kind: &str) -> Result<
         command.arg(cursor).arg("MATCH").arg([pattern, suffix].concat());
         command.arg("TYPE").arg(kind).arg("COUNT").arg(BATCH);
         let keys: Vec<Vec<u8>>;
-        (cursor, keys) = from_redis_value(node.call(&command, REPLY_TIMEOUT).await?)?;
+        (cursor, keys) = from_redis_value(node.call(&command).await?)?;
         names.extend(keys.iter().filter_map(|key| key.strip_suffix(suffix)).map(BString::from));
         if cursor == 0 {
             return Ok(names);

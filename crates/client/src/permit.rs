@@ -135,7 +135,8 @@ impl Permit {
         })
     }
 
-    /// Ends the lease. [`Error::Lost`] means that some of the work may have run without it.
+    /// Ends the lease. [`Error::Lost`] means that some of the work may have run without it, or
+    /// that it was revoked. Release a lost lease too, once the work has stopped.
     ///
     /// After any other error the work was covered, and the lease ends with its TTL.
     pub fn release(self) -> Call<Result<()>> {
@@ -151,7 +152,12 @@ impl Permit {
             self.end.send(ReleaseOrder { linger, report }).expect("the heartbeat panicked");
             match loss {
                 // The server may be silent, and its answer would change nothing.
-                Some(loss) => Err(Error::Lost(loss)),
+                Some(loss) if loss != Loss::Revoked => Err(Error::Lost(loss)),
+                // The next holder waits for this release, so it must be out before a process exits.
+                Some(loss) => {
+                    drop(outcome.await);
+                    Err(Error::Lost(loss))
+                }
                 None => outcome.await.expect("the heartbeat panicked"),
             }
         })

@@ -39,3 +39,9 @@ impl Fields {
         self.take::<Vec<Value>>(field)?.into_iter().map(|item| read(Self::of(item)?)).collect()
     }
 }
+
+/// Reads the reply to `HELLO`.
+pub fn has_module(hello: Value) -> Result<bool> {
+    let modules = Fields::of(hello)?.list("modules", |mut module| module.bytes("name"))?;
+    Ok(modules.iter().any(|name| name == "semaphore"))
+}

@@ -51,8 +51,8 @@ impl Request {
 
     /// Like [`Self::owner`], but fails with `SEMHELD` if that owner already holds or waits (`NX`).
     ///
-    /// A retry after a lost reply can't tell its own lease from another's. It fails too, and the
-    /// lease ends with its TTL.
+    /// A retry after a lost reply or a silent connection can't tell its own lease or wait from
+    /// another's. It fails too, and a lease ends with its TTL.
     pub fn new_owner(self, owner: impl AsRef<[u8]>) -> Self {
         Self { claim: Claim { only_if_new: true, ..self.claim }, ..self }.owner(owner)
     }
@@ -67,12 +67,18 @@ impl Request {
         Self { claim: Claim { priority: Some(priority), ..self.claim }, ..self }
     }
 
+    /// Queues as though it had already waited this long, within its priority. A job that gives up
+    /// and tries again later keeps its place by passing the time since its first try.
+    pub fn seniority(self, seniority: Duration) -> Self {
+        Self { claim: Claim { seniority, ..self.claim }, ..self }
+    }
+
     /// Also takes the lowest number that no other lease has: [`Permit::slot`].
     pub fn slot(self) -> Self {
         Self { claim: Claim { slot: true, ..self.claim }, ..self }
     }
 
-    /// Ties the lease to a connection of its own, so that a crash frees it at once. A broken
+    /// Ties the lease to the client's inbox, so that a crash frees it at once. A broken or silent
     /// connection then loses it too, and the next holder may start before this one is told.
     pub fn bind(self) -> Self {
         Self { claim: Claim { bind: true, ..self.claim }, ..self }
@@ -134,7 +140,7 @@ impl Request {
                     drop(active);
                 }
                 .instrument(span),
-            );
+            )?;
             outcome.await.expect("the background task panicked")
         })
     }

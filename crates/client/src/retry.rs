@@ -1,7 +1,9 @@
 //! The pace of retries.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
@@ -31,6 +33,32 @@ impl Backoff {
         let ceiling = self.next.min(self.longest);
         self.next = ceiling * 2;
         rand::random_range(ceiling / 2..=ceiling)
+    }
+}
+
+/// A pause that all who come to it while it lasts end together.
+#[derive(Default)]
+pub struct SharedPause(Mutex<Option<watch::Receiver<()>>>);
+
+impl SharedPause {
+    /// Joins the pause under way, or else begins one of this length.
+    pub async fn join(&self, length: Duration) {
+        let mut pause = {
+            let mut current = self.0.lock().unwrap();
+            current.take_if(|pause| pause.has_changed().is_err());
+            current.get_or_insert_with(|| Self::begin(length)).clone()
+        };
+        pause.changed().await.ok();
+    }
+
+    /// The task runs after all that are ready now, however many of them are yet to join.
+    fn begin(length: Duration) -> watch::Receiver<()> {
+        let (lasts, pause) = watch::channel(());
+        tokio::spawn(async move {
+            sleep(length).await;
+            drop(lasts);
+        });
+        pause
     }
 }
 

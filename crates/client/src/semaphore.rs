@@ -134,6 +134,12 @@ impl Semaphore {
         self.repeatable(self.command("SEM.RELEASE").arg(owner.as_ref()).take())
     }
 
+    /// Asks a holder to leave, and says whether it held. Unlike after an [eviction](Self::evict),
+    /// nobody gets in beside it: its lease counts until it is released or lapses.
+    pub fn revoke(&self, owner: impl AsRef<[u8]>) -> Call<Result<bool>> {
+        self.repeatable(self.command("SEM.REVOKE").arg(owner.as_ref()).take())
+    }
+
     /// Ends every lease and every wait, and returns how many leases ended. After
     /// [`Unreachable`](crate::Error::Unreachable) it may or may not have happened.
     pub fn reset(&self) -> Call<Result<u64>> {

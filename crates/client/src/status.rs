@@ -21,7 +21,7 @@ pub struct Status {
     pub available: Option<u64>,
     /// Live leases.
     pub holders: u64,
-    /// Parked callers. A replica doesn't know.
+    /// Callers in the queue. A replica doesn't know.
     pub waiters: Option<u64>,
     /// The last fencing token issued.
     pub token: Option<u64>,
@@ -73,9 +73,11 @@ pub struct Lease {
     pub expires_at: Option<SystemTime>,
     /// Its slot, if it asked for one.
     pub slot: Option<u64>,
+    /// Whether its holder has been asked to leave.
+    pub revoked: bool,
 }
 
-/// A parked caller.
+/// A caller in the queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Waiter {
@@ -89,6 +91,8 @@ pub struct Waiter {
     pub waited: Duration,
     /// Its connection, as `CLIENT LIST` names it.
     pub client_id: Option<u64>,
+    /// The limit that it passed, if any.
+    pub limit: Option<u64>,
 }
 
 impl Status {
@@ -138,6 +142,7 @@ impl Lease {
             acquired_at: fields.time("acquired_at")?,
             expires_at: fields.time("expires_at")?,
             slot: fields.take("slot")?,
+            revoked: fields.take::<Option<_>>("revoked")?.unwrap_or_default(),
         })
     }
 }
@@ -150,6 +155,7 @@ impl Waiter {
             priority: fields.take("priority")?,
             waited: fields.duration("waited")?.unwrap_or_default(),
             client_id: fields.take("client_id")?,
+            limit: fields.take("limit")?,
         })
     }
 }

@@ -3,8 +3,6 @@
 //! It runs as a background task that outlives the caller's future. So when the caller goes away,
 //! the task still hears how the call in flight ended, and gives back what it was granted.
 
-use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -15,9 +13,9 @@ use tracing::{debug, warn};
 
 use crate::claim::Claim;
 use crate::error::{Error, Loss, Result};
-use crate::grant::{Binding, Grant};
+use crate::grant::Grant;
 use crate::heartbeat::Heartbeat;
-use crate::network::{Connection, Node, REPLY_TIMEOUT};
+use crate::network::{Acquire, Addressee, REPLY_TIMEOUT, Ticket};
 use crate::permit::Permit;
 use crate::refusal::Refusal;
 use crate::reply::Fields;
@@ -34,18 +32,19 @@ const SHORTEST_WINDOW: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// How long to try to take back a call whose outcome is unknown.
 const CLEAN_UP_WINDOW: Duration = Duration::from_secs(30);
+/// So many slow refreshes in a row are the link's doing, and no accident.
+const MOST_SLOW_REFRESHES: u32 = 3;
 
-type Answer = oneshot::Sender<Result<Result<Permit, Refusal>>>;
+type Caller = oneshot::Sender<Result<Result<Permit, Refusal>>>;
 
-pub async fn acquire_and_hold(claim: Claim, timeout: Option<Duration>, mut answer: Answer) {
-    let timeout = timeout.filter(|&timeout| timeout < LONGEST_WAIT);
-    let mut wait = Wait { claim: &claim, timeout, started: Instant::now(), may_hold: false };
-    match wait.run(&mut answer).await {
-        Ok(Ok(grant)) => {
+pub async fn acquire_and_hold(claim: Claim, timeout: Option<Duration>, mut caller: Caller) {
+    let mut wait = Wait::new(&claim, timeout);
+    match wait.run(&mut caller).await {
+        Ok(Ok((grant, ticket))) => {
             debug!(token = grant.token, waited = ?wait.started.elapsed(), "acquired");
-            let (permit, heartbeat) = Heartbeat::start(&claim, grant);
+            let (permit, heartbeat) = Heartbeat::start(&claim, grant, ticket, wait.may_hold);
             // If the caller has gone, this drops the permit, which releases it.
-            drop(answer.send(Ok(Ok(permit))));
+            drop(caller.send(Ok(Ok(permit))));
             return heartbeat.run().await;
         }
         Ok(Err(refusal)) => {
@@ -53,11 +52,11 @@ pub async fn acquire_and_hold(claim: Claim, timeout: Option<Duration>, mut answe
                 Refusal::Busy => debug!(%refusal, "not acquired"),
                 Refusal::Grace { .. } => warn!(%refusal, "not acquired"),
             }
-            drop(answer.send(Ok(Err(refusal))));
+            drop(caller.send(Ok(Err(refusal))));
         }
         Err(error) => {
             debug!(%error, "not acquired");
-            drop(answer.send(Err(error)));
+            drop(caller.send(Err(error)));
         }
     }
     wait.clean_up().await;
@@ -67,12 +66,30 @@ struct Wait<'a> {
     claim: &'a Claim,
     timeout: Option<Duration>,
     started: Instant,
-    /// Whether an attempt may have left a lease or a waiter that we never heard of.
+    is_retry: bool,
+    was_queued: bool,
+    /// Whether an attempt may have left a lease or a waiter behind.
     may_hold: bool,
+    /// Under `NX`, whatever the owner has on the server may be another caller's.
+    owns_the_id: bool,
+    slow_refreshes: u32,
 }
 
-impl Wait<'_> {
-    async fn run(&mut self, caller: &mut Answer) -> Result<Result<Grant, Refusal>> {
+impl<'a> Wait<'a> {
+    fn new(claim: &'a Claim, timeout: Option<Duration>) -> Self {
+        Self {
+            claim,
+            timeout: timeout.filter(|&timeout| timeout < LONGEST_WAIT),
+            started: Instant::now(),
+            is_retry: false,
+            was_queued: false,
+            may_hold: false,
+            owns_the_id: !claim.only_if_new,
+            slow_refreshes: 0,
+        }
+    }
+
+    async fn run(&mut self, caller: &mut Caller) -> Result<Result<(Grant, Ticket), Refusal>> {
         let network = &self.claim.target.network;
         let mut backoff = Backoff::new();
         loop {
@@ -80,7 +97,7 @@ impl Wait<'_> {
             let error = match self.attempt(caller).await {
                 Err(error) if self.should_retry(&error) => error,
                 Err(error) => return Refusal::from_error(&error).map(Err).ok_or(error),
-                Ok(Some(grant)) => return Ok(Ok(grant)),
+                Ok(Some(granted)) => return Ok(Ok(granted)),
                 Ok(None) => return Ok(Err(self.why_refused().await)),
             };
             network.note_failure(&error);
@@ -88,10 +105,111 @@ impl Wait<'_> {
             if began.elapsed() > RETRY_WINDOW {
                 backoff = Backoff::new();
             }
-            let left = self.time_left().filter(|left| !left.is_zero());
-            let pause = backoff.next_pause().min(left.unwrap_or(Duration::MAX));
-            unless_cancelled(caller, sleep(pause).map(Ok)).await?;
+            unless_cancelled(caller, self.pause(backoff.next_pause()).map(Ok)).await?;
+            self.is_retry = true;
         }
+    }
+
+    async fn pause(&self, length: Duration) {
+        let rejoining = self.claim.target.network.rejoining.join(length);
+        match self.time_left() {
+            None => rejoining.await,
+            Some(Duration::ZERO) => sleep(length).await,
+            Some(left) => timeout(left, rejoining).await.unwrap_or_default(),
+        }
+    }
+
+    fn should_retry(&self, error: &Error) -> bool {
+        let has_time = match self.timeout {
+            None => true,
+            Some(Duration::ZERO) => self.started.elapsed() < RETRY_WINDOW,
+            Some(timeout) => self.started.elapsed() < timeout.max(SHORTEST_WINDOW),
+        };
+        let is_worth_it = match (error, Refusal::from_error(error)) {
+            (_, Some(Refusal::Grace { left, .. })) => left <= SHORT_GRACE,
+            // A process that never had the descriptors to wait with won't get them.
+            (Error::System(_), _) => self.was_queued,
+            _ => error.is_transient(),
+        };
+        has_time && is_worth_it && self.claim.target.network.is_established()
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        self.timeout.map(|timeout| timeout.saturating_sub(self.started.elapsed()))
+    }
+
+    async fn attempt(&mut self, caller: &mut Caller) -> Result<Option<(Grant, Ticket)>> {
+        let target = &self.claim.target;
+        let node = unless_cancelled(caller, target.primary()).await?;
+        let inbox = unless_cancelled(caller, node.inbox()).await?;
+        let (left, sent) = (self.time_left(), Instant::now());
+        let mut ticket = inbox.send(self.acquire(left));
+        let answer = tokio::select! {
+            biased;
+            answer = ticket.answer() => answer,
+            // The release that follows must not overtake the acquire.
+            () = caller.closed() => ticket.answer_unless_queued().await.unwrap_or_else(|| {
+                (self.may_hold, self.owns_the_id) = (true, true);
+                Err(Error::Cancelled)
+            }),
+            () = target.network.replaced(&target.name, &node) => {
+                Err(Error::unreachable(node.address(), "it is no longer the primary"))
+            }
+            () = sleep(left.unwrap_or(LONGEST_WAIT) + REPLY_TIMEOUT) => {
+                Err(Error::unreachable(node.address(), "no reply in time"))
+            }
+        };
+        self.was_queued |= ticket.was_queued;
+        let reply = answer.inspect_err(|error| {
+            // A grant that the replicas didn't confirm may stand all the same.
+            self.may_hold |=
+                error.outcome_is_unknown() || ticket.was_queued && error.is_transient();
+        })?;
+        target.network.establish();
+        if reply == Value::Nil {
+            return Ok(None);
+        }
+        let confirmed = async { self.confirm(Grant::read(reply, sent)?).await }.await;
+        let grant = confirmed.inspect_err(|_| self.may_hold = true)?;
+        Ok(Some((grant, ticket)))
+    }
+
+    fn acquire(&self, left: Option<Duration>) -> Acquire {
+        let block_ms = match left {
+            None => Some(0),
+            Some(_) if self.timeout == Some(Duration::ZERO) => None,
+            // Rounded up, since 0 would mean forever.
+            Some(left) => Some(left.as_millis() as u64 + 1),
+        };
+        let Claim { target, owner, seniority, .. } = self.claim;
+        Acquire {
+            addressee: Addressee { name: target.name.clone(), owner: owner.clone() },
+            command: self.claim.acquire_command(block_ms),
+            started: self.started,
+            head_start: *seniority,
+            // A try has no place to keep.
+            is_retry: self.is_retry && block_ms.is_some(),
+        }
+    }
+
+    /// A grant that was long on its way may be over already, or the link too slow to keep it.
+    async fn confirm(&mut self, mut grant: Grant) -> Result<Grant> {
+        while grant.since.elapsed() >= grant.patience() {
+            let is_live = grant.refresh(self.claim, REPLY_TIMEOUT).await?;
+            let took = grant.since.elapsed();
+            self.slow_refreshes = if took < grant.patience() { 0 } else { self.slow_refreshes + 1 };
+            if self.slow_refreshes == MOST_SLOW_REFRESHES {
+                let (ms, advised) = (took.as_millis(), took.as_millis() * 10);
+                return Err(Error::Invalid(format!(
+                    "the TTL is too short for a server that takes {ms} ms to answer: \
+                     make it at least {advised} ms"
+                )));
+            }
+            if !is_live {
+                return Err(Error::Lost(Loss::Deadline));
+            }
+        }
+        Ok(grant)
     }
 
     /// A wait that times out gets the same answer in a grace period as behind a holder.
@@ -108,77 +226,10 @@ impl Wait<'_> {
         status.map_or(Refusal::Busy, Refusal::from_status)
     }
 
-    fn should_retry(&self, error: &Error) -> bool {
-        let has_time = match self.timeout {
-            None => true,
-            Some(Duration::ZERO) => self.started.elapsed() < RETRY_WINDOW,
-            Some(timeout) => self.started.elapsed() < timeout.max(SHORTEST_WINDOW),
-        };
-        has_time
-            && error.is_transient()
-            && !matches!(Refusal::from_error(error), Some(Refusal::Grace { left, .. }) if left > SHORT_GRACE)
-            && self.claim.target.network.is_established()
-    }
-
-    fn time_left(&self) -> Option<Duration> {
-        self.timeout.map(|timeout| timeout.saturating_sub(self.started.elapsed()))
-    }
-
-    async fn attempt(&mut self, caller: &mut Answer) -> Result<Option<Grant>> {
-        let claim = self.claim;
-        let (node, connection, binding) = unless_cancelled(caller, connect(claim)).await?;
-        let left = self.time_left();
-        let block_ms = match left {
-            None => Some(0),
-            Some(_) if self.timeout == Some(Duration::ZERO) => None,
-            // Rounded up, since 0 would mean forever.
-            Some(left) => Some(left.as_millis() as u64 + 1),
-        };
-
-        let (command, sent) = (claim.acquire_command(block_ms), Instant::now());
-        let patience = left.map_or(Duration::MAX, |left| left + REPLY_TIMEOUT);
-        let reply = {
-            let mut call = pin!(node.within(patience, connection.call(&command)));
-            let target = &claim.target;
-            tokio::select! {
-                biased;
-                reply = &mut call => reply,
-                () = caller.closed() => withdraw(claim, call, &node).await,
-                () = target.network.replaced(&target.name, &node) => {
-                    Err(node.unreachable("it is no longer the primary"))
-                }
-            }
-        };
-        let reply = reply.inspect_err(|error| {
-            if error.outcome_is_unknown() {
-                self.may_hold = true;
-                node.close_idle_connections();
-            }
-            // A grant that the replicas didn't confirm may stand all the same.
-            self.may_hold |= error.code() == Some("TRYAGAIN");
-        })?;
-        claim.target.network.establish();
-        if binding.is_none() {
-            node.return_connection(connection);
-        }
-        if reply == Value::Nil {
-            return Ok(None);
-        }
-        self.may_hold = true;
-        let mut grant = Grant::read(reply, sent, binding)?;
-        // A grant that was long on its way may be over already.
-        if grant.is_due() && !grant.refresh(claim).await? {
-            return Err(Error::Lost(Loss::Deadline));
-        }
-        Ok(Some(grant))
-    }
-
     async fn clean_up(&self) {
-        // Under NX, the owner's lease may be another caller's.
-        if self.may_hold && !self.claim.only_if_new {
-            let release = self.claim.release_command(None);
-            let outcome =
-                retry::for_up_to(CLEAN_UP_WINDOW, || self.claim.target.call(&release)).await;
+        if self.may_hold && self.owns_the_id {
+            let (target, release) = (&self.claim.target, self.claim.release_command(None));
+            let outcome = retry::for_up_to(CLEAN_UP_WINDOW, || target.send_release(&release)).await;
             if let Err(error) = outcome {
                 warn!(%error, "could not take back an acquire; any lease ends with its TTL");
             }
@@ -186,50 +237,13 @@ impl Wait<'_> {
     }
 }
 
-async fn connect(claim: &Claim) -> Result<(Arc<Node>, Connection, Option<Binding>)> {
-    let node = claim.target.network.primary_of(&claim.target.name).await?;
-    if claim.bind {
-        let (connection, closed) = node.watched_connection().await?;
-        Ok((node, connection.clone(), Some(Binding { connection, closed })))
-    } else {
-        let connection = node.borrow_connection().await?;
-        Ok((node, connection, None))
-    }
-}
-
 async fn unless_cancelled<T>(
-    caller: &mut Answer,
+    caller: &mut Caller,
     step: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     tokio::select! {
         biased;
         () = caller.closed() => Err(Error::Cancelled),
         outcome = step => outcome,
-    }
-}
-
-/// Ends a call in flight, and returns its reply. The release goes over another connection and may
-/// overtake the acquire, so it is repeated until the acquire has been answered.
-async fn withdraw(
-    claim: &Claim,
-    mut call: Pin<&mut impl Future<Output = Result<Value>>>,
-    node: &Node,
-) -> Result<Value> {
-    // Give SEMHELD time to arrive, or the release would end another caller's lease.
-    if claim.only_if_new
-        && let Ok(reply) = timeout(REPLY_TIMEOUT, &mut call).await
-    {
-        return reply;
-    }
-    let (release, mut backoff) = (claim.release_command(None), Backoff::new());
-    let keep_releasing = async {
-        loop {
-            drop(claim.target.call(&release).await);
-            sleep(backoff.next_pause()).await;
-        }
-    };
-    tokio::select! {
-        reply = node.within(REPLY_TIMEOUT, call) => reply,
-        never = keep_releasing => never,
     }
 }

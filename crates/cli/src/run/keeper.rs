@@ -57,6 +57,7 @@ async fn acquire_and_run(
 
 async fn acquire(semaphore: &Semaphore, options: &Run) -> Result<Permit, Failure> {
     let mut request = semaphore.request().permits(options.permits).priority(options.priority);
+    request = request.seniority(options.seniority.unwrap_or_default());
     if options.slot {
         request = request.slot();
     }

@@ -15,6 +15,7 @@ pub fn details(name: &BStr, details: &Details) -> String {
             "token": lease.token,
             "permits": lease.permits,
             "slot": lease.slot,
+        "revoked": lease.revoked,
             "acquired_at": lease.acquired_at.map(unix_ms),
             "expires_at": lease.expires_at.map(unix_ms),
             "age": age(lease, details.server_time).map(ms),
@@ -28,6 +29,7 @@ pub fn details(name: &BStr, details: &Details) -> String {
             "priority": waiter.priority,
             "waited": ms(waiter.waited),
             "client_id": waiter.client_id,
+        "limit": waiter.limit,
         })
     });
     let mut object = summary(name, &details.status);

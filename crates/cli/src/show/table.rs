@@ -18,7 +18,8 @@ pub fn details(name: &BStr, details: &Details) -> String {
             or_dash(lease.slot),
             or_dash(lease.token),
             or_dash(age(lease, *now).map(rounded)),
-            time_left(lease, *now).map_or("forever".into(), rounded),
+            time_left(lease, *now).map_or("forever".into(), rounded)
+                + if lease.revoked { " (revoked)" } else { "" },
         ]
     });
     let waiters = queue.iter().zip(1..).map(|(waiter, place)| {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Signal, kill_process, kill_process_group};
 use testbed::{Launch, Port, Server};
 
 use crate::support::*;
@@ -62,10 +62,14 @@ fn a_grace_period_is_named_and_not_called_busy() {
     occupy(&server);
     server.kill();
     server.restart();
+    let reason = format!(", after {}", status(&server)["grace_reason"].text());
     for options in ["--no-wait", "--timeout 0.1s"] {
-        run(&server.url(), options, "true").fails(75, "in a grace period for another");
+        let mut refused = run(&server.url(), options, "true");
+        refused.fails(75, "in a grace period for another");
+        refused.fails(75, &reason);
     }
-    run(&server.url(), "--no-wait", "true").fails(75, ", after a ");
+    assert!(output(&server.url(), &format!("status {NAME}")).contains(&reason));
+    assert!(output(&server.url(), &format!("status {NAME} --json")).contains("grace_reason"));
 }
 
 #[test]
@@ -79,6 +83,45 @@ fn waiters_run_by_priority_and_print_nothing_off_a_terminal() {
     run(&server.url(), "--timeout 1s", "true").fails(75, "busy");
     vacate(&server);
     assert!(high.succeeds() < low.succeeds());
+}
+
+#[test]
+fn seniority_puts_a_run_ahead_of_those_who_came_since() {
+    let server = Server::start();
+    occupy(&server);
+    let mut junior = run(&server.url(), "", "echo $SEM_TOKEN");
+    wait_for_waiters(&server, 1);
+    let mut senior = run(&server.url(), "--seniority 1h", "echo $SEM_TOKEN");
+    wait_for_waiters(&server, 2);
+    vacate(&server);
+    assert!(senior.succeeds() < junior.succeeds());
+}
+
+#[test]
+fn a_waiter_that_was_stopped_until_its_inbox_closed_joins_the_queue_again() {
+    let server = Server::start();
+    occupy(&server);
+    let mut waiter = run(&server.url(), "", "echo ran");
+    wait_for_waiters(&server, 1);
+    kill_process_group(waiter.pid(), Signal::STOP).unwrap();
+    wait_for_waiters(&server, 0);
+    kill_process_group(waiter.pid(), Signal::CONT).unwrap();
+    wait_for_waiters(&server, 1);
+    vacate(&server);
+    assert_eq!(waiter.succeeds(), "ran\n");
+}
+
+#[test]
+fn too_few_descriptors_are_a_clear_error() {
+    let server = Server::start();
+    for limit in 5..=9 {
+        let script = format!("ulimit -n {limit}; exec \"$0\" run {NAME} -- true");
+        let mut command = Command::new("bash");
+        command
+            .args(["-c", &script, BINARY])
+            .envs([("REDIS_URL", &*server.url()), ("LC_ALL", "C")]);
+        Process::start(&mut command).fails(70, "Too many open files");
+    }
 }
 
 #[test]

@@ -30,6 +30,26 @@ fn an_eviction_brings_sigterm_and_then_sigkill() {
 }
 
 #[test]
+fn a_revoked_job_is_stopped_before_the_next_starts() {
+    let server = Server::start();
+    let url = server.url();
+    let script = "trap 'echo stopping; read line; exit' TERM; echo owner $SEM_OWNER started; \
+        while :; do sleep 0.05; done 2>/dev/null";
+    // No refresh falls within the test.
+    let mut job = running(&url, "--ttl 10m", script);
+    let owner = job.stdout().split(' ').nth(1).unwrap().to_owned();
+    let mut next = run(&url, "", "echo ran");
+    wait_for_waiters(&server, 1);
+    Process::start(&mut sem(&url, &format!("revoke {NAME} nobody"))).fails(1, "doesn't hold");
+    assert!(output(&url, &format!("revoke {NAME} {owner}")).contains("to leave"));
+    job.wait_for_output("stopping");
+    let table = output(&url, &format!("status {NAME}"));
+    assert!(table.contains("1 waiting") && table.contains("(revoked)"), "{table}");
+    job.let_finish().fails(76, "it was revoked");
+    assert_eq!(next.succeeds(), "ran\n");
+}
+
+#[test]
 fn with_a_silent_server_all_are_gone_before_the_lease_ends() {
     let server = Server::start();
     let proxy = Proxy::to(server.port());

@@ -1,16 +1,20 @@
 //! Which server is the primary for which names, and how to find that out.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use redis::cluster_routing::Slot;
 use redis::{ConnectionAddr, Value, cmd, from_redis_value};
 
-use super::node::{Node, REPLY_TIMEOUT};
+use super::node::Node;
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::reply::Fields;
 
-const ALL_SLOTS: RangeInclusive<u16> = 0..=16383;
+/// `Slot` doesn't give its number away.
+static SLOT_NUMBERS: LazyLock<HashMap<Slot, u16>> =
+    LazyLock::new(|| (0..).map_while(|number| Some((Slot::new(number)?, number))).collect());
 
 pub enum Layout {
     Standalone { address: ConnectionAddr, is_replica: bool },
@@ -28,14 +32,14 @@ impl Layout {
     /// Asks a server that holds data.
     pub async fn ask(node: &Node, settings: &Settings) -> Result<Self> {
         // No ACL can deny HELLO.
-        let mut hello = Fields::of(node.call(&cmd("HELLO"), REPLY_TIMEOUT).await?)?;
+        let mut hello = Fields::of(node.call(&cmd("HELLO")).await?)?;
         match hello.take::<String>("mode")?.as_str() {
             "sentinel" => Err(Error::Invalid(format!(
                 "{} is a Sentinel: add ?sentinel=SERVICE to the URL",
                 node.address()
             ))),
             "cluster" => {
-                let reply = node.call(cmd("CLUSTER").arg("SLOTS"), REPLY_TIMEOUT).await?;
+                let reply = node.call(cmd("CLUSTER").arg("SLOTS")).await?;
                 let shards = reply.as_sequence().unwrap_or_default().iter();
                 let shards = shards.map(|shard| Shard::read(shard, node.address(), settings));
                 Ok(Self::Cluster { shards: shards.collect::<Result<_>>()? })
@@ -55,9 +59,7 @@ impl Layout {
         match self {
             Self::Standalone { address, .. } | Self::Sentinel { primary: address } => Some(address),
             Self::Cluster { shards } => {
-                // `Slot` doesn't give its number away.
-                let slot = Some(Slot::for_key(name));
-                let number = ALL_SLOTS.into_iter().find(|&number| Slot::new(number) == slot)?;
+                let number = SLOT_NUMBERS[&Slot::for_key(name)];
                 shards.iter().find(|shard| shard.slots.contains(&number))?.nodes.first()
             }
         }

@@ -1,33 +1,39 @@
 //! Gets a command to the primary that serves its name.
 //!
-//! The redis crate's cluster and Sentinel clients don't fit: the first repeats calls by itself and
-//! would connect to every node for each parked waiter, and neither says when a primary has been
-//! replaced under a call that is still parked.
+//! The redis crate's cluster and Sentinel clients don't fit: the first repeats calls by itself,
+//! neither can keep an inbox on each node, and neither says when a primary has been replaced under
+//! a wait.
 
+mod connection;
+mod inbox;
 mod layout;
+mod mailboxes;
 mod node;
 mod nodes;
 mod sentinel;
 mod settings;
 
 use std::collections::BTreeMap;
+use std::future::pending;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::select_ok;
 use rand::seq::IteratorRandom;
-use redis::{Cmd, ConnectionAddr, Value};
+use redis::ConnectionAddr;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
+pub use self::connection::REPLY_TIMEOUT;
+pub use self::inbox::{Acquire, Ticket};
 use self::layout::Layout;
-pub use self::node::{Connection, Node, REPLY_TIMEOUT};
+pub use self::mailboxes::Addressee;
+pub use self::node::Node;
 use self::nodes::Nodes;
 pub use self::settings::Settings;
-use crate::background;
 use crate::error::{Error, Result};
-use crate::retry::{self, RETRY_WINDOW};
+use crate::retry::{self, RETRY_WINDOW, SharedPause};
 
 /// How often to check on a primary that may not know that it has been replaced.
 const LAYOUT_CHECK: Duration = Duration::from_secs(2);
@@ -39,6 +45,8 @@ pub struct Network {
     nodes: Nodes,
     cache: Mutex<LayoutCache>,
     established: AtomicBool,
+    /// Waits that fail together come back together, so that none gets ahead by luck.
+    pub rejoining: SharedPause,
 }
 
 #[derive(Default)]
@@ -46,6 +54,12 @@ struct LayoutCache {
     layout: Option<Arc<Layout>>,
     in_doubt: bool,
     lookup: Option<Lookup>,
+}
+
+impl LayoutCache {
+    fn is_fixed(&self) -> bool {
+        matches!(self.layout.as_deref(), Some(Layout::Standalone { .. }))
+    }
 }
 
 /// One round of asking for the layout, which any number of callers share.
@@ -64,8 +78,8 @@ impl Lookup {
 
 impl Network {
     pub fn new(settings: Settings) -> Arc<Self> {
-        let (cache, established) = Default::default();
-        Arc::new(Self { nodes: Nodes::new(settings), cache, established })
+        let (cache, established, rejoining) = Default::default();
+        Arc::new(Self { nodes: Nodes::new(settings), cache, established, rejoining })
     }
 
     /// Whether the URL has ever led to a working set-up. Until then a failure is most likely a
@@ -76,17 +90,6 @@ impl Network {
 
     pub fn establish(&self) {
         self.established.store(true, Ordering::Relaxed);
-    }
-
-    /// Runs a command once.
-    pub async fn call(
-        self: &Arc<Self>,
-        name: &[u8],
-        command: &Cmd,
-        patience: Duration,
-    ) -> Result<Value> {
-        let outcome = self.primary_of(name).await?.call(command, patience).await;
-        outcome.inspect_err(|error| self.note_failure(error))
     }
 
     pub async fn retrying<T, F>(self: &Arc<Self>, mut attempt: impl FnMut() -> F) -> Result<T>
@@ -125,13 +128,18 @@ impl Network {
     /// Returns once another server is the primary for `name`. A primary that is frozen or cut off
     /// can't say so itself.
     pub async fn replaced(self: &Arc<Self>, name: &[u8], node: &Node) {
-        loop {
-            sleep(LAYOUT_CHECK).await;
-            let Ok(layout) = self.lookup(LAYOUT_CHECK).outcome().await else { continue };
+        let mut checked = Instant::now();
+        while !self.cache.lock().unwrap().is_fixed() {
+            sleep_until(checked + LAYOUT_CHECK).await;
+            // All waits fall in step with the lookups, and so leave an old primary together.
+            let lookup = self.lookup(LAYOUT_CHECK);
+            checked = lookup.began;
+            let Ok(layout) = lookup.outcome().await else { continue };
             if layout.primary_of(name).is_some_and(|primary| primary != node.address()) {
                 return;
             }
         }
+        pending().await
     }
 
     /// Waits only briefly for a lookup if there is a layout to try: the primary may be well while
@@ -156,7 +164,7 @@ impl Network {
     /// A lookup that is under way or at most `max_age` old.
     fn lookup(self: &Arc<Self>, max_age: Duration) -> Lookup {
         let mut cache = self.cache.lock().unwrap();
-        let is_fixed = matches!(cache.layout.as_deref(), Some(Layout::Standalone { .. }));
+        let is_fixed = cache.is_fixed();
         if let Some(lookup) = &cache.lookup
             && (is_fixed || lookup.report.borrow().is_none() || lookup.began.elapsed() < max_age)
         {
@@ -166,7 +174,7 @@ impl Network {
         let lookup = Lookup { began: Instant::now(), report: report.subscribe() };
         cache.lookup = Some(lookup.clone());
         let (network, known) = (Arc::clone(self), cache.layout.clone());
-        background::spawn(async move {
+        tokio::spawn(async move {
             let outcome = network.ask_for_layout(known.as_deref()).await.map(Arc::new);
             if let Ok(layout) = &outcome {
                 network.learn(layout);

@@ -27,7 +27,8 @@ impl Nodes {
         let mut nodes = self.by_address.lock().unwrap();
         Arc::clone(nodes.entry(address.to_string()).or_insert_with(|| {
             let info = self.settings.template.clone().set_addr(address.clone());
-            Arc::new(Node::new(info.set_redis_settings(login.clone())))
+            // Naming the redis crate to the server would cost each connection a round trip.
+            Arc::new(Node::new(info.set_redis_settings(login.clone().set_skip_set_lib_name())))
         }))
     }
 }

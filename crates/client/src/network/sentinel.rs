@@ -12,7 +12,7 @@ use futures_util::stream::FuturesUnordered;
 use redis::{Cmd, ConnectionAddr, Value, cmd, from_redis_value};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::node::{Node, REPLY_TIMEOUT};
+use super::node::Node;
 use super::nodes::Nodes;
 use super::settings::SentinelSettings;
 use crate::error::{Error, Result};
@@ -68,7 +68,7 @@ async fn ask(
 ) -> Result<(Proof, ConnectionAddr)> {
     let sentinel = nodes.with_login(seed, login);
     let command = cmd("SENTINEL").arg(("GET-MASTER-ADDR-BY-NAME", service)).take();
-    let named: Option<_> = from_redis_value(sentinel.call(&command, REPLY_TIMEOUT).await?)?;
+    let named: Option<_> = from_redis_value(sentinel.call(&command).await?)?;
     let (host, port) = named.ok_or_else(|| {
         Error::Invalid(format!("the Sentinel knows no service named {service:?}"))
     })?;
@@ -125,5 +125,5 @@ async fn listed_replicas(sentinel: &Node, service: &str) -> Option<Vec<(String, 
 }
 
 async fn briefly(node: &Node, command: &Cmd) -> Option<Value> {
-    timeout(ROLE_TIMEOUT, node.call(command, REPLY_TIMEOUT)).await.ok()?.ok()
+    timeout(ROLE_TIMEOUT, node.call(command)).await.ok()?.ok()
 }

@@ -17,7 +17,7 @@ const FORM: &str = "write redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://...
     with special characters percent-encoded; for Sentinel add ?sentinel=SERVICE, and name each \
     further node with node=HOST:PORT";
 
-/// A parked call is silent, so only the kernel can find out that its peer is gone.
+/// Keeps a firewall from forgetting an idle connection.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
 

@@ -17,7 +17,9 @@ fn failure(url: &str) -> Error {
 fn a_user_needs_only_the_semaphore_commands() {
     let server = Server::start();
     let mut admin = server.connect();
-    admin.ok("ACL SETUSER app on >p@ss/1 ~* +select +sem.acquire +sem.refresh +sem.release");
+    admin.ok(
+        "ACL SETUSER app on >p@ss/1 ~* +select +sem.acquire +sem.listen +sem.refresh +sem.release",
+    );
     admin.ok("CONFIG SET requirepass other");
     let url = |login| format!("redis://{login}127.0.0.1:{}/3", server.port());
     let permit = ok(semaphore(&url("app:p%40ss%2F1@")).acquire());
@@ -31,6 +33,15 @@ fn a_user_needs_only_the_semaphore_commands() {
         assert!(error.to_string().contains(code) && !error.is_transient(), "{error}");
         assert!(!format!("{error} {error:?}").contains("hunter2"));
     }
+}
+
+#[test]
+fn a_user_who_may_not_listen_is_told_the_step() {
+    let server = Server::start();
+    server.connect().ok("ACL SETUSER app on >pw ~* +sem.acquire +sem.refresh +sem.release");
+    let error = failure(&server.url().replace("//", "//app:pw@"));
+    assert_eq!((error.code(), error.is_transient()), (Some("NOPERM"), false));
+    assert!(error.to_string().contains("ACL SETUSER USER +sem.listen"), "{error}");
 }
 
 #[test]

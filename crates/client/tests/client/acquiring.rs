@@ -92,6 +92,19 @@ fn taking_over_a_lease_needs_no_limit_and_its_first_holder_cannot_end_it() {
 }
 
 #[test]
+fn a_newer_wait_by_the_same_owner_replaces_the_older_on_one_client() {
+    let server = Server::start();
+    let semaphore = semaphore(&server.url());
+    let holder = ok(semaphore.acquire());
+    let older = start(semaphore.request().owner("me").acquire());
+    wait_for_count(&server, "waiters", 1);
+    let newer = start(semaphore.request().owner("me").acquire());
+    assert_eq!(older.finish().unwrap_err().code(), Some("UNBLOCKED"));
+    ok(holder.release());
+    ok(newer.finish().unwrap().release());
+}
+
+#[test]
 fn impossible_requests_fail_instead_of_waiting() {
     let server = Server::start();
     let unlimited = client(&server.url()).semaphore(NAME);
@@ -127,7 +140,7 @@ fn ten_threads_on_one_semaphore_object_keep_its_limit() {
     };
     thread::scope(|scope| (0..10).for_each(|_| drop(scope.spawn(work))));
     assert_eq!(most.into_inner(), 2);
-    assert!(server.connect().info_int("total_connections_received") < 40, "lines are reused");
+    assert!(server.connect().info_int("total_connections_received") < 10);
 }
 
 #[test]

@@ -89,3 +89,14 @@ fn cancelling_a_new_owner_spares_the_lease_that_had_the_id() {
     finish(client.idle());
     ok(holder.release());
 }
+
+#[test]
+fn a_cancelled_new_owner_leaves_the_queue() {
+    let server = Server::start();
+    let semaphore = semaphore(&server.url());
+    let _holder = ok(semaphore.acquire());
+    let waiter = start(semaphore.request().new_owner("me").acquire());
+    wait_for_count(&server, "waiters", 1);
+    drop(waiter);
+    wait_for_count(&server, "waiters", 0);
+}

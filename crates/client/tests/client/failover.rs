@@ -1,6 +1,6 @@
 //! Waits and leases carry on while the primary changes under them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis_semaphore_client::{Error, Permit, Result, Semaphore};
 use testbed::{Cluster, Port, Sentinels, Server, wait_until};
@@ -9,28 +9,43 @@ use crate::support::*;
 
 const SHORT_GRACE: &str = "semaphore.failover-grace 1000";
 
-/// One client that holds, and waits behind itself.
+/// One client that holds, and waits behind itself three times.
 struct Contest {
     holder: Permit,
-    waiter: Started<Result<Permit>>,
+    waiters: Vec<Started<Result<Permit>>>,
+    /// A moment well after the last waiter came, and well before the fault.
+    afterwards: Instant,
 }
 
 impl Contest {
     fn on(semaphore: &Semaphore, primary: &Server) -> Self {
         let holder = ok(semaphore.clone().ttl(Duration::from_secs(30)).acquire());
-        let waiter = start(semaphore.acquire());
-        wait_for_count(primary, "waiters", 1);
-        Self { holder, waiter }
+        let join = |place| {
+            let waiter = start(semaphore.request().owner(format!("waiter-{place}")).acquire());
+            wait_for_count(primary, "waiters", place);
+            let_age(primary, 400);
+            waiter
+        };
+        let (waiters, afterwards) = ((1..=3).map(join).collect(), Instant::now());
+        let_age(primary, 400);
+        Self { holder, waiters, afterwards }
     }
 
     #[track_caller]
     fn continues_on(mut self, primary: &Server) {
-        wait_for_count(primary, "waiters", 1);
+        wait_for_count(primary, "waiters", 3);
+        let (mut rival, seniority) = (primary.connect(), self.afterwards.elapsed().as_millis());
+        rival.send(format!("SEM.ACQUIRE {NAME} LIMIT 1 OWNER rival BLOCK 0 SENIORITY {seniority}"));
+        wait_for_count(primary, "waiters", 4);
+        assert_eq!(queue(primary), ["waiter-1", "waiter-2", "waiter-3", "rival"]);
+
         let (first_token, before) = (self.holder.token(), expiry(primary, &self.holder));
         wait_until("the holder refreshes there", || expiry(primary, &self.holder) > before);
-        assert!(!self.waiter.is_done());
+        assert!(!self.waiters.iter_mut().any(Started::is_done));
         ok(self.holder.release());
-        assert!(self.waiter.finish().unwrap().token() > first_token);
+        for waiter in self.waiters {
+            assert!(waiter.finish().unwrap().token() > first_token);
+        }
     }
 }
 
@@ -95,6 +110,17 @@ fn a_cluster_fails_over_by_plan() {
 }
 
 #[test]
+fn a_bound_lease_outlives_a_planned_failover() {
+    let cluster = Cluster::start(&[SHORT_GRACE]);
+    let index = cluster.primary_of(NAME);
+    let (primary, replica) = (&cluster.nodes[index], &cluster.nodes[index + 3]);
+    let permit = ok(semaphore(&primary.url()).request().bind().acquire());
+    replica.connect().ok("CLUSTER FAILOVER");
+    wait_until("the roles have changed", || primary.connect().info("role") == "slave");
+    ok(permit.release());
+}
+
+#[test]
 fn a_slot_moves_key_by_key() {
     let cluster = Cluster::start(&[SHORT_GRACE]);
     let from = cluster.primary_of(NAME);
@@ -114,7 +140,7 @@ fn a_slot_moves_key_by_key() {
     for node in [&mut target, &mut source] {
         node.ok(format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to)));
     }
-    wait_for_count(&cluster.nodes[to], "waiters", 2);
+    wait_for_count(&cluster.nodes[to], "waiters", 4);
     drop(newcomer);
     contest.continues_on(&cluster.nodes[to]);
 

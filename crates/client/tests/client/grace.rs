@@ -21,13 +21,17 @@ fn server_in_grace() -> Server {
 fn a_try_and_a_timeout_both_name_the_grace_period() {
     let server = server_in_grace();
     let semaphore = semaphore(&server.url());
+    let reason = ok(semaphore.status()).grace_reason.unwrap();
+    assert!(reason.contains("start"), "{reason}");
     for timeout in [Duration::ZERO, BRIEF] {
         let error = finish(semaphore.acquire_timeout(timeout)).unwrap_err();
         assert!(matches!(error, Error::Grace { left } if left > Duration::from_secs(400)));
+        let refusal = ok(semaphore.request().acquire_or_refusal(timeout)).unwrap_err().to_string();
+        assert!(
+            refusal.contains("grace period for another") && refusal.contains(&reason),
+            "{refusal}"
+        );
     }
-    let refusal = ok(semaphore.request().acquire_or_refusal(Duration::ZERO)).unwrap_err();
-    let message = refusal.to_string();
-    assert!(message.contains("grace period for another") && message.contains("start"), "{message}");
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn a_refused_refresh_is_a_loss_and_the_release_says_so() {
     let server = Server::start();
     let permit = ok(semaphore(&server.url()).ttl(SHORT_TTL).acquire());
     assert_eq!(permit.loss(), None);
-    server.connect().ok(format!("SEM.RELEASE {NAME} {}", permit.owner()));
+    server.connect().ok(format!("ZREM {NAME}:owners {}", permit.owner()));
     assert_eq!(finish(permit.lost()), Loss::Ended);
     assert_eq!(permit.loss(), Some(Loss::Ended));
     assert_eq!(finish(permit.release()), Err(Error::Lost(Loss::Ended)));
@@ -20,7 +20,7 @@ fn a_refused_refresh_is_a_loss_and_the_release_says_so() {
 fn a_release_reports_a_loss_that_no_refresh_has_seen() {
     let server = Server::start();
     let permit = ok(semaphore(&server.url()).acquire());
-    server.connect().ok(format!("SEM.RESET {NAME}"));
+    server.connect().ok(format!("DEL {NAME}:owners"));
     assert_eq!(finish(permit.release()), Err(Error::Lost(Loss::Ended)));
 }
 
@@ -84,4 +84,14 @@ fn a_bound_lease_is_lost_with_its_connection_and_not_by_being_idle() {
     proxy.sever();
     assert_eq!(finish(permit.lost()), Loss::Disconnected);
     wait_for_count(&server, "holders", 0);
+}
+
+#[test]
+fn a_bound_lease_ends_at_its_release_and_spares_the_others_on_its_inbox() {
+    let server = Server::start();
+    let semaphore = semaphore(&server.url()).limit(2);
+    let [first, second] = [(); 2].map(|()| ok(semaphore.request().bind().acquire()));
+    ok(first.release_after(LONG_TTL));
+    assert_eq!(status(&server)["holders"], 1);
+    ok(second.release());
 }

@@ -3,6 +3,7 @@
 mod access;
 mod acquiring;
 mod cancelling;
+mod connections;
 #[path = "../../examples/workers.rs"]
 #[allow(dead_code, reason = "its `main` is not ours")]
 mod example;
@@ -11,5 +12,7 @@ mod grace;
 mod holding;
 mod inspecting;
 mod losing;
+mod order;
+mod revoking;
 mod sentinel;
 mod support;

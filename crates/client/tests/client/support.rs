@@ -99,3 +99,14 @@ pub fn lone_sentinel(primary: &Server, extra: &str) -> Server {
         vec![format!("sentinel monitor main 127.0.0.1 {} 1", primary.port()), extra.into()];
     Launch { config, args: vec!["--sentinel".into()], ..Launch::bare(&[]) }.start()
 }
+
+/// The owners that wait, in serving order.
+pub fn queue(server: &Server) -> Vec<String> {
+    let status = server.connect().ok(format!("SEM.STATUS {NAME} FULL COUNT 10000"));
+    status["queue"].list().iter().map(|waiter| waiter["owner"].text()).collect()
+}
+
+/// Lets this many ms pass, to put that much seniority between two waiters.
+pub fn let_age(server: &Server, ms: i64) {
+    wait_past(server, server.connect().now_ms() + ms);
+}

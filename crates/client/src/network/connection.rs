@@ -1,0 +1,162 @@
+//! One pipelined connection. It sends commands in the order in which it is given them, and closes
+//! itself when replies are owed and none comes.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Cmd, ConnectionInfo, RedisResult, Value};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::unconstrained;
+use tokio::time::{Instant, sleep};
+
+use crate::error::{Error, Result};
+
+/// How long a connection may be silent while it owes a reply, unless the caller says otherwise.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// It closes when the last clone is dropped and no caller awaits a reply.
+#[derive(Clone)]
+pub struct Connection {
+    requests: UnboundedSender<Request>,
+    failure: Arc<OnceLock<Error>>,
+}
+
+struct Request {
+    command: Cmd,
+    patience: Duration,
+    caller: Caller,
+}
+
+type Caller = oneshot::Sender<Result<Value>>;
+
+impl Connection {
+    /// Connects in the background. Calls queue up meanwhile.
+    pub fn open(info: ConnectionInfo) -> Self {
+        let ((requests, mut incoming), failure) = (unbounded_channel(), Arc::default());
+        let connection = Self { requests, failure: Arc::clone(&failure) };
+        tokio::spawn(async move {
+            if let Err(error) = relay(&info, &mut incoming).await {
+                failure.get_or_init(|| error);
+            }
+        });
+        connection
+    }
+
+    /// Sends the command now, even if the future is never polled.
+    ///
+    /// `patience` bounds the connection's silence and not this call, so a long pipeline that keeps
+    /// moving never times out.
+    pub fn call(
+        &self,
+        command: Cmd,
+        patience: Duration,
+    ) -> impl Future<Output = Result<Value>> + use<> {
+        let (caller, reply) = oneshot::channel();
+        drop(self.requests.send(Request { command, patience, caller }));
+        let kept_open = self.clone();
+        async move { reply.await.unwrap_or_else(|_| Err(kept_open.why_closed())) }
+    }
+
+    fn why_closed(&self) -> Error {
+        self.failure.get().expect("the connection panicked").clone()
+    }
+}
+
+/// Passes commands and replies until the connection fails, or nobody needs it any more.
+async fn relay(info: &ConnectionInfo, requests: &mut UnboundedReceiver<Request>) -> Result<()> {
+    let failure = |error| Error::from_redis(error, info.addr());
+    let (mut connecting, mut socket) = (pin!(connect(info.clone())), None);
+    let (mut unsent, mut replies, mut callers) =
+        (Vec::new(), FuturesOrdered::new(), VecDeque::<Caller>::new());
+    let (mut silence, mut least_patience) = (pin!(sleep(REPLY_TIMEOUT)), REPLY_TIMEOUT);
+    loop {
+        tokio::select! {
+            biased;
+            connected = &mut connecting, if socket.is_none() => {
+                socket = Some(connected.map_err(failure)?);
+                silence.as_mut().reset(Instant::now() + least_patience);
+            }
+            Some(reply) = replies.next() => {
+                let reply = match RedisResult::map_err(reply, failure) {
+                    Err(error) if error.breaks_the_connection() => return Err(error),
+                    reply => reply,
+                };
+                drop(callers.pop_front().expect("each reply has its caller").send(reply));
+                silence.as_mut().reset(Instant::now() + least_patience);
+            }
+            () = &mut silence, if !callers.is_empty() => {
+                return Err(Error::unreachable(info.addr(), "no reply in time"));
+            }
+            request = requests.recv() => {
+                let Some(Request { command, patience, caller }) = request else { return Ok(()) };
+                let deadline = Instant::now() + patience;
+                if callers.is_empty() || deadline < silence.deadline() {
+                    silence.as_mut().reset(deadline);
+                }
+                if callers.is_empty() || patience < least_patience {
+                    least_patience = patience;
+                }
+                callers.push_back(caller);
+                unsent.push(command);
+            }
+        }
+        if let Some(socket) = &socket {
+            replies.extend(unsent.drain(..).map(|command| query(socket.clone(), command)));
+        }
+    }
+}
+
+async fn connect(info: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(None)
+        .set_response_timeout(None)
+        .set_pipeline_buffer_size(Semaphore::MAX_PERMITS);
+    redis::Client::open(info)?.get_multiplexed_async_connection_with_config(&config).await
+}
+
+/// A command that had to wait, for room in the buffer or for tokio's fairness, could be overtaken.
+async fn query(mut socket: MultiplexedConnection, command: Cmd) -> RedisResult<Value> {
+    unconstrained(command.query_async(&mut socket)).await
+}
+
+/// A connection that is opened when it is needed, and again after it has failed.
+#[derive(Clone)]
+pub struct Reconnecting {
+    info: Arc<ConnectionInfo>,
+    current: Arc<Mutex<Option<Connection>>>,
+}
+
+impl Reconnecting {
+    pub fn new(info: ConnectionInfo) -> Self {
+        Self { info: Arc::new(info), current: Arc::default() }
+    }
+
+    /// See [`Connection::call`].
+    pub fn call(
+        &self,
+        command: Cmd,
+        patience: Duration,
+    ) -> impl Future<Output = Result<Value>> + use<> {
+        let mut current = self.current.lock().unwrap();
+        current.take_if(|connection| connection.requests.is_closed());
+        let used = current.get_or_insert_with(|| Connection::open((*self.info).clone())).clone();
+        let (reply, current) = (used.call(command, patience), Arc::clone(&self.current));
+        async move {
+            let reply = reply.await;
+            // A new connection may reach the primary through the same host name.
+            if reply.as_ref().is_err_and(|error| error.code() == Some("READONLY")) {
+                current
+                    .lock()
+                    .unwrap()
+                    .take_if(|connection| connection.requests.same_channel(&used.requests));
+            }
+            reply
+        }
+    }
+}
