@@ -1,93 +1,97 @@
 //! Speaks the plain commands, and keeps track of what their replies entitle a client to believe.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::time::Duration;
 
-use testbed::Reply;
-
-use crate::history::{Grant, History, Micros, Semaphore, Stamp, now};
+use crate::history::{Grant, MS, Semaphore, Stamp, Term, now};
 use crate::route::{Exchange, Route};
+use crate::stage::Stage;
 
-/// The errors that a fault may cause.
-const EXPLAINED: &[&str] = &[
-    "ASK",
-    "CLUSTERDOWN",
-    "LOADING",
-    "MOVED",
-    "NOREPLICAS",
-    "READONLY",
-    "SEMGRACE",
-    "TRYAGAIN",
-    "UNBLOCKED",
-];
+/// A client with this timeout turns to a frozen primary's successor. One with
+/// [`testbed::PATIENCE`] reads what that primary says when it wakes.
+pub const IMPATIENT: Duration = Duration::from_millis(1500);
 
+#[derive(Clone)]
 pub struct Request {
     pub semaphore: Arc<Semaphore>,
+    pub owner: String,
     pub permits: i64,
-    pub ttl_ms: i64,
+    pub term: Term,
     /// Further options of `SEM.ACQUIRE`.
     pub options: String,
+}
+
+impl Request {
+    pub fn line(&self) -> String {
+        let Self { semaphore, owner, permits, term, options } = self;
+        let (Semaphore { name, limit }, term) = (&**semaphore, term.option());
+        format!("SEM.ACQUIRE {name} LIMIT {limit} OWNER {owner} PERMITS {permits} {term} {options}")
+    }
+
+    /// What this answer means. A grant counts once it has been given to [`Client::stop_believing`].
+    pub fn outcome(&self, Exchange { port, sent, received, reply }: Exchange) -> Outcome {
+        if reply.is_nil() {
+            return Outcome::Busy;
+        }
+        let not_before = sent + reply["waited"].int() * MS;
+        Outcome::Granted(Grant {
+            semaphore: Arc::clone(&self.semaphore),
+            owner: self.owner.clone(),
+            permits: self.permits,
+            term: self.term,
+            slot: reply.get("slot").map(testbed::Reply::int),
+            token: reply["token"].int(),
+            port,
+            not_before,
+            received,
+            until: self.term.end(not_before),
+            refreshed: Vec::new(),
+            disowned: None,
+        })
+    }
 }
 
 pub enum Outcome {
     Granted(Grant),
     Busy,
-    /// An error, or no reply.
+    /// An error, or no reply. The server may have made the lease all the same.
     Failed,
+}
+
+impl Outcome {
+    pub fn granted(self) -> Option<Grant> {
+        let Self::Granted(grant) = self else { return None };
+        Some(grant)
+    }
 }
 
 pub struct Client<'a> {
     pub route: Route,
-    name: String,
-    requests: u64,
-    history: &'a Mutex<History>,
+    pub stage: &'a Stage,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(name: String, route: Route, history: &'a Mutex<History>) -> Self {
-        Self { route, name, requests: 0, history }
+    pub fn new(stage: &'a Stage, timeout: Duration) -> Self {
+        Self { route: Route::new(stage.directory.clone(), timeout), stage }
     }
 
-    /// A grant counts once it has been given to [`Self::stop_believing`].
     pub fn acquire(&mut self, request: &Request) -> Outcome {
-        let (owner, line) = self.next_acquire(request);
-        let Some(Exchange { port, sent, received, reply }) = self.call(&line) else {
-            return Outcome::Failed;
-        };
-        if reply.is_nil() {
-            return Outcome::Busy;
-        }
-        let not_before = sent + reply["waited"].int() * 1000;
-        Outcome::Granted(Grant {
-            semaphore: Arc::clone(&request.semaphore),
-            owner,
-            permits: request.permits,
-            slot: reply.get("slot").map(Reply::int),
-            token: reply["token"].int(),
-            not_before,
-            received,
-            until: lease_end(not_before, reply["ttl"].int()),
-            granted: stamp(port, &reply["expires_at"], request.ttl_ms),
-            refreshed: Vec::new(),
-        })
+        self.call(&request.line()).map_or(Outcome::Failed, |answer| request.outcome(answer))
     }
 
-    /// Asks, and is gone before the answer.
-    pub fn acquire_and_vanish(&mut self, request: &Request) {
-        let (_, line) = self.next_acquire(request);
-        self.route.send_and_hang_up(&line);
-    }
-
-    /// Without an answer the client goes on believing what it did before.
-    pub fn refresh(&mut self, grant: &mut Grant, ttl_ms: i64) {
-        let line = format!("SEM.REFRESH {} TTL {ttl_ms}", lease_arguments(grant));
+    /// Without an answer the client goes on believing what it did before, or the new term if that
+    /// ends sooner.
+    pub fn refresh(&mut self, grant: &mut Grant, term: Term) {
+        grant.until = grant.until.min(term.end(now()));
+        let line = format!("SEM.REFRESH {} {}", lease_arguments(grant), term.option());
         let Some(Exchange { port, sent, received, reply }) = self.call(&line) else { return };
         if reply.is_nil() {
-            grant.until = grant.until.min(received);
+            grant.disowned.get_or_insert(received);
             return;
         }
-        grant.refreshed.push(stamp(port, &reply, ttl_ms));
+        grant.refreshed.push(Stamp { port, at: sent });
         if received < grant.until {
-            grant.until = lease_end(sent, ttl_ms);
+            grant.until = term.end(sent);
         }
     }
 
@@ -97,44 +101,28 @@ impl<'a> Client<'a> {
         self.call(&line);
     }
 
+    /// Cancels the wait or ends the lease, whichever this request has led to.
+    pub fn withdraw(&mut self, request: &Request) {
+        self.call(&format!("SEM.RELEASE {} {}", request.semaphore.name, request.owner));
+    }
+
     pub fn stop_believing(&mut self, mut grant: Grant) {
-        grant.until = grant.until.min(now());
-        self.history.lock().unwrap().grants.push(grant);
+        let deadline = self.stage.owners().retire(&grant.owner);
+        grant.until = grant.until.min(deadline).min(now());
+        self.stage.history().grants.push(grant);
     }
 
     /// Gives `None` for an error too.
     pub fn call(&mut self, line: &str) -> Option<Exchange> {
         let exchange = self.route.call(line)?;
-        let Some(code) = exchange.reply.code() else { return Some(exchange) };
-        let mut history = self.history.lock().unwrap();
-        *history.errors.entry(code.into()).or_default() += 1;
-        if !EXPLAINED.contains(&code) {
-            history.surprises.push(exchange.reply.error().into());
+        if exchange.reply.code().is_none() {
+            return Some(exchange);
         }
+        self.stage.note_error(exchange.reply.error());
         None
-    }
-
-    fn next_acquire(&mut self, request: &Request) -> (String, String) {
-        self.requests += 1;
-        let owner = format!("{}-{}", self.name, self.requests);
-        let Request { semaphore, permits, ttl_ms, options } = request;
-        let Semaphore { name, limit } = &**semaphore;
-        let line = format!(
-            "SEM.ACQUIRE {name} LIMIT {limit} OWNER {owner} PERMITS {permits} TTL {ttl_ms} {options}"
-        );
-        (owner, line)
     }
 }
 
 fn lease_arguments(grant: &Grant) -> String {
     format!("{} {} TOKEN {}", grant.semaphore.name, grant.owner, grant.token)
-}
-
-/// The server rounds its clock down to the millisecond, hence one less.
-fn lease_end(not_before: Micros, ttl_ms: i64) -> Micros {
-    not_before + (ttl_ms - 1) * 1000
-}
-
-fn stamp(port: u16, expires_at: &Reply, ttl_ms: i64) -> Stamp {
-    Stamp { port, at: (expires_at.int() - ttl_ms) * 1000 }
 }

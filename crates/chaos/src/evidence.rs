@@ -3,101 +3,108 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::Fault;
-use crate::history::{Episode, Grant, History, Micros};
+use crate::fault::Fault;
+use crate::history::{Episode, Grant, History, Micros, Term};
 
 #[derive(Debug, Default)]
 pub struct Evidence {
-    pub faults: BTreeMap<Fault, usize>,
-    pub promotions: usize,
+    pub faults: BTreeMap<Fault, Effects>,
     pub grants: usize,
+    /// Those that were longer than the default TTL.
+    pub long_grants: usize,
     pub refreshes: usize,
-    pub errors: BTreeMap<String, usize>,
-    /// Grants that a client received and, because of a cut, no replica did.
+    /// Grants of its target that a client received and, because of a cut, no replica did.
     pub lost_grants: usize,
-    /// Faults after which a primary took office while a lease that it had forgotten was held.
-    pub orphans: usize,
-    /// A woken primary's answers to the nemesis: error codes, or [`Self::SERVED`].
-    pub answers_on_waking: BTreeMap<String, usize>,
-    /// For each grant or refresh that a client got from a replaced primary, how long after the
-    /// promotion it was made.
-    pub stale_by: BTreeMap<Fault, Vec<Micros>>,
-    /// The longest time from the start of a fault until a semaphore granted again.
-    pub longest_outage: Micros,
+    pub errors: BTreeMap<String, usize>,
+    pub tallies: BTreeMap<String, usize>,
+}
+
+/// What the faults of one kind did.
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub count: usize,
+    pub promotions: usize,
+    /// How many should have cost nothing, and were judged on that.
+    pub judged_free: usize,
+    /// How many were not judged, because the machine stalled.
+    pub disturbed: usize,
+    pub longest_pause: Micros,
+    /// How long after a promotion was seen the old primary still granted or refreshed.
+    pub stalest: Option<Micros>,
 }
 
 impl Evidence {
-    pub const SERVED: &str = "served";
-
-    pub(crate) fn gather(history: &History) -> Self {
+    pub(crate) fn add(&mut self, history: &History, default_ttl: Term) {
         let grants = &history.grants;
-        let outages = history
-            .resumptions()
-            .into_iter()
-            .filter_map(|(episode, _, resumed)| Some(resumed? - episode.began));
-        let mut evidence = Self {
-            grants: grants.len(),
-            refreshes: grants.iter().map(|grant| grant.refreshed.len()).sum(),
-            errors: history.errors.clone(),
-            longest_outage: outages.max().unwrap_or(0),
-            ..Self::default()
-        };
+        self.grants += grants.len();
+        self.long_grants += grants.iter().filter(|grant| grant.term > default_ttl).count();
+        self.refreshes += grants.iter().map(|grant| grant.refreshed.len()).sum::<usize>();
+        add_counts(&mut self.errors, &history.errors);
+        add_counts(&mut self.tallies, &history.tallies);
         for episode in &history.episodes {
-            *evidence.faults.entry(episode.fault).or_default() += 1;
-            evidence.promotions += usize::from(episode.promoted.is_some());
-            evidence.orphans += usize::from(episode.left_an_orphan);
-            evidence.lost_grants += grants.iter().filter(|grant| was_lost(grant, episode)).count();
-            for delay in staleness(grants, episode) {
-                evidence.stale_by.entry(episode.fault).or_default().push(delay);
+            self.lost_grants += grants.iter().filter(|grant| was_lost(grant, episode)).count();
+            if let Some(variant) = episode.variant {
+                *self.tallies.entry(format!("{:?}, {variant}", episode.fault)).or_default() += 1;
             }
-            for answer in &episode.answers_on_waking {
-                *evidence.answers_on_waking.entry(answer.clone()).or_default() += 1;
+            let effects = self.faults.entry(episode.fault).or_default();
+            let is_excused = episode.is_free && history.is_disturbed(episode);
+            effects.count += 1;
+            effects.promotions += usize::from(episode.promoted.is_some());
+            effects.judged_free += usize::from(episode.is_free && !is_excused);
+            effects.disturbed += usize::from(is_excused);
+            effects.stalest = effects.stalest.max(staleness(grants, episode));
+            if !is_excused {
+                effects.longest_pause = effects.longest_pause.max(episode.longest_pause());
             }
         }
-        evidence
     }
 }
 
-fn was_lost(grant: &Grant, episode: &Episode) -> bool {
-    grant.granted.port == episode.primary
-        && (episode.began..episode.healed).contains(&grant.not_before)
-        && episode
-            .surviving_tokens
-            .get(&grant.semaphore.name)
-            .is_some_and(|&last| grant.token > last)
+fn add_counts(totals: &mut BTreeMap<String, usize>, counts: &BTreeMap<String, usize>) {
+    counts.iter().for_each(|(name, count)| *totals.entry(name.clone()).or_default() += count);
 }
 
-fn staleness(grants: &[Grant], episode: &Episode) -> Vec<Micros> {
-    let Some(promoted) = episode.promoted else { return Vec::new() };
-    grants
-        .iter()
-        .flat_map(|grant| grant.refreshed.iter().chain([&grant.granted]))
-        .filter(|stamp| {
-            stamp.port == episode.primary && (promoted..episode.ended).contains(&stamp.at)
-        })
-        .map(|stamp| stamp.at - promoted)
-        .collect()
+fn was_lost(grant: &Grant, episode: &Episode) -> bool {
+    grant.port == episode.primary
+        && grant.semaphore.name == episode.target
+        && (episode.began..episode.healed).contains(&grant.not_before)
+        && episode.surviving_token.is_some_and(|last| grant.token > last)
+}
+
+fn staleness(grants: &[Grant], episode: &Episode) -> Option<Micros> {
+    let promoted = episode.promoted?;
+    let stamps = grants.iter().flat_map(|grant| {
+        let refreshes = grant.refreshed.iter().map(|stamp| (stamp.port, stamp.at));
+        refreshes.chain([(grant.port, grant.not_before)])
+    });
+    stamps
+        .filter(|(port, at)| *port == episode.primary && (promoted..episode.ended).contains(at))
+        .map(|(_, at)| at - promoted)
+        .max()
 }
 
 impl fmt::Display for Evidence {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "faults: {} {:?}", self.faults.values().sum::<usize>(), self.faults)?;
-        writeln!(out, "promotions: {}", self.promotions)?;
-        writeln!(out, "grants: {}", self.grants)?;
-        writeln!(out, "refreshes: {}", self.refreshes)?;
-        writeln!(out, "error replies: {:?}", self.errors)?;
-        writeln!(out, "acknowledged grants that replication lost: {}", self.lost_grants)?;
-        writeln!(out, "faults that a forgotten lease outlived: {}", self.orphans)?;
-        writeln!(out, "a woken primary's answers to buffered calls: {:?}", self.answers_on_waking)?;
-        let stale: usize = self.stale_by.values().map(Vec::len).sum();
-        writeln!(out, "grants and refreshes by a replaced primary: {stale}")?;
-        for (fault, delays) in &self.stale_by {
-            let (count, latest_ms) =
-                (delays.len(), *delays.iter().max().unwrap_or(&0) as f64 / 1e3);
-            writeln!(out, "  {fault:?}: {count}, up to {latest_ms:.1} ms after the promotion")?;
+        let seconds = |time: Micros| format!("{:.2} s", time as f64 / 1e6);
+        for (fault, effects) in &self.faults {
+            let Effects { count, promotions, judged_free, disturbed, .. } = effects;
+            let pause = seconds(effects.longest_pause);
+            write!(out, "{fault:?}: {count}, {promotions} promotions, longest pause {pause}")?;
+            if let Some(stalest) = effects.stalest {
+                write!(out, ", the old primary served {} on", seconds(stalest))?;
+            }
+            if *disturbed > 0 {
+                write!(out, ", cost judged in {judged_free}: the machine stalled in {disturbed}")?;
+            }
+            writeln!(out)?;
         }
-        let outage_s = self.longest_outage as f64 / 1e6;
-        write!(out, "longest time from a fault to the next grant: {outage_s:.1} s")
+        let faults: usize = self.faults.values().map(|effects| effects.count).sum();
+        writeln!(out, "faults: {faults}")?;
+        writeln!(out, "grants: {}, of which {} long", self.grants, self.long_grants)?;
+        writeln!(out, "refreshes: {}", self.refreshes)?;
+        writeln!(out, "answered grants that a cut lost: {}", self.lost_grants)?;
+        writeln!(out, "error replies: {:?}", self.errors)?;
+        write!(out, "also: {:?}", self.tallies)
     }
 }
 
@@ -113,14 +120,17 @@ mod tests {
             promoted: Some(200),
             healed: 300,
             ended: 400,
-            surviving_tokens: [("s".into(), 5)].into(),
-            ..Episode::begin(Fault::CutAndFreeze, 1, 100)
+            surviving_token: Some(5),
+            ..Episode::begin(Fault::CutAndFreeze, "s", 1, 100)
         };
-        Evidence::gather(&History { episodes: vec![episode], grants, ..History::default() })
+        let history = History { episodes: vec![episode], grants, ..History::default() };
+        let mut evidence = Evidence::default();
+        evidence.add(&history, Term::Ms(3000));
+        evidence
     }
 
     fn by_successor(token: i64) -> Grant {
-        Grant { granted: Stamp { port: 2, at: 250 }, ..grant(token, 1, 250..260) }
+        Grant { port: 2, ..grant(token, 1, 350..360) }
     }
 
     #[test]
@@ -134,7 +144,7 @@ mod tests {
     fn what_the_old_primary_vouches_for_after_the_promotion_is_stale() {
         let refreshed = vec![Stamp { port: 1, at: 190 }, Stamp { port: 1, at: 310 }];
         let early = Grant { refreshed, ..grant(1, 1, 150..350) };
-        let grants = vec![early, by_successor(2), grant(3, 1, 320..330), grant(4, 1, 500..510)];
-        assert_eq!(evidence_of(grants).stale_by[&Fault::CutAndFreeze], [110, 120]);
+        let grants = vec![early, by_successor(2), grant(4, 1, 500..510)];
+        assert_eq!(evidence_of(grants).faults[&Fault::CutAndFreeze].stalest, Some(110));
     }
 }

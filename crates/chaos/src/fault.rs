@@ -7,47 +7,74 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 use serde::Serialize;
 
-use crate::{Settings, Topology};
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Topology {
+    /// A primary with two replicas, under three Sentinels
+    Sentinel,
+    /// Three primaries with a replica each
+    Cluster,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 pub enum Fault {
     /// kill -9 a primary, and start it again once it has been replaced
     Crash,
-    /// Cut a primary's replication while it grants, then crash it
+    /// Hold up a primary's replication while it grants, then crash it
     CutAndCrash,
     /// Stop a primary's process, and wake it once it has been replaced
     Freeze,
-    /// Cut a primary's replication while it grants, then freeze it
+    /// Hold up a primary's replication while it grants, then freeze it
     CutAndFreeze,
     /// Stop a primary for about as long as it takes to notice, so that it wakes amid a failover
     Stall,
-    /// kill -9 a primary and start it again at once, empty
+    /// Cut a primary off from the other servers until its successor grants
+    Partition,
+    /// Cut a primary off for about as long as it takes to notice
+    Flap,
+    /// SENTINEL FAILOVER (Sentinel only)
+    SentinelFailover,
+    /// kill -9 a primary and start it again at once
     Restart,
-    /// kill -9 a replica and start it again at once, empty
-    RestartReplica,
-    /// CLUSTER FAILOVER (Cluster only)
+    /// The same, on an empty folder
+    LostFolder,
+    /// SHUTDOWN SAVE, and start the primary again
+    CleanRestart,
+    /// The same with appendonly newly on, so that what was saved isn't loaded
+    UnloadedRestart,
+    /// Step a primary's clock forward, and later back
+    ClockStep,
+    /// Restart a primary, and hand over during its grace period
+    HandoverInGrace,
+    /// Restart a primary, and move a slot off it during its grace period (Cluster only)
+    MoveSlotInGrace,
+    /// FAILOVER under Sentinel, or CLUSTER FAILOVER
     Handover,
-    /// Move a busy slot key by key (Cluster only)
+    /// Move a busy slot (Cluster only)
     MoveSlot,
+    /// Keep a primary busy for up to 6 s, without a failover
+    SlowCommand,
+    /// kill -9 a replica and start it again at once
+    ReplicaRestart,
+    /// kill -9 a replica and leave it dead for a while
+    ReplicaDeath,
+    /// Cut a replica off from the other servers
+    ReplicaPartition,
 }
 
 impl Fault {
-    fn applies_to(self, topology: Topology) -> bool {
-        topology == Topology::Cluster || !matches!(self, Self::Handover | Self::MoveSlot)
+    pub fn all_for(topology: Topology) -> Vec<Self> {
+        let applies = |kind: &Self| match kind {
+            Self::MoveSlot | Self::MoveSlotInGrace => topology == Topology::Cluster,
+            Self::SentinelFailover => topology == Topology::Sentinel,
+            _ => true,
+        };
+        Self::value_variants().iter().copied().filter(applies).collect()
     }
 
     /// Deals the kinds like a deck of cards, so that even a short run meets each.
-    pub(crate) fn schedule(
-        topology: Topology,
-        settings: &Settings,
-        random: &mut impl Rng,
-    ) -> Vec<Self> {
-        let wanted = if settings.only.is_empty() { Self::value_variants() } else { &settings.only };
-        let deck: Vec<_> =
-            wanted.iter().copied().filter(|kind| kind.applies_to(topology)).collect();
-        let count = settings.faults.unwrap_or(deck.len());
+    pub(crate) fn deal(deck: &[Self], count: usize, random: &mut impl Rng) -> Vec<Self> {
         let shuffled = || {
-            let mut deck = deck.clone();
+            let mut deck = deck.to_vec();
             deck.shuffle(random);
             deck
         };

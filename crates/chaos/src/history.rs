@@ -1,14 +1,18 @@
-//! What a run writes down. All times are on the clock of [`now`].
+//! What a trial writes down. All times are on the clock of [`now`].
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
-use std::time::{Instant, UNIX_EPOCH};
+use std::thread;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use crate::Fault;
+use crate::fault::Fault;
 
 pub type Micros = i64;
+
+pub const MS: Micros = 1000;
 
 /// Unix time that never steps: it lines up with the servers' replies and logs, yet orders events.
 pub fn now() -> Micros {
@@ -17,10 +21,47 @@ pub fn now() -> Micros {
     START.1 + START.0.elapsed().as_micros() as Micros
 }
 
+pub fn sleep_until(time: Micros) {
+    thread::sleep(Duration::from_micros((time - now()).max(0) as u64));
+}
+
+pub fn sleep_ms(ms: i64) {
+    sleep_until(now() + ms * MS);
+}
+
+/// How long two spans have in common.
+pub fn overlap(one: &Range<Micros>, other: &Range<Micros>) -> Micros {
+    (one.end.min(other.end) - one.start.max(other.start)).max(0)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Semaphore {
     pub name: String,
     pub limit: i64,
+}
+
+/// The length of a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Term {
+    Ms(i64),
+    Persist,
+}
+
+impl Term {
+    pub fn option(self) -> String {
+        match self {
+            Self::Ms(ttl_ms) => format!("TTL {ttl_ms}"),
+            Self::Persist => "PERSIST".into(),
+        }
+    }
+
+    /// The server rounds its clock down to the millisecond, hence one less.
+    pub fn end(self, not_before: Micros) -> Micros {
+        match self {
+            Self::Ms(ttl_ms) => not_before + (ttl_ms - 1) * MS,
+            Self::Persist => Micros::MAX,
+        }
+    }
 }
 
 /// A grant whose reply reached its client.
@@ -29,18 +70,23 @@ pub struct Grant {
     pub semaphore: Arc<Semaphore>,
     pub owner: String,
     pub permits: i64,
+    pub term: Term,
     pub slot: Option<i64>,
     pub token: i64,
+    /// The server that granted it.
+    pub port: u16,
     /// `sent + waited`: the server can't have granted it earlier.
     pub not_before: Micros,
     /// The client believes that it holds from `received` up to, but not at, `until`.
     pub received: Micros,
     pub until: Micros,
-    pub granted: Stamp,
     pub refreshed: Vec<Stamp>,
+    /// When a refresh got nil. The holder still counts until its lease would have ended, because a
+    /// real one takes time to stop.
+    pub disowned: Option<Micros>,
 }
 
-/// Which server vouched for a lease, and when by its own account.
+/// Which server vouched for a lease, and the earliest time at which it can have.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Stamp {
     pub port: u16,
@@ -51,35 +97,53 @@ pub struct Stamp {
 #[derive(Clone, Debug, Serialize)]
 pub struct Episode {
     pub fault: Fault,
-    /// The port of the primary at which it was aimed.
+    /// What chance made of it.
+    pub variant: Option<&'static str>,
+    /// The semaphore at which it was aimed, and the port of its primary.
+    pub target: String,
     pub primary: u16,
     pub began: Micros,
-    /// When a replica took over, if one did.
+    /// When a replica was first seen to have taken over, if one did.
     pub promoted: Option<Micros>,
     /// When the nemesis took its hands off.
     pub healed: Micros,
     pub ended: Micros,
-    /// After a cut: the last token of each of the primary's semaphores that any replica has.
-    pub surviving_tokens: BTreeMap<String, i64>,
-    /// The witness still held when a primary that had forgotten its lease took office.
-    pub left_an_orphan: bool,
-    /// How the woken primary answered the requests that the nemesis had left in its buffers.
-    pub answers_on_waking: Vec<String>,
+    /// After a cut: the last token of the target that any replica has.
+    pub surviving_token: Option<i64>,
+    /// Whether the fault should cost nothing, from `began` to `healed`.
+    pub is_free: bool,
+    /// When the fault itself kept the primary from serving, as a slow command does.
+    pub blackout: Range<Micros>,
+    /// Each wait of the probe, which asks for a permit that is always free.
+    pub pauses: Vec<Range<Micros>>,
+    /// The leases that were refreshed throughout.
+    pub kept: Vec<Grant>,
 }
 
 impl Episode {
-    pub fn begin(fault: Fault, primary: u16, at: Micros) -> Self {
+    pub fn begin(fault: Fault, target: &str, primary: u16, at: Micros) -> Self {
         Self {
             fault,
+            variant: None,
+            target: target.into(),
             primary,
             began: at,
             promoted: None,
             healed: at,
             ended: at,
-            surviving_tokens: BTreeMap::new(),
-            left_an_orphan: false,
-            answers_on_waking: Vec::new(),
+            surviving_token: None,
+            is_free: false,
+            blackout: at..at,
+            pauses: Vec::new(),
+            kept: Vec::new(),
         }
+    }
+
+    /// The longest pause that the fault itself doesn't account for. A free fault ends at its healing.
+    pub fn longest_pause(&self) -> Micros {
+        let span = self.began..if self.is_free { self.healed } else { self.ended };
+        let net = |pause| overlap(pause, &span) - overlap(pause, &self.blackout);
+        self.pauses.iter().map(net).max().unwrap_or(0)
     }
 }
 
@@ -96,28 +160,27 @@ pub struct History {
     /// The semaphores that clients use from start to end.
     pub busy: Vec<Arc<Semaphore>>,
     pub episodes: Vec<Episode>,
+    /// When the machine kept a thread that only sleeps from running.
+    pub stalls: Vec<Range<Micros>>,
     pub remains: BTreeMap<String, Remains>,
     /// How often each error code was the reply.
     pub errors: BTreeMap<String, usize>,
-    /// Error replies that no fault explains.
+    /// How often other things of note happened.
+    pub tallies: BTreeMap<String, usize>,
+    /// Replies that no fault explains.
     pub surprises: Vec<String>,
     pub grants: Vec<Grant>,
 }
 
 impl History {
-    /// For each episode, when each busy semaphore first granted after the healing, if it did in time.
-    pub fn resumptions(&self) -> Vec<(&Episode, &Semaphore, Option<Micros>)> {
-        let mut resumptions = Vec::new();
-        for semaphore in &self.busy {
-            let own = self.grants.iter().filter(|grant| grant.semaphore == *semaphore);
-            let mut times: Vec<_> = own.map(|grant| grant.not_before).collect();
-            times.sort_unstable();
-            for episode in &self.episodes {
-                let first = times.get(times.partition_point(|&time| time < episode.healed));
-                let in_time = first.copied().filter(|&time| time <= episode.ended);
-                resumptions.push((episode, &**semaphore, in_time));
-            }
-        }
-        resumptions
+    /// Up to this, stalls can neither set off a failover nor explain a pause of seconds.
+    const HARMLESS_STALLS: Micros = 300 * MS;
+
+    /// Whether the machine stalled too much to tell what the fault cost. A stall just before it
+    /// counts too, since a failover may follow one.
+    pub fn is_disturbed(&self, episode: &Episode) -> bool {
+        let span = episode.began - 1000 * MS..episode.healed;
+        let stalled: Micros = self.stalls.iter().map(|stall| overlap(stall, &span)).sum();
+        stalled > Self::HARMLESS_STALLS
     }
 }

@@ -1,8 +1,8 @@
-//! Fault injection. Clients work against a real Sentinel or Cluster deployment while a nemesis
-//! breaks it. They write down what they believed, and a checker reads that history afterwards.
+//! Fault injection. Clients work against real Sentinel or Cluster deployments while a nemesis breaks
+//! them. They write down what they believed, and a checker reads that history afterwards.
 //!
-//! The seed fixes the faults and each client's choices. It can't fix the scheduling, so a failed run
-//! keeps its history and the servers' logs.
+//! The seed fixes the faults and each client's choices. It can't fix the scheduling, so a failed
+//! trial keeps its history and the servers' logs.
 
 mod checker;
 mod client;
@@ -10,17 +10,23 @@ mod deployment;
 mod evidence;
 mod fault;
 mod history;
+mod inbox;
 mod nemesis;
+mod operator;
+mod owners;
 mod route;
 mod run;
 #[cfg(test)]
 mod samples;
 mod settings;
+mod stage;
+mod trial;
+mod watchers;
+mod witnesses;
 mod workload;
 
 pub use checker::Violation;
-pub use deployment::Topology;
 pub use evidence::Evidence;
-pub use fault::Fault;
+pub use fault::{Fault, Topology};
 pub use run::{Report, run};
 pub use settings::Settings;

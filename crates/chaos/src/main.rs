@@ -7,7 +7,7 @@ use clap::Parser;
 /// Injects faults into real deployments on loopback, and checks what their clients saw.
 #[derive(Parser)]
 struct Arguments {
-    /// The deployments to run, side by side
+    /// The topologies to run, side by side
     #[arg(long, value_delimiter = ',', default_value = "sentinel,cluster")]
     on: Vec<Topology>,
     #[command(flatten)]

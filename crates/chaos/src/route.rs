@@ -21,27 +21,39 @@ pub struct Exchange {
     pub reply: Reply,
 }
 
+struct Link {
+    port: u16,
+    serial: u64,
+    connection: Connection,
+}
+
 pub struct Route {
     directory: Directory,
     timeout: Duration,
-    link: Option<(u16, Connection)>,
+    link: Option<Link>,
+    links_opened: u64,
 }
 
 impl Route {
     pub fn new(directory: Directory, timeout: Duration) -> Self {
-        Self { directory, timeout, link: None }
+        Self { directory, timeout, link: None, links_opened: 0 }
+    }
+
+    /// Tells the present connection from all others, if there is one.
+    pub fn link(&self) -> Option<u64> {
+        self.link.as_ref().map(|link| link.serial)
     }
 
     /// Gives `None` if no reply came, in which case the command may have run or not.
     pub fn call(&mut self, line: &str) -> Option<Exchange> {
         let mut link = self.link.take().or_else(|| self.look_up())?;
-        let mut exchange = Self::exchange(&mut link, line)?;
+        let mut exchange = link.exchange(line)?;
         if let Some(redirect @ ("MOVED" | "ASK")) = exchange.reply.code() {
             link = self.open(exchange.reply.error().rsplit(':').next()?.parse().ok()?)?;
             if redirect == "ASK" {
-                Self::exchange(&mut link, "ASKING")?;
+                link.exchange("ASKING")?;
             }
-            exchange = Self::exchange(&mut link, line)?;
+            exchange = link.exchange(line)?;
         }
         // Staying after any other error gives a deposed primary every chance to do harm.
         if exchange.reply.code() != Some("READONLY") {
@@ -52,36 +64,43 @@ impl Route {
 
     /// Sends a command and closes the connection without reading the reply.
     pub fn send_and_hang_up(&mut self, line: &str) {
-        if let Some((_, mut connection)) = self.link.take() {
-            _ = connection.try_send(line);
+        if let Some(mut link) = self.link.take() {
+            _ = link.connection.try_send(line);
         }
     }
 
+    /// The next call asks any Sentinel or node, so in a partition it may end up on either side.
     pub fn hang_up(&mut self) {
         self.link = None;
     }
 
-    fn look_up(&self) -> Option<(u16, Connection)> {
-        let open_any = |ports: &[u16]| self.open(*ports.choose(&mut rand::rng())?);
-        match &self.directory {
-            Directory::ClusterNodes(ports) => open_any(ports),
-            Directory::Sentinels(ports) => {
-                let question = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {}", Sentinels::SERVICE);
-                let address = open_any(ports)?.1.try_call(question).ok()?;
-                self.open(address.list()[1].int() as u16)
-            }
+    fn look_up(&mut self) -> Option<Link> {
+        let (Directory::Sentinels(ports) | Directory::ClusterNodes(ports)) = &self.directory;
+        let mut guide = self.open(*ports.choose(&mut rand::rng())?)?;
+        if matches!(self.directory, Directory::ClusterNodes(_)) {
+            return Some(guide);
+        }
+        let question = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {}", Sentinels::SERVICE);
+        let mut named = self.open(guide.exchange(&question)?.reply.list()[1].int() as u16)?;
+        // After FAILOVER the Sentinels go on naming the old primary, which knows better.
+        match named.exchange("ROLE")?.reply {
+            Reply::List(role) if role[0] == "slave" => self.open(role[2].int() as u16),
+            _ => Some(named),
         }
     }
 
-    fn open(&self, port: u16) -> Option<(u16, Connection)> {
+    fn open(&mut self, port: u16) -> Option<Link> {
         let mut connection = Connection::open(port).ok()?;
         connection.set_timeout(self.timeout);
-        Some((port, connection))
+        self.links_opened += 1;
+        Some(Link { port, serial: self.links_opened, connection })
     }
+}
 
-    fn exchange((port, connection): &mut (u16, Connection), line: &str) -> Option<Exchange> {
+impl Link {
+    fn exchange(&mut self, line: &str) -> Option<Exchange> {
         let sent = now();
-        let reply = connection.try_call(line).ok()?;
-        Some(Exchange { port: *port, sent, received: now(), reply })
+        let reply = self.connection.try_call(line).ok()?;
+        Some(Exchange { port: self.port, sent, received: now(), reply })
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::history::{Grant, Micros, Semaphore, Stamp};
+use crate::history::{Grant, Micros, Semaphore, Term};
 
 pub fn semaphore(name: &str) -> Arc<Semaphore> {
     Arc::new(Semaphore { name: name.into(), limit: 2 })
@@ -15,12 +15,14 @@ pub fn grant(token: i64, permits: i64, held: Range<Micros>) -> Grant {
         semaphore: semaphore("s"),
         owner: format!("o{token}"),
         permits,
+        term: Term::Persist,
         slot: None,
         token,
+        port: 1,
         not_before: held.start - 1,
         received: held.start,
         until: held.end,
-        granted: Stamp { port: 1, at: held.start },
         refreshed: Vec::new(),
+        disowned: None,
     }
 }

@@ -1,45 +1,83 @@
 use std::env;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use humantime::parse_duration;
 
-use crate::Fault;
+use crate::fault::Fault;
+
+/// What the module's default grace period adds to the default TTL.
+const GRACE_MARGIN_MS: i64 = 5000;
 
 #[derive(clap::Parser, Clone, Debug)]
 pub struct Settings {
     /// Fixes the faults and the clients' choices
     #[arg(long, default_value_t = rand::random(), hide_default_value = true)]
     pub seed: u64,
-    /// Faults for each deployment [default: each kind once]
+    /// Faults for each topology [default: each kind once]
     #[arg(long)]
     pub faults: Option<usize>,
     /// Inject only these kinds
     #[arg(long, value_delimiter = ',')]
     pub only: Vec<Fault>,
-    /// The longest lease that a client takes
-    #[arg(long, default_value = "5s", value_parser = parse_duration)]
-    pub lease: Duration,
-    /// The servers' semaphore.failover-grace [default: the longest lease]
-    #[arg(long, value_parser = parse_duration)]
-    pub grace: Option<Duration>,
-    /// The servers' setting of that name
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=1))]
-    pub min_replicas_to_write: u8,
-    /// How long the clients work undisturbed before each fault
+    /// How many deployments of each topology share the faults, side by side
+    #[arg(long, default_value = "4")]
+    pub at_once: NonZeroUsize,
+    /// The servers' semaphore.default-ttl, which their grace period follows
+    #[arg(long, default_value = "3s", value_parser = parse_ttl)]
+    pub default_ttl: Duration,
+    /// How often each Sentinel says hello
     #[arg(long, default_value = "2s", value_parser = parse_duration)]
+    pub hello: Duration,
+    /// The longest job on a mutex. Shorter jobs mean more grants, and more CPU
+    #[arg(long, default_value = "100ms", value_parser = parse_duration)]
+    pub job: Duration,
+    /// How long the clients work undisturbed before each fault
+    #[arg(long, default_value = "500ms", value_parser = parse_duration)]
     pub calm: Duration,
-    /// Where a failed run leaves a folder with its history and logs
+    /// Run the module's debug build without this guard, to see the checker fail
+    #[arg(long)]
+    pub unguarded: Option<Guard>,
+    /// Where a failed trial leaves a folder with its history and logs
     #[arg(long, default_value_os_t = env::temp_dir())]
     pub keep_in: PathBuf,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Guard {
+    /// A primary never doubts its role
+    Mandate,
+    /// Long leases are answered without the replicas
+    Confirmation,
+    /// Long leases aren't restored after a restart
+    Journal,
+    /// A start without a record of a clean stop has no grace period
+    FirstStart,
+    /// A clean stop is believed, whether or not its data was loaded
+    SavedData,
+    /// A grace period doesn't follow a slot
+    SlotGrace,
+    /// Steps of the clock are ignored
+    Clock,
+    /// A planned switch drops what was left of the old primary's grace period
+    Handover,
+}
+
 impl Settings {
-    pub(crate) fn lease_ms(&self) -> i64 {
-        self.lease.as_millis() as i64
+    pub(crate) fn ttl_ms(&self) -> i64 {
+        self.default_ttl.as_millis() as i64
     }
 
     pub(crate) fn grace_ms(&self) -> i64 {
-        self.grace.unwrap_or(self.lease).as_millis() as i64
+        self.ttl_ms() + GRACE_MARGIN_MS
     }
+}
+
+/// A shorter lease would lapse in a pause that the module is allowed, and a longer grace period
+/// would outlast the harness's patience.
+fn parse_ttl(text: &str) -> Result<Duration, String> {
+    let ttl = parse_duration(text).map_err(|error| error.to_string())?;
+    let allowed = Duration::from_secs(3)..=Duration::from_secs(30);
+    allowed.contains(&ttl).then_some(ttl).ok_or("it must be from 3s to 30s".into())
 }

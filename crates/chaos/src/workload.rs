@@ -2,142 +2,185 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
-use std::time::Duration;
 
 use rand::Rng;
 use rand::rngs::StdRng;
 use testbed::PATIENCE;
 
-use crate::client::{Client, Outcome, Request};
-use crate::history::{Grant, Micros, Semaphore, now};
+use crate::client::{Client, IMPATIENT, Outcome, Request};
+use crate::history::{Grant, MS, Micros, Semaphore, Term, now, sleep_ms, sleep_until};
+use crate::inbox::Inbox;
+use crate::settings::Settings;
+use crate::stage::Stage;
 
-/// A lease whose release was lost keeps its permits to the end, and the run would wait for it.
-const LONGEST_LEASE_MS: i64 = 5000;
-const BACK_OFF: Duration = Duration::from_millis(25);
+const BACK_OFF_MS: i64 = 300;
+const LONGEST_JOB: Micros = 3000 * MS;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Pace {
-    /// Holds for a millisecond or so, which keeps the queue moving.
-    Brisk,
-    /// Holds for seconds, on the longest lease, and so right through a failover.
-    Slow,
-}
-
-/// One client's part in the workload.
-pub struct Role {
+/// A semaphore that its clients keep full.
+pub struct Crew {
     pub semaphore: Arc<Semaphore>,
-    /// Patient clients read what a frozen primary says when it wakes. The others turn to its successor.
-    pub timeout: Duration,
-    pace: Pace,
-    longest_lease_ms: i64,
+    pub clients: usize,
+    longest_job: Micros,
 }
 
 /// The hash tags start out on three different primaries of a cluster.
-pub fn roles(longest_lease_ms: i64) -> Vec<Role> {
-    let semaphores = [
-        ("{b}:mutex", 1, Pace::Brisk, 6),
-        ("{c}:narrow", 4, Pace::Brisk, 10),
-        ("{a}:wide", 16, Pace::Brisk, 16),
-        ("{b}:slow", 4, Pace::Slow, 8),
-    ];
-    let longest_lease_ms = longest_lease_ms.min(LONGEST_LEASE_MS);
-    let mut roles = Vec::new();
-    for (name, limit, pace, clients) in semaphores {
-        let semaphore = Arc::new(Semaphore { name: name.into(), limit });
-        for timeout in [PATIENCE, Duration::from_millis(1500)].into_iter().cycle().take(clients) {
-            roles.push(Role { semaphore: Arc::clone(&semaphore), timeout, pace, longest_lease_ms });
-        }
-    }
-    roles
+pub fn crews(settings: &Settings) -> [Crew; 4] {
+    let job = settings.job.as_micros() as Micros;
+    let crew = |name: &str, limit, clients, longest_job| Crew {
+        semaphore: Arc::new(Semaphore { name: name.into(), limit }),
+        clients,
+        longest_job,
+    };
+    [
+        crew("{b}:mutex", 1, 4, job),
+        crew("{c}:narrow", 4, 8, job * 4),
+        crew("{a}:wide", 8, 8, job * 8),
+        crew("{b}:slow", 4, 4, LONGEST_JOB),
+    ]
 }
 
 pub struct Worker<'a> {
-    pub role: &'a Role,
-    pub client: Client<'a>,
-    pub random: StdRng,
-    pub stop: &'a AtomicBool,
+    crew: &'a Crew,
+    client: Client<'a>,
+    /// Without one, its calls are parked.
+    inbox: Option<Inbox>,
+    /// Whether it looks the primary up again now and then. The others stay until they are sent away.
+    is_restless: bool,
+    waiting_since: Micros,
+    random: StdRng,
 }
 
-impl Worker<'_> {
-    pub fn run(mut self) {
-        while !self.stop.load(Ordering::Relaxed) {
-            match self.random.random_range(0..1000) {
-                0..3 => {
-                    let request = self.request(20, "");
-                    self.client.acquire_and_vanish(&request);
-                }
-                3..10 => self.hold_until_hanging_up(),
-                10..12 => self.hold_until_lapsed(),
-                12..16 => self.hold_and_release(30, 40_000),
-                _ => self.do_usual_job(),
+impl<'a> Worker<'a> {
+    /// Any four workers in a row are of the four kinds.
+    pub fn new(stage: &'a Stage, crew: &'a Crew, number: usize, random: StdRng) -> Self {
+        let is_restless = number.is_multiple_of(2);
+        let client = Client::new(stage, if is_restless { IMPATIENT } else { PATIENCE });
+        let inbox = (number % 4 < 2).then(Inbox::default);
+        Self { crew, client, inbox, is_restless, waiting_since: now(), random }
+    }
+
+    pub fn run(mut self, stop: &AtomicBool) {
+        while !stop.load(Ordering::Relaxed) {
+            match self.random.random_range(0..100) {
+                0..2 => self.ask_and_vanish(),
+                2..6 => self.ask_and_withdraw(),
+                6..8 if self.inbox.is_none() => self.hold_until_hanging_up(),
+                8..12 => self.hold_until_lapsed(),
+                12..20 if self.is_restless => self.client.route.hang_up(),
+                _ => self.do_job(),
             }
         }
     }
 
-    fn do_usual_job(&mut self) {
-        let longest_ms = self.role.longest_lease_ms;
-        let (ttl_ms, most_work) = match self.role.pace {
-            Pace::Brisk => (self.random.random_range(longest_ms / 10..=longest_ms), 1500),
-            Pace::Slow => (longest_ms, longest_ms * 1000),
-        };
-        let work = self.random.random_range(0..=most_work);
-        self.hold_and_release(ttl_ms, work);
-    }
-
-    fn hold_and_release(&mut self, ttl_ms: i64, work: Micros) {
-        let Some(mut grant) = self.acquire(ttl_ms, "") else { return };
-        let done = now() + work;
+    fn do_job(&mut self) {
+        let term = self.any_term();
+        let Some(mut grant) = self.acquire(term, "") else { return };
+        let done = now() + self.random.random_range(0..=self.crew.longest_job);
         loop {
-            sleep_until(done.min(grant.until).min(now() + ttl_ms * 1000 / 4));
+            let next_refresh = now() + self.random.random_range(0..=self.crew.longest_job * 2);
+            sleep_until(done.min(grant.until).min(next_refresh));
             if now() >= done.min(grant.until) {
                 return self.client.release(grant);
             }
-            self.client.refresh(&mut grant, ttl_ms);
+            let term = if self.random.random_ratio(1, 4) { self.any_term() } else { term };
+            let term = self.client.stage.owners().admit(&grant.owner, term);
+            self.client.refresh(&mut grant, term);
         }
     }
 
+    fn any_term(&mut self) -> Term {
+        let settings = &self.client.stage.settings;
+        let (ttl_ms, grace_ms) = (settings.ttl_ms(), settings.grace_ms());
+        match self.random.random_range(0..20) {
+            0 => Term::Persist,
+            1 => Term::Ms(600_000),
+            2 => Term::Ms(self.random.random_range(ttl_ms + 1..=grace_ms * 2)),
+            3..10 => Term::Ms(ttl_ms),
+            _ => Term::Ms(self.random.random_range(30..=ttl_ms)),
+        }
+    }
+
+    fn ask_and_vanish(&mut self) {
+        let request = self.request(Term::Ms(20), "BLOCK 1000");
+        match &mut self.inbox {
+            Some(inbox) => drop(inbox.queue(&mut self.client, &request)),
+            None => self.client.route.send_and_hang_up(&request.line()),
+        }
+        self.client.route.hang_up();
+        self.client.stage.owners().retire(&request.owner);
+    }
+
+    /// Its answer reaches the inbox amid the next wait.
+    fn ask_and_withdraw(&mut self) {
+        if self.inbox.is_none() {
+            return;
+        }
+        let term = self.any_term();
+        let request = self.request(term, "BLOCK 1000");
+        self.inbox.as_mut().and_then(|inbox| inbox.queue(&mut self.client, &request));
+        self.client.withdraw(&request);
+        self.client.stage.owners().retire(&request.owner);
+    }
+
     fn hold_until_hanging_up(&mut self) {
-        let Some(grant) = self.acquire(200, "BIND") else { return };
-        sleep_until(now() + 1000);
+        let Some(mut grant) = self.acquire(Term::Ms(200), "BIND") else { return };
+        sleep_ms(1);
+        // The server may have closed the connection, so only an answer shows that it still held.
+        let is_connected = self.client.call("PING").map(|pong| pong.sent);
+        grant.until = grant.until.min(is_connected.unwrap_or(grant.received));
         self.client.stop_believing(grant);
         self.client.route.hang_up();
     }
 
     /// Believes to the last microsecond, while the server hands the permits on at the expiry.
     fn hold_until_lapsed(&mut self) {
-        let Some(grant) = self.acquire(20, "") else { return };
+        let Some(grant) = self.acquire(Term::Ms(20), "") else { return };
         sleep_until(grant.until);
         self.client.stop_believing(grant);
     }
 
-    fn acquire(&mut self, ttl_ms: i64, option: &str) -> Option<Grant> {
-        let request = self.request(ttl_ms, option);
-        match self.client.acquire(&request) {
-            Outcome::Granted(grant) => return Some(grant),
+    fn acquire(&mut self, term: Term, option: &str) -> Option<Grant> {
+        let (block_ms, block) = match self.random.random_range(0..10) {
+            0 => (0, ""),
+            1 => (2, "BLOCK 2"),
+            2..6 => (1000, "BLOCK 1000"),
+            // Outlasts a freeze, so that a woken primary finds waiters to hand off to.
+            _ => (15_000, "BLOCK 15000"),
+        };
+        let seniority = format!("SENIORITY {}", (now() - self.waiting_since) / MS);
+        let seniority = if block_ms > 0 && self.random.random() { &seniority } else { "" };
+        let request = self.request(term, &format!("{block} {seniority} {option}"));
+        let outcome = match &mut self.inbox {
+            Some(inbox) => inbox.acquire(&mut self.client, &request, block_ms),
+            None => self.client.acquire(&request),
+        };
+        let stage = self.client.stage;
+        match outcome {
+            Outcome::Granted(grant) => {
+                self.waiting_since = now();
+                let mut latest = stage.latest_grants();
+                let latest = latest.entry(grant.semaphore.name.clone()).or_default();
+                *latest = grant.not_before.max(*latest);
+                return Some(grant);
+            }
             Outcome::Busy => {}
-            Outcome::Failed => thread::sleep(BACK_OFF),
+            Outcome::Failed => {
+                self.client.withdraw(&request);
+                sleep_ms(BACK_OFF_MS);
+            }
         }
+        stage.owners().retire(&request.owner);
         None
     }
 
-    fn request(&mut self, ttl_ms: i64, option: &str) -> Request {
-        let (semaphore, random) = (Arc::clone(&self.role.semaphore), &mut self.random);
+    fn request(&mut self, term: Term, options: &str) -> Request {
+        let (semaphore, random) = (Arc::clone(&self.crew.semaphore), &mut self.random);
         let is_heavy = random.random_ratio(1, 5);
         let permits = if is_heavy { random.random_range(1..=semaphore.limit) } else { 1 };
         let slot = if !is_heavy && random.random() { "SLOT" } else { "" };
-        let block = match random.random_range(0..10) {
-            0 => "",
-            1 => "BLOCK 2",
-            2..6 => "BLOCK 1000",
-            // Outlasts a freeze, so that a woken primary finds waiters to hand off to.
-            _ => "BLOCK 15000",
-        };
-        let options = format!("PRIORITY {} {block} {slot} {option}", random.random_range(-1..=1));
-        Request { semaphore, permits, ttl_ms: ttl_ms.clamp(1, self.role.longest_lease_ms), options }
+        let options = format!("PRIORITY {} {slot} {options}", random.random_range(-1..=1));
+        let owner = self.client.stage.unique("worker");
+        let term = self.client.stage.owners().admit(&owner, term);
+        Request { semaphore, owner, permits, term, options }
     }
-}
-
-fn sleep_until(time: Micros) {
-    thread::sleep(Duration::from_micros((time - now()).max(0) as u64));
 }

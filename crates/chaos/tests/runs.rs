@@ -1,71 +1,61 @@
-//! Short runs against real deployments.
+//! Short runs against real deployments. They mostly wait, so each test runs several at once.
 
 use std::fs;
+use std::thread;
 
-use chaos::{Evidence, Fault, Report, Settings, Topology, Violation};
+use chaos::{Fault, Report, Settings, Topology, Violation};
 use clap::Parser;
 use tempfile::TempDir;
 
 fn settings(options: &str) -> Settings {
-    Settings::parse_from(format!("chaos --calm 200ms {options}").split(' '))
+    Settings::parse_from(format!("chaos --calm 200ms --hello 500ms {options}").split(' '))
 }
 
-fn survives_each_fault(topology: Topology, kinds: usize) {
-    let report = chaos::run(topology, &settings("--lease 3s"));
-    println!("{report}");
-    assert_eq!(report.violations.first(), None);
-    let evidence = report.evidence;
-    assert_eq!(evidence.faults.len(), kinds);
-    assert!(evidence.lost_grants >= 2, "each cut loses the witness's grant at least");
-    assert!(!evidence.answers_on_waking.is_empty());
-    assert_eq!(evidence.answers_on_waking.get(Evidence::SERVED), None);
+fn side_by_side<T: Sync, const N: usize>(cases: [T; N], test: impl Fn(&T) + Sync) {
+    thread::scope(|scope| cases.iter().for_each(|case| drop(scope.spawn(|| test(case)))));
 }
 
 #[test]
-fn the_limit_holds_under_sentinel() {
-    survives_each_fault(Topology::Sentinel, 7);
-}
-
-#[test]
-fn the_limit_holds_in_a_cluster() {
-    survives_each_fault(Topology::Cluster, 9);
-}
-
-/// The witness's lease outlasts any failover, however slow the machine.
-fn run_without_grace(topology: Topology, options: &str) -> (Report, TempDir) {
-    let folder = TempDir::new().unwrap();
-    let options = format!("--grace 0s --lease 1h {options}");
-    let report =
-        chaos::run(topology, &Settings { keep_in: folder.path().into(), ..settings(&options) });
-    println!("{report}");
-    (report, folder)
-}
-
-fn finds_the_excess(topology: Topology) {
-    let (report, _folder) = run_without_grace(topology, "--only cut-and-crash");
-    assert_eq!(report.evidence.faults, [(Fault::CutAndCrash, 1)].into());
-    let witnessed = report.violations.iter().find_map(|violation| match violation {
-        Violation::Excess { name, limit: 1, held: 2, .. } if name.contains("witness") => Some(name),
-        _ => None,
+fn the_limit_holds_through_each_fault() {
+    side_by_side([Topology::Sentinel, Topology::Cluster], |&topology| {
+        let report = chaos::run(topology, &settings("--at-once 5"));
+        println!("{report}");
+        assert_eq!(report.violations.first(), None);
+        let evidence = report.evidence;
+        assert!(evidence.faults.keys().eq(&Fault::all_for(topology)));
+        assert_eq!(evidence.faults[&Fault::Partition].promotions, 1);
+        assert!(evidence.long_grants > 0 && evidence.tallies["granted events"] > 0);
     });
-    let history = fs::read_to_string(report.kept.as_ref().unwrap().join("history.json")).unwrap();
-    assert!(history.contains(witnessed.expect("the rival got in beside the witness")));
-    assert!(report.to_string().contains(&format!("seed {}", report.seed)));
 }
 
 #[test]
-fn without_grace_the_checker_finds_the_excess_under_sentinel() {
-    finds_the_excess(Topology::Sentinel);
+fn without_any_one_guard_the_checker_finds_the_excess() {
+    let cases = [
+        ("mandate", Topology::Sentinel, "partition"),
+        ("confirmation", Topology::Cluster, "cut-and-crash"),
+        ("journal", Topology::Sentinel, "restart"),
+        ("first-start", Topology::Sentinel, "lost-folder"),
+        ("saved-data", Topology::Sentinel, "unloaded-restart"),
+        ("slot-grace", Topology::Cluster, "move-slot-in-grace"),
+        ("clock", Topology::Sentinel, "clock-step"),
+        ("handover", Topology::Sentinel, "handover-in-grace"),
+    ];
+    side_by_side(cases, |&(guard, topology, fault)| {
+        let folder = TempDir::new().unwrap();
+        // The witnesses' leases must outlast the fault, on a slow machine too.
+        let options = format!("--unguarded {guard} --only {fault} --default-ttl 10s --seed 1");
+        let settings = Settings { keep_in: folder.path().into(), ..settings(&options) };
+        let report = chaos::run(topology, &settings);
+        println!("without {guard}: {report}");
+        let name = shared_witness(&report).unwrap_or_else(|| panic!("no excess without {guard}"));
+        let history = fs::read_to_string(report.kept[0].join("history.json")).unwrap();
+        assert!(history.contains(name));
+    });
 }
 
-#[test]
-fn without_grace_the_checker_finds_the_excess_in_a_cluster() {
-    finds_the_excess(Topology::Cluster);
-}
-
-#[test]
-fn without_grace_a_woken_primary_serves_its_buffers() {
-    let options = "--only freeze --min-replicas-to-write 0";
-    let (report, _folder) = run_without_grace(Topology::Sentinel, options);
-    assert_eq!(report.evidence.answers_on_waking, [(Evidence::SERVED.into(), 2)].into());
+fn shared_witness(report: &Report) -> Option<&String> {
+    report.violations.iter().find_map(|violation| match violation {
+        Violation::Excess { name, .. } if name.contains("witness") => Some(name),
+        _ => None,
+    })
 }

@@ -1,34 +1,16 @@
 //! Judges a history. It trusts only what the clients saw, on their own clock.
 
+mod availability;
 #[cfg(test)]
 mod tests;
+mod violation;
 
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::Fault;
+pub use self::violation::Violation;
 use crate::history::{Grant, History, Micros, Remains, Semaphore};
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Violation {
-    #[error("{name}: {held} permits of {limit} were held at {at}, by {owners:?}")]
-    Excess { name: String, limit: i64, held: i64, at: Micros, owners: Vec<String> },
-    #[error("{name}: slot {slot} was held at {at} by {owners:?}")]
-    SharedSlot { name: String, slot: i64, at: Micros, owners: Vec<String> },
-    #[error("{name}: token {token} was issued twice")]
-    RepeatedToken { name: String, token: i64 },
-    #[error("{name}: token {later} was issued after {earlier}")]
-    FallingToken { name: String, earlier: i64, later: i64 },
-    #[error("{name}: not free after the clients stopped: {remains:?}")]
-    NotFree { name: String, remains: Option<Remains> },
-    #[error("{name}: no grant followed the {fault:?} at {at}")]
-    NoProgress { name: String, fault: Fault, at: Micros },
-    #[error("unexpected reply: {0}")]
-    Surprise(String),
-    #[error("the run broke off: {0}")]
-    BrokeOff(String),
-}
 
 pub fn check(history: &History) -> Vec<Violation> {
     let mut violations = Vec::new();
@@ -39,14 +21,11 @@ pub fn check(history: &History) -> Vec<Violation> {
         violations.extend(repeated_tokens(semaphore, grants));
         violations.extend(falling_tokens(semaphore, grants));
     }
-    for (episode, semaphore, resumed) in history.resumptions() {
-        if resumed.is_none() {
-            let name = semaphore.name.clone();
-            violations.push(Violation::NoProgress {
-                name,
-                fault: episode.fault,
-                at: episode.began,
-            });
+    for episode in &history.episodes {
+        violations.extend(availability::standstills(history, episode));
+        if episode.is_free && !history.is_disturbed(episode) {
+            violations.extend(availability::long_pause(episode));
+            violations.extend(availability::lost_leases(episode));
         }
     }
     for semaphore in &history.busy {

@@ -1,5 +1,8 @@
+use std::ops::Range;
+
 use super::*;
-use crate::history::Episode;
+use crate::fault::Fault;
+use crate::history::{Episode, MS, Term};
 use crate::samples::{grant, semaphore};
 
 fn check_grants(grants: impl Into<Vec<Grant>>) -> Vec<Violation> {
@@ -70,7 +73,7 @@ fn a_slow_reply_may_bring_a_lower_token() {
 
 #[test]
 fn progress_is_a_grant_made_between_the_healing_and_the_next_fault() {
-    let episode = Episode { healed: 200, ended: 300, ..Episode::begin(Fault::Crash, 1, 100) };
+    let episode = Episode { healed: 200, ended: 300, ..Episode::begin(Fault::Crash, "s", 1, 100) };
     let with = |grant| {
         check(&History { episodes: vec![episode.clone()], grants: vec![grant], ..finished() })
     };
@@ -97,4 +100,54 @@ fn a_semaphore_must_be_seen_to_be_free() {
 fn an_unexplained_error_is_reported_once() {
     let history = History { surprises: vec!["WRONGTYPE".into(); 3], ..finished() };
     assert_eq!(check(&history), [Violation::Surprise("WRONGTYPE".into())]);
+}
+
+/// A slow command from 1 s to 2 s, which is watched until 9 s.
+fn free_fault() -> Episode {
+    Episode {
+        is_free: true,
+        blackout: 1000 * MS..2000 * MS,
+        healed: 9000 * MS,
+        ended: 20_000 * MS,
+        ..Episode::begin(Fault::SlowCommand, "s", 1, 1000 * MS)
+    }
+}
+
+fn check_episode(episode: Episode, stalls: impl IntoIterator<Item = Range<i64>>) -> Vec<Violation> {
+    let stalls = stalls.into_iter().map(|ms| ms.start * MS..ms.end * MS).collect();
+    check(&History { episodes: vec![episode], stalls, ..History::default() })
+}
+
+fn with_pause(ms: Range<i64>) -> Episode {
+    Episode { pauses: vec![0..MS, ms.start * MS..ms.end * MS], ..free_fault() }
+}
+
+#[test]
+fn a_free_fault_may_pause_grants_for_two_seconds_beyond_its_own_length() {
+    assert_eq!(check_episode(with_pause(1000..4000), []), []);
+    assert_eq!(check_episode(with_pause(8000..19_000), []), []);
+    let found = check_episode(with_pause(1000..4001), []);
+    assert!(matches!(found[..], [Violation::Pause { paused_ms: 2001, .. }]), "{found:?}");
+    assert_eq!(check_episode(Episode { is_free: false, ..with_pause(1000..9000) }, []), []);
+}
+
+#[test]
+fn only_a_stall_of_the_machine_at_the_time_excuses_a_pause() {
+    assert_eq!(check_episode(with_pause(1000..6000), [3000..3200, 4000..4200]), []);
+    assert_eq!(check_episode(with_pause(1000..6000), [3000..3200, 10_000..15_000]).len(), 1);
+}
+
+#[test]
+fn a_free_fault_ends_no_lease_that_is_longer_than_it() {
+    let losses = |ttl_ms, until_ms: i64, disowned| {
+        let kept = Grant { term: Term::Ms(ttl_ms), disowned, ..grant(1, 1, 0..until_ms * MS) };
+        check_episode(Episode { kept: vec![kept], ..free_fault() }, [])
+    };
+    let lost =
+        [Violation::LostLease { name: "s".into(), fault: Fault::SlowCommand, at: 1000 * MS }];
+    assert_eq!(losses(3000, 9000, None), []);
+    assert_eq!(losses(3000, 8999, None), lost);
+    assert_eq!(losses(3000, 9000, Some(8000 * MS)), lost);
+    assert_eq!(losses(3000, 9000, Some(10_000 * MS)), []);
+    assert_eq!(losses(1000, 1500, None), []);
 }

@@ -1,10 +1,8 @@
-use std::thread;
-use std::time::Duration;
-
 use itertools::Itertools;
 use testbed::{Cluster, Server};
 
-use super::node::insist;
+use super::node::{accepts, insist, is_primary};
+use crate::history::sleep_ms;
 
 /// Whether every node sees the same healthy cluster.
 pub fn all_agree(cluster: &Cluster) -> bool {
@@ -25,23 +23,43 @@ fn healthy_layout(server: &Server) -> Option<Vec<String>> {
 
 /// The primaries other than this one.
 pub fn other_primaries(cluster: &Cluster, primary: usize) -> Vec<usize> {
-    let is_primary = |&index: &usize| insist(&cluster.nodes[index], "ROLE").list()[0] == "master";
-    (0..cluster.nodes.len()).filter(|&index| index != primary).filter(is_primary).collect()
+    let is_other = |&index: &usize| index != primary && is_primary(&cluster.nodes[index]);
+    (0..cluster.nodes.len()).filter(is_other).collect()
 }
 
-/// Moves the key's slot as `redis-cli --cluster reshard` does, but dwells after each key, so that
-/// clients meet a semaphore whose keys are on two nodes.
-pub fn move_slot(cluster: &Cluster, key: &str, from: usize, to: usize, dwell: Duration) {
-    let (source, target) = (&cluster.nodes[from], &cluster.nodes[to]);
-    let slot = insist(source, &format!("CLUSTER KEYSLOT {key}")).int();
-    insist(target, &format!("CLUSTER SETSLOT {slot} IMPORTING {}", cluster.id(from)));
-    insist(source, &format!("CLUSTER SETSLOT {slot} MIGRATING {}", cluster.id(to)));
-    for key in insist(source, &format!("CLUSTER GETKEYSINSLOT {slot} 10000")).list() {
-        // Without REPLACE, a key that the module made on the target fails the run with BUSYKEY.
-        source.connect().ok(format!("MIGRATE 127.0.0.1 {} {} 0 30000", target.port(), key.text()));
-        thread::sleep(dwell);
+/// The move of a slot between two primaries.
+pub struct Move<'a> {
+    pub cluster: &'a Cluster,
+    pub slot: i64,
+    pub from: usize,
+    pub to: usize,
+}
+
+impl Move<'_> {
+    /// Gives whether the server can, in Redis's way or in Valkey's.
+    pub fn start_atomically(&self) -> bool {
+        let Self { cluster, slot, from, to } = *self;
+        let export =
+            format!("CLUSTER MIGRATESLOTS SLOTSRANGE {slot} {slot} NODE {}", cluster.id(to));
+        accepts(&cluster.nodes[to], &format!("CLUSTER MIGRATION IMPORT {slot} {slot}"))
+            || accepts(&cluster.nodes[from], &export)
     }
-    for server in [target, source] {
-        insist(server, &format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to)));
+
+    /// As `redis-cli --cluster reshard` does, but it dwells after each key, so that clients meet a
+    /// semaphore whose keys are on two nodes.
+    pub fn key_by_key(&self, dwell_ms: i64) {
+        let Self { cluster, slot, from, to } = *self;
+        let (source, target) = (&cluster.nodes[from], &cluster.nodes[to]);
+        insist(target, &format!("CLUSTER SETSLOT {slot} IMPORTING {}", cluster.id(from)));
+        insist(source, &format!("CLUSTER SETSLOT {slot} MIGRATING {}", cluster.id(to)));
+        let mut mover = source.connect();
+        while let [key] = mover.ok(format!("CLUSTER GETKEYSINSLOT {slot} 1")).list() {
+            // Without REPLACE, a key that the module made on the target fails the run with BUSYKEY.
+            mover.ok(format!("MIGRATE 127.0.0.1 {} {} 0 30000", target.port(), key.text()));
+            sleep_ms(dwell_ms);
+        }
+        for server in [target, source] {
+            insist(server, &format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to)));
+        }
     }
 }

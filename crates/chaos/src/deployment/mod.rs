@@ -6,18 +6,13 @@ mod sentinel;
 
 use std::time::Duration;
 
-use testbed::{Cluster, Sentinels, Server};
+use clap::ValueEnum;
+use testbed::{Cluster, Launch, Sentinels, Server, paths, wait_until};
 
-use crate::Settings;
+use crate::fault::Topology;
+use crate::history::sleep_ms;
 use crate::route::Directory;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Topology {
-    /// A primary with two replicas, under three Sentinels
-    Sentinel,
-    /// Three primaries with a replica each
-    Cluster,
-}
+use crate::settings::Settings;
 
 pub enum Deployment {
     Sentinel(Sentinels),
@@ -33,17 +28,30 @@ pub struct Shard {
 impl Deployment {
     pub fn start(topology: Topology, settings: &Settings) -> Self {
         let config = [
-            &format!("semaphore.failover-grace {}", settings.grace_ms()),
-            &format!("min-replicas-to-write {}", settings.min_replicas_to_write),
-            // Longer than any freeze, so that it is the module that stops a woken primary.
-            "min-replicas-max-lag 60",
-            // A restarted node comes back empty, not with the snapshot of its last full sync.
+            &format!("semaphore.default-ttl {}", settings.ttl_ms()),
+            // A restarted node comes back without the snapshot of its last full sync.
             "rdb-del-sync-files yes",
+            // A primary that is cut off gives its replicas up within the fault, not after a minute.
+            "repl-timeout 6",
+            "repl-ping-replica-period 1",
         ];
-        match topology {
-            Topology::Sentinel => Self::Sentinel(sentinel::start(&config)),
-            Topology::Cluster => Self::Cluster(Cluster::start(&config)),
-        }
+        let guard = settings.unguarded.and_then(|guard| guard.to_possible_value());
+        let node = Launch {
+            module: Some(if guard.is_some() { paths::debug_module() } else { paths::module() }),
+            env: Vec::from_iter(
+                guard.map(|guard| ("SEMAPHORE_UNGUARDED".into(), guard.get_name().into())),
+            ),
+            shimmed: true,
+            seems_reachable: true,
+            ..Launch::bare(&config)
+        };
+        let deployment = match topology {
+            Topology::Sentinel => Self::Sentinel(sentinel::start(&node, settings.hello)),
+            Topology::Cluster => Self::Cluster(Cluster::launch(&node)),
+        };
+        // Nobody has held anything yet, so the grace period of a first start would only take time.
+        deployment.nodes().iter().for_each(|node| drop(node.connect().call("SEM.ENDGRACE")));
+        deployment
     }
 
     pub fn nodes(&self) -> &[Server] {
@@ -60,7 +68,7 @@ impl Deployment {
     /// Every process, the Sentinels included.
     pub fn servers(&self) -> Vec<&Server> {
         match self {
-            Self::Sentinel(group) => group.nodes.iter().chain(&group.sentinels).collect(),
+            Self::Sentinel(group) => group.servers().collect(),
             Self::Cluster(cluster) => cluster.nodes.iter().collect(),
         }
     }
@@ -81,6 +89,30 @@ impl Deployment {
         }
     }
 
+    /// A patient deployment takes 30 s to notice a failure, as a real one does. The others' short
+    /// detection times would turn a slow command into a failover.
+    pub fn set_patience(&self, is_patient: bool) {
+        let ms = if is_patient { 30_000 } else { self.detection_time().as_millis() };
+        let (servers, line) = match self {
+            Self::Sentinel(group) => (
+                &group.sentinels,
+                format!("SENTINEL SET {} down-after-milliseconds {ms}", Sentinels::SERVICE),
+            ),
+            Self::Cluster(cluster) => {
+                (&cluster.nodes, format!("CONFIG SET cluster-node-timeout {ms}"))
+            }
+        };
+        servers.iter().for_each(|server| drop(node::insist(server, &line)));
+    }
+
+    /// A cluster's replica stands for election at most once in four node timeouts.
+    pub fn time_between_elections_ms(&self) -> i64 {
+        match self {
+            Self::Sentinel(_) => 0,
+            Self::Cluster(_) => Cluster::NODE_TIMEOUT.as_millis() as i64 * 4 + 1000,
+        }
+    }
+
     /// Who serves this key. No node may be frozen.
     pub fn shard_of(&self, key: &str) -> Shard {
         let primary = match self {
@@ -96,10 +128,20 @@ impl Deployment {
 
     /// Whether all agree on the roles, every replica is in sync and no grace period runs.
     pub fn is_settled(&self) -> bool {
-        let (all_agree, replicas) = match self {
-            Self::Sentinel(group) => (sentinel::all_agree(group), 2),
-            Self::Cluster(cluster) => (cluster::all_agree(cluster), 1),
-        };
-        all_agree && self.nodes().iter().all(|server| node::is_settled(server, replicas))
+        let all_have = |replicas| self.nodes().iter().all(|node| node::is_settled(node, replicas));
+        match self {
+            Self::Sentinel(group) => all_have(2) && sentinel::all_agree(group),
+            Self::Cluster(cluster) => all_have(1) && cluster::all_agree(cluster),
+        }
     }
+}
+
+/// Waits for what takes seconds, at a pace that leaves the CPU to the other deployments.
+#[track_caller]
+pub fn poll(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_until(what, || {
+        let holds = condition();
+        sleep_ms(if holds { 0 } else { 150 });
+        holds
+    });
 }

@@ -4,8 +4,6 @@
 use redis::InfoDict;
 use testbed::{Connection, Reply, Server, wait_for};
 
-use crate::history::Micros;
-
 /// Repeats the commands until the last one succeeds, and gives its reply.
 #[track_caller]
 pub fn insist_on_last(server: &Server, lines: &[&str]) -> Reply {
@@ -22,27 +20,45 @@ pub fn insist(server: &Server, line: &str) -> Reply {
 }
 
 pub fn info(server: &Server) -> InfoDict {
-    InfoDict::new(&insist(server, "INFO server replication semaphore").text())
+    InfoDict::new(&insist(server, "INFO replication semaphore").text())
 }
 
 fn has(info: &InfoDict, field: &str, part: &str) -> bool {
     info.get::<String>(field).is_some_and(|value| value.contains(part))
 }
 
-pub fn is_settled(server: &Server, replicas: usize) -> bool {
-    let info = info(server);
-    has(&info, "master_link_status", "up")
-        || has(&info, "role", "master")
-            && info.get("semaphore_grace_ms") == Some(0)
-            && (0..replicas).all(|index| has(&info, &format!("slave{index}"), "state=online"))
+pub fn accepts(server: &Server, line: &str) -> bool {
+    let reply = Connection::open(server.port()).and_then(|mut server| server.try_call(line));
+    reply.is_ok_and(|reply| reply.code().is_none())
 }
 
-/// If this former replica is a primary, since when. What is left of its grace period tells that to
-/// the millisecond, however late we ask.
-pub fn promoted_at(server: &Server, grace_ms: i64) -> Option<Micros> {
-    let info = Some(info(server)).filter(|info| has(info, "role", "master"))?;
-    let served_ms = (grace_ms - info.get::<i64>("semaphore_grace_ms")?).max(0);
-    Some(info.get::<Micros>("server_time_usec")? - served_ms * 1000)
+pub fn is_primary(server: &Server) -> bool {
+    has(&info(server), "role", "master")
+}
+
+pub fn is_in_sync(replica: &Server) -> bool {
+    has(&info(replica), "master_link_status", "up")
+}
+
+pub fn is_granting(server: &Server) -> bool {
+    grants(&info(server))
+}
+
+pub fn has_online(primary: &Server, replicas: usize) -> bool {
+    are_online(&info(primary), replicas)
+}
+
+pub fn is_settled(server: &Server, replicas: usize) -> bool {
+    let info = info(server);
+    has(&info, "master_link_status", "up") || grants(&info) && are_online(&info, replicas)
+}
+
+fn grants(info: &InfoDict) -> bool {
+    has(info, "role", "master") && info.get("semaphore_grace_ms") == Some(0)
+}
+
+fn are_online(info: &InfoDict, replicas: usize) -> bool {
+    (0..replicas).all(|index| has(info, &format!("slave{index}"), "state=online"))
 }
 
 /// The last token that this replica knows of, or 0.

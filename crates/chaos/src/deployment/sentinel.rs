@@ -1,13 +1,17 @@
+use std::time::Duration;
+
 use itertools::Itertools;
-use testbed::{Reply, Sentinels, Server};
+use testbed::{Launch, Reply, Sentinels, Server};
 
 use super::node::insist;
 
-pub fn start(config: &[&str]) -> Sentinels {
-    let group = Sentinels::start(config);
+pub fn start(node: &Launch, hello: Duration) -> Sentinels {
+    let group = Sentinels::launch(node);
+    let hello_ms = hello.as_millis();
+    // Or each old primary would take 10 s more to be made a replica, and a TILT 30 s to end.
+    let periods = format!("info-period 1000 publish-period {hello_ms} tilt-period 3000");
     for sentinel in &group.sentinels {
-        // Or each old primary would take 10 to 20 s to be made a replica, and a TILT 30 s to end.
-        insist(sentinel, "SENTINEL DEBUG info-period 500 publish-period 500 tilt-period 3000");
+        insist(sentinel, &format!("SENTINEL DEBUG {periods}"));
     }
     group
 }

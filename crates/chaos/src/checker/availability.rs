@@ -1,0 +1,41 @@
+//! What a fault may cost.
+
+use super::violation::Violation;
+use crate::history::{Episode, Grant, History, MS, Micros, Semaphore};
+
+const LONGEST_PAUSE: Micros = 2000 * MS;
+/// A lease needs this much beyond the fault's own length, for the time between its refreshes.
+const REFRESH_MARGIN: Micros = 1000 * MS;
+
+/// The busy semaphores that granted nothing between the healing and the next fault.
+pub fn standstills(history: &History, episode: &Episode) -> Vec<Violation> {
+    let resumed = |semaphore: &Semaphore| {
+        history.grants.iter().any(|grant| {
+            (episode.healed..=episode.ended).contains(&grant.not_before)
+                && *grant.semaphore == *semaphore
+        })
+    };
+    let Episode { fault, began: at, .. } = *episode;
+    let stuck = history.busy.iter().filter(|semaphore| !resumed(semaphore));
+    stuck.map(|stuck| Violation::NoProgress { name: stuck.name.clone(), fault, at }).collect()
+}
+
+pub fn long_pause(episode: &Episode) -> Option<Violation> {
+    let paused = episode.longest_pause();
+    (paused > LONGEST_PAUSE).then(|| Violation::Pause {
+        name: episode.target.clone(),
+        paused_ms: paused / MS,
+        fault: episode.fault,
+        at: episode.began,
+    })
+}
+
+pub fn lost_leases(episode: &Episode) -> Vec<Violation> {
+    let Episode { fault, began: at, healed, ref blackout, .. } = *episode;
+    let was_lost = |lease: &&Grant| {
+        let could_survive = lease.term.end(blackout.start) > blackout.end + REFRESH_MARGIN;
+        could_survive && lease.until.min(lease.disowned.unwrap_or(Micros::MAX)) < healed
+    };
+    let lost = episode.kept.iter().filter(was_lost);
+    lost.map(|lost| Violation::LostLease { name: lost.semaphore.name.clone(), fault, at }).collect()
+}

@@ -1,0 +1,61 @@
+//! Looks after one semaphore: revokes a holder now and then, and clears away long leases that
+//! nobody uses, as when a failover lost their release.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rand::Rng;
+use rand::rngs::StdRng;
+use testbed::Reply;
+
+use crate::client::Client;
+use crate::history::{MS, Remains, Term, now, sleep_ms};
+
+pub struct Operator<'a> {
+    pub name: &'a str,
+    pub client: Client<'a>,
+    pub random: StdRng,
+}
+
+impl Operator<'_> {
+    pub fn run(&mut self, stop: &AtomicBool) {
+        while !stop.load(Ordering::Relaxed) {
+            sleep_ms(500);
+            self.inspect();
+        }
+    }
+
+    /// Gives what it found, if it reached a primary.
+    pub fn inspect(&mut self) -> Option<Remains> {
+        let status = self.client.call(&format!("SEM.STATUS {} FULL", self.name));
+        // A replica can't count waiters.
+        let Some(status) = status.filter(|status| !status.reply["waiters"].is_nil()) else {
+            self.client.route.hang_up();
+            return None;
+        };
+        status.reply["leases"].list().iter().for_each(|lease| self.consider(lease));
+        let [used, holders, waiters] =
+            ["used", "holders", "waiters"].map(|field| status.reply[field].int());
+        Some(Remains { used, holders, waiters })
+    }
+
+    fn consider(&mut self, lease: &Reply) {
+        let (stage, owner) = (self.client.stage, lease["owner"].text());
+        let ttl_ms = stage.settings.ttl_ms();
+        let lapses_soon = (0..now() / MS + ttl_ms).contains(&lease["expires_at"].int());
+        let is_in_use = stage.owners().is_in_use(&owner);
+        if !is_in_use && !lapses_soon {
+            self.order("SEM.RELEASE", &owner, "abandoned leases cleared");
+        } else if is_in_use && self.random.random_ratio(1, 10) {
+            // A revoked lease that was persistent gets the default TTL.
+            stage.owners().set_deadline(&owner, Term::Ms(ttl_ms).end(now()));
+            self.order("SEM.REVOKE", &owner, "leases revoked");
+        }
+    }
+
+    fn order(&mut self, command: &str, owner: &str, tally: &str) {
+        let answer = self.client.call(&format!("{command} {} {owner}", self.name));
+        if answer.is_some_and(|answer| answer.reply == 1) {
+            self.client.stage.tally(tally);
+        }
+    }
+}

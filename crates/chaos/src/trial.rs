@@ -1,0 +1,133 @@
+//! One deployment, from starting its servers to the verdict.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use tempfile::TempDir;
+
+use crate::checker::{Violation, check};
+use crate::client::{Client, IMPATIENT};
+use crate::deployment::{Deployment, poll};
+use crate::fault::{Fault, Topology};
+use crate::history::{History, Remains, now};
+use crate::nemesis::{Nemesis, StopOnDrop};
+use crate::operator::Operator;
+use crate::settings::Settings;
+use crate::stage::Stage;
+use crate::watchers::record_stalls;
+use crate::workload::{Crew, Worker, crews};
+
+/// How long a settled deployment has to grant again, and to fall idle at the end.
+const DEADLINE: Duration = Duration::from_secs(45);
+
+pub struct Verdict {
+    pub history: History,
+    pub violations: Vec<Violation>,
+    /// After a violation: the folder with `history.json` and the servers' logs.
+    pub kept: Option<PathBuf>,
+}
+
+pub fn trial(topology: Topology, settings: &Settings, faults: &[Fault], seed: u64) -> Verdict {
+    let mut deployment = Deployment::start(topology, settings);
+    let crews = crews(settings);
+    let busy = crews.iter().map(|crew| Arc::clone(&crew.semaphore)).collect();
+    let history = History { busy, ..History::default() };
+    let stage = Stage::new(settings.clone(), deployment.directory(), history);
+    let mut random = StdRng::seed_from_u64(seed);
+
+    let mut broke_off = attempt(|| {
+        let mut seeds = StdRng::from_rng(&mut random);
+        let nemesis = Nemesis::new(&mut deployment, &stage, StdRng::from_rng(&mut random));
+        under_load(&stage, &crews, &mut seeds, || inject(nemesis, &stage, faults));
+        crews.iter().for_each(|crew| record_remains(operator(&stage, crew, &mut seeds)));
+    });
+    let logs: Vec<_> = deployment.servers().iter().map(|node| (node.port(), node.log())).collect();
+    // The harness objects here if a server crashed or the module panicked.
+    broke_off = attempt(|| drop(deployment)).or(broke_off);
+
+    let history = mem::take(&mut *stage.history());
+    let violations: Vec<_> =
+        broke_off.map(Violation::BrokeOff).into_iter().chain(check(&history)).collect();
+    let kept = (!violations.is_empty())
+        .then(|| keep(settings, &history, &logs).expect("the history can be written"));
+    Verdict { history, violations, kept }
+}
+
+fn under_load(stage: &Stage, crews: &[Crew], seeds: &mut StdRng, action: impl FnOnce()) {
+    let stop = &AtomicBool::new(false);
+    thread::scope(|scope| {
+        let _stopper = StopOnDrop(stop);
+        scope.spawn(|| record_stalls(stage, stop));
+        for crew in crews {
+            let mut operator = operator(stage, crew, seeds);
+            scope.spawn(move || operator.run(stop));
+            for number in 0..crew.clients {
+                let worker = Worker::new(stage, crew, number, StdRng::from_rng(seeds));
+                scope.spawn(|| worker.run(stop));
+            }
+        }
+        action();
+    });
+}
+
+fn operator<'a>(stage: &'a Stage, crew: &'a Crew, seeds: &mut StdRng) -> Operator<'a> {
+    let (client, random) = (Client::new(stage, IMPATIENT), StdRng::from_rng(seeds));
+    Operator { name: &crew.semaphore.name, client, random }
+}
+
+fn inject(mut nemesis: Nemesis, stage: &Stage, faults: &[Fault]) {
+    let busy = stage.history().busy.clone();
+    for &fault in faults {
+        thread::sleep(stage.settings.calm);
+        let mut episode = nemesis.strike(fault);
+        allow_time_for(|| {
+            let latest = stage.latest_grants();
+            busy.iter().all(|semaphore| latest.get(&semaphore.name) >= Some(&episode.healed))
+        });
+        episode.ended = now();
+        stage.history().episodes.push(episode);
+    }
+    nemesis.dismiss_veterans(0);
+}
+
+fn record_remains(mut operator: Operator) {
+    allow_time_for(|| {
+        let Some(remains) = operator.inspect() else { return false };
+        operator.client.stage.history().remains.insert(operator.name.into(), remains.clone());
+        remains == Remains::default()
+    });
+}
+
+/// Waits for the condition or the deadline. Which came first is for the checker to find.
+fn allow_time_for(mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    poll("the deadline passes", || condition() || started.elapsed() > DEADLINE);
+}
+
+/// The harness panics when it gives up. This gives the reason, so that the history is still kept.
+fn attempt(action: impl FnOnce()) -> Option<String> {
+    let payload = panic::catch_unwind(AssertUnwindSafe(action)).err()?;
+    Some(payload.downcast::<String>().map_or("see the panic above".into(), |reason| *reason))
+}
+
+fn keep(settings: &Settings, history: &History, logs: &[(u16, String)]) -> io::Result<PathBuf> {
+    fs::create_dir_all(&settings.keep_in)?;
+    let prefix = format!("chaos-{}-", settings.seed);
+    let folder = TempDir::with_prefix_in(prefix, &settings.keep_in)?.keep();
+    for (port, log) in logs {
+        fs::write(folder.join(format!("{port}.log")), log)?;
+    }
+    let mut file = BufWriter::new(File::create(folder.join("history.json"))?);
+    serde_json::to_writer(&mut file, history)?;
+    file.flush()?;
+    Ok(folder)
+}
