@@ -31,9 +31,11 @@ pub enum Fault {
     Partition,
     /// Cut a primary off for about as long as it takes to notice
     Flap,
+    /// kill -9 a primary and leave it dead for about as long as it takes to notice
+    SlowRestart,
     /// SENTINEL FAILOVER (Sentinel only)
     SentinelFailover,
-    /// kill -9 a primary and start it again at once
+    /// kill -9 a primary and start it again before it is replaced
     Restart,
     /// The same, on an empty folder
     LostFolder,

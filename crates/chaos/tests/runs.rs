@@ -32,7 +32,7 @@ fn the_limit_holds_through_each_fault() {
 fn without_any_one_guard_the_checker_finds_the_excess() {
     let cases = [
         ("mandate", Topology::Sentinel, "partition"),
-        ("confirmation", Topology::Cluster, "cut-and-crash"),
+        ("confirmation", Topology::Cluster, "partition"),
         ("journal", Topology::Sentinel, "restart"),
         ("first-start", Topology::Sentinel, "lost-folder"),
         ("saved-data", Topology::Sentinel, "unloaded-restart"),

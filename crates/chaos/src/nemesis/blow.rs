@@ -85,6 +85,14 @@ impl<'a> Blow<'a> {
         server.restart();
     }
 
+    /// Keeps the Sentinels from failing over meanwhile, which they are quick to do. A cluster is left
+    /// alone, since its elections are timed by the same setting.
+    pub fn unnoticed(&mut self, fault: fn(&mut Self)) {
+        self.deployment.set_patience(matches!(self.deployment, Deployment::Sentinel(_)));
+        fault(self);
+        self.deployment.set_patience(false);
+    }
+
     pub fn look_for_promotion(&mut self) -> bool {
         if self.episode.promoted.is_none() && self.replicas().any(node::is_primary) {
             self.episode.promoted = Some(now());

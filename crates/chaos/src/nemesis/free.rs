@@ -6,7 +6,7 @@ use rand::Rng;
 
 use super::blow::Blow;
 use crate::deployment::node::{self, insist};
-use crate::deployment::{Deployment, poll};
+use crate::deployment::poll;
 use crate::history::{now, sleep_ms};
 
 /// Longer than the pause that is allowed, so that a longer one shows.
@@ -16,12 +16,8 @@ const ABSENCE_MS: Range<i64> = 7000..8000;
 
 impl Blow<'_> {
     pub fn free_handover(&mut self) {
-        // Sentinel answers FAILOVER with a failover of its own, which is not free.
-        let is_under_sentinel = matches!(self.deployment, Deployment::Sentinel(_));
-        self.deployment.set_patience(is_under_sentinel);
         self.hand_over();
         self.watch();
-        self.deployment.set_patience(false);
     }
 
     pub fn free_slot_move(&mut self) {

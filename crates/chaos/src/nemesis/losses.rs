@@ -78,17 +78,30 @@ impl Blow<'_> {
         witnesses.try_take(Claim::Mutex, Term::Persist)
     }
 
+    pub fn slow_restart(&mut self) {
+        self.primary_mut().kill();
+        self.wait_until_about_noticed();
+        self.primary_mut().restart();
+    }
+
+    pub fn restart_primary(&mut self) {
+        self.restart(self.shard.primary);
+        self.await_replicas();
+    }
+
     pub fn restart_on_empty_folder(&mut self) {
         let primary = self.primary_mut();
         primary.kill();
         primary.lose_folder();
         primary.restart();
+        self.await_replicas();
     }
 
     pub fn clean_restart(&mut self, args: &[&str]) {
         let primary = self.primary_mut();
         primary.shut_down("SAVE");
         primary.restart_with(args);
+        self.await_replicas();
     }
 
     pub fn unloaded_restart(&mut self) {
@@ -110,18 +123,20 @@ impl Blow<'_> {
     }
 
     pub fn handover_in_grace(&mut self) {
-        self.deployment.set_patience(matches!(self.deployment, Deployment::Sentinel(_)));
-        self.restart(self.shard.primary);
-        poll("the replicas are back", || {
-            self.look_for_promotion() || node::has_online(self.primary(), self.shard.replicas.len())
-        });
+        self.restart_primary();
         self.hand_over();
-        self.deployment.set_patience(false);
     }
 
     pub fn move_slot_in_grace(&mut self) {
         self.restart(self.shard.primary);
         self.move_slot();
+    }
+
+    /// The Sentinels take about as long to connect again.
+    fn await_replicas(&mut self) {
+        poll("the replicas are back", || {
+            self.look_for_promotion() || node::has_online(self.primary(), self.shard.replicas.len())
+        });
     }
 
     /// Under Sentinel, it may take a minority of the others with it.
