@@ -146,3 +146,52 @@ proptest! {
         prop_assert_eq!(rig.take("last", slotted).slot, Some(4200));
     }
 }
+
+#[test]
+fn a_removal_among_a_weighted_crowd_is_found_a_batch_at_a_time() {
+    let (mut rig, weighted) = (Rig::new(), kinds(1000)[1]);
+    fill(&mut rig, "holder", CROWD, weighted);
+    for owner in ["holder7", "holder900", "holder1200"] {
+        rig.memory.remove_owner(owner.as_bytes());
+    }
+    let (status, work) = work_of(&mut rig, Rig::status);
+    assert!(status.used >= 3 * (CROWD - 3) && work < 10, "{work}");
+    // This owner comes back before the search need have reached its old record.
+    let (_, work) = work_of(&mut rig, |rig| rig.take("holder1200", weighted));
+    assert!(work < 3 * BATCH, "{work}");
+    rig.memory.remove_owner(b"holder8");
+    rig.advance(0);
+    assert_eq!(rig.status().used, 3 * (CROWD - 3));
+    assert_eq!(rig.memory.keys.records.len() as i64, CROWD - 3);
+}
+
+#[test]
+fn a_lowered_limit_turns_a_crowd_away_by_batches() {
+    let mut rig = Rig::new();
+    rig.run(|semaphore| semaphore.set_limit(0, false));
+    for index in 0..CROWD as u64 {
+        let heavy = kinds(1000)[1];
+        rig.run(|semaphore| {
+            semaphore.acquire(&index.to_be_bytes(), &heavy, 0, Some(call(Ticket(index))))
+        })
+        .unwrap();
+    }
+    rig.run(|semaphore| semaphore.set_limit(2, false));
+    assert_eq!(rig.answers.len(), BATCH);
+    rig.advance(0);
+    assert_eq!((rig.answers.len() as i64, rig.queue.len()), (CROWD, 0));
+}
+
+#[test]
+fn a_restored_lease_takes_its_slot_back_from_an_older_snapshots_holder() {
+    let (mut rig, slotted) = (Rig::new(), kinds(1000)[2]);
+    rig.take("earlier", slotted);
+    let snapshot = rig.memory.keys.clone();
+    rig.run(|semaphore| semaphore.release(b"earlier", None));
+    rig.take("later", Request { slot: true, ..request(ROOMY, 9000) });
+    let lease = rig.view().lease(b"later", None).unwrap();
+    rig.memory.keys = snapshot;
+    rig.run(|semaphore| semaphore.restore([(&b"later"[..], lease)]));
+    rig.advance(2000);
+    assert_eq!((rig.take("next", slotted).slot, rig.status().holders), (Some(1), 2));
+}
