@@ -90,7 +90,7 @@ impl Mandate {
     /// An operator vouches for this server, and for nobody else.
     pub fn settle(&mut self, now: Now) {
         self.replicas.excuse(i64::MAX);
-        self.replicas.forget_excused();
+        self.replicas.write_off_excused();
         self.sentinels.trust_rival();
         self.suspect_since_us = None;
         self.weigh(now);
@@ -133,14 +133,13 @@ impl Mandate {
         self.backed_at_us = self.backed_at_us.max(self.witnessed_us(now));
         self.replicas.excuse(self.backed_at_us);
         if !self.has_witnesses() {
-            self.replicas.forget_excused();
+            self.replicas.write_off_excused();
         }
         self.weigh_suspicion(now);
 
         // The time by which the replicas alone show that none had been promoted.
         let followed_at_us = self.replicas.followed_at_us();
-        let is_unseen = self.suspect_since_us.is_some()
-            || self.has_witnesses() && self.replicas.any_is_excused();
+        let is_unseen = self.suspect_since_us.is_some() || self.replicas.any_is_excused();
         let proven_us = if is_unseen { NEVER } else { followed_at_us.unwrap_or(now_us) };
         let vouched_us = if self.sentinels.have_failed_over() {
             proven_us
@@ -169,8 +168,7 @@ impl Mandate {
             times_us.get(times_us.len() / 2).copied()
         };
         // Sentinels can't be asked, but one that has heard the news would have connected anew by now.
-        let by_sentinels =
-            half(self.sentinels.backing_us()).map(|at_us| at_us.min(now.steady_us - NEWS_US));
+        let by_sentinels = half(self.sentinels.backing_us(now.steady_us - NEWS_US));
         let by_cluster = half(self.peers.backing_us(now)).map(|at_us| at_us - NEWS_US);
         by_sentinels.or(by_cluster).unwrap_or(now.steady_us - UNWITNESSED_US)
     }

@@ -26,6 +26,8 @@ pub struct Replica {
 struct Follower {
     /// Once it has been excused, nothing waits for it until it has caught up.
     is_in_touch: bool,
+    /// It is excused, and nothing is going to promote it.
+    is_written_off: bool,
     is_connected: bool,
     /// It has all that was written before this time, or was not there to be waited for.
     has_until_us: i64,
@@ -41,6 +43,7 @@ impl Follower {
     fn new(now: Now) -> Self {
         Self {
             is_in_touch: true,
+            is_written_off: false,
             is_connected: true,
             has_until_us: now.steady_us,
             followed_at_us: now.steady_us,
@@ -65,7 +68,7 @@ impl Replicas {
 
     /// Whether there is one that could be promoted, and whose silence would not show it.
     pub fn any_is_excused(&self) -> bool {
-        self.followers.values().any(|follower| !follower.is_in_touch)
+        self.followers.values().any(|follower| !follower.is_in_touch && !follower.is_written_off)
     }
 
     fn in_touch(&self) -> impl Iterator<Item = &Follower> {
@@ -170,8 +173,12 @@ impl Replicas {
         }
     }
 
-    pub fn forget_excused(&mut self) {
-        self.followers.retain(|_, follower| follower.is_in_touch || follower.is_connected);
+    /// Nothing is going to promote those that are excused, unless they catch up first.
+    pub fn write_off_excused(&mut self) {
+        self.followers.retain(|_, follower| {
+            follower.is_written_off = !follower.is_in_touch;
+            follower.is_in_touch || follower.is_connected
+        });
     }
 
     /// The server was not running for a while, so what it heard may be out of date or from a buffer.

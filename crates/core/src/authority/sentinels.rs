@@ -8,9 +8,11 @@ use std::collections::BTreeMap;
 use super::replicas::NEVER;
 use crate::Now;
 
-/// Hellos that end a longer silence may have lain in a buffer, and those take a moment to drain.
+/// After a longer silence, hellos may come from a buffer, and a failover may be under way.
 const SILENCE_US: i64 = 3_000_000;
-const DRAIN_US: i64 = 300_000;
+/// A hello speaks for a moment this much earlier. When a partition begins, the last hellos may be
+/// younger than a question whose answer is still on its way, and must not excuse that replica.
+const ANSWER_US: i64 = 400_000;
 /// A Sentinel that has been silent for this long, while the server had other proof, is forgotten.
 const MEMORY_US: i64 = 60_000_000;
 /// How long the news of a failover may take to reach every Sentinel, and us.
@@ -46,7 +48,8 @@ impl Hello {
 #[derive(Debug)]
 struct Voice {
     heard_at_us: i64,
-    counts_from_us: i64,
+    /// The end of its last silence. It speaks only for the time since.
+    back_since_us: i64,
     backed_at_us: i64,
 }
 
@@ -104,12 +107,12 @@ impl Sentinels {
             self.trusted_at_us = now_us;
         }
         if self.voices.len() < MOST_SENTINELS || self.voices.contains_key(&hello.sentinel) {
-            let new = Voice { heard_at_us: now_us, counts_from_us: now_us, backed_at_us: NEVER };
+            let new = Voice { heard_at_us: now_us, back_since_us: NEVER, backed_at_us: NEVER };
             let voice = self.voices.entry(hello.sentinel).or_insert(new);
             if now_us - std::mem::replace(&mut voice.heard_at_us, now_us) > SILENCE_US {
-                voice.counts_from_us = now_us + DRAIN_US;
+                voice.back_since_us = now_us;
             }
-            if is_trusted(&self.trusted) && now_us >= voice.counts_from_us {
+            if is_trusted(&self.trusted) {
                 voice.backed_at_us = now_us;
             }
         }
@@ -134,15 +137,18 @@ impl Sentinels {
         self.voices.values_mut().for_each(|voice| voice.backed_at_us = NEVER);
     }
 
-    /// The same after a stall, with what lies in the buffers.
+    /// A stall of this server is a silence of them all.
     pub fn discard_buffered(&mut self, now: Now) {
-        self.discard_backing();
-        self.voices.values_mut().for_each(|voice| voice.counts_from_us = now.steady_us + DRAIN_US);
+        self.voices.values_mut().for_each(|voice| voice.back_since_us = now.steady_us);
     }
 
-    /// When each last named the trusted primary.
-    pub fn backing_us(&self) -> Vec<i64> {
-        let mut times: Vec<_> = self.voices.values().map(|voice| voice.backed_at_us).collect();
+    /// The time for which each backs the trusted primary, and no later than `latest_us`.
+    pub fn backing_us(&self, latest_us: i64) -> Vec<i64> {
+        let backing = |voice: &Voice| match (voice.backed_at_us - ANSWER_US).min(latest_us) {
+            at_us if at_us > voice.back_since_us => at_us,
+            _ => NEVER,
+        };
+        let mut times: Vec<_> = self.voices.values().map(backing).collect();
         times.resize(self.count(), NEVER);
         if self.have_failed_over() {
             times.fill(NEVER);
