@@ -79,7 +79,7 @@ fn route_to_authority(engine: &mut Engine, context: &Context, event: Event, now:
         Event::Demoted => {
             engine.authority.demoted(neighbours::own_position(context), now);
             neighbours::carry_out_actions(context, &mut engine.authority);
-            engine.scheduler.demoted();
+            engine.scheduler.demoted(now);
             engine.note_write(context);
         }
         Event::ReplicaJoined | Event::ReplicaLeft => {
@@ -115,6 +115,7 @@ fn follow_config(engine: &mut Engine, context: &Context) {
     if engine.authority.ordinary_ms() < ordinary_ms {
         engine.adoption.request();
     }
+    engine.journal.note_grace(settings::grace_ms());
     engine.scheduler.review_all();
     engine.run.follow_config(context);
     engine.parked.follow_config(context);

@@ -21,6 +21,8 @@ const BRIEF_SEARCH_MS: i64 = 20;
 pub struct Run {
     last_run: LastRun,
     watchers: Option<Watchers>,
+    /// The last run's grace period, which `CONFIG SET` may have made longer than ours.
+    last_grace_ms: i64,
     /// On the steady clock.
     process_began_us: i64,
     was_loaded_at_start: bool,
@@ -53,7 +55,7 @@ impl Run {
             Loaded::Snapshot(stamp(&id.snapshot_name))
         };
         let mut findings = Findings::gather(run_id, &id, loaded);
-        let journal = Journal::new(run_id, id, &mut findings);
+        let journal = Journal::new(run_id, id, settings::grace_ms(), &mut findings);
 
         let last_run = match findings.last_run {
             LastRun::Unknown if !guards::is_on("first-start") => LastRun::Clean,
@@ -73,6 +75,7 @@ impl Run {
         let run = Self {
             last_run,
             watchers: findings.watchers,
+            last_grace_ms: findings.grace_ms,
             process_began_us: now.steady_us - up_us,
             was_loaded_at_start,
             has_begun: false,
@@ -91,7 +94,8 @@ impl Run {
         }
         if !context.is_replica() {
             let reason = self.last_run.reason_for_grace(others_can_connect(context));
-            authority.started(reason, self.process_began_us, self.watchers.take(), now);
+            let extra_us = (self.last_grace_ms - settings::grace_ms()).max(0) * 1000;
+            authority.started(reason, self.process_began_us + extra_us, self.watchers.take(), now);
         }
     }
 
@@ -135,7 +139,9 @@ impl Run {
         let log_is_whole =
             self.log_was_always_on && info.text("aof_last_write_status") == Some("ok");
         let log = log_is_whole.then(|| stamp(&log_folder(context))).flatten();
-        let snapshot = self.is_saved.then(|| stamp(&snapshot_name(context))).flatten();
+        let snapshot = (self.is_saved && info.number("rdb_changes_since_last_save") == Some(0))
+            .then(|| stamp(&snapshot_name(context)))
+            .flatten();
         let saved = snapshot.or(log).map(|_| Stop::Saved { snapshot, log });
         let budget_ms = if saved.is_some() { BRIEF_SEARCH_MS } else { THOROUGH_SEARCH_MS };
         if any_lease_may_be_live(context, budget_ms, now) { saved } else { Some(Stop::NoLiveLease) }

@@ -98,7 +98,10 @@ impl Engine {
                 self.pace.housekeeping_is_due = true;
             }
         }
-        self.pace.housekeeping_is_due |= self.authority.wake(now) && self.authority.has_replicas();
+        if self.authority.wake(now) {
+            self.scheduler.excuse_listeners(now);
+            self.pace.housekeeping_is_due |= self.authority.has_replicas();
+        }
         self.authority.with_lag(now)
     }
 

@@ -26,6 +26,9 @@ pub fn on_cron(engine: &mut Engine, context: &Context, now: Now) {
     }
     engine.pace.housekeeping_us = now.steady_us;
     keep_house(engine, context, now);
+    if context.writes_are_paused() {
+        engine.scheduler.excuse_listeners(now);
+    }
     engine.scheduler.tick(now);
     work(engine, context, now);
     engine.alarm.stop_if_overdue(context, now.steady_us);

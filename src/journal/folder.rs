@@ -32,6 +32,7 @@ pub struct Findings {
     pub last_run: LastRun,
     pub recovery: Recovery,
     pub watchers: Option<Watchers>,
+    pub grace_ms: i64,
     pub(super) paths: Vec<PathBuf>,
     pub(super) generation: u64,
 }
@@ -59,12 +60,14 @@ impl Findings {
 
         let (mut recovery, mut watchers, mut verdicts) =
             (Recovery::default(), None, BTreeMap::new());
+        let mut grace_ms = 0;
         for file in &files {
             let mut verdict = LastRun::Crashed;
             for record in Record::read_all(&file.bytes) {
                 verdict = LastRun::Crashed;
                 match record {
                     Record::Stopped(stop) => verdict = file.judge(stop, loaded),
+                    Record::Grace { length_ms } => grace_ms = length_ms,
                     Record::Watchers(noted) => watchers = noted.map(Record::watchers),
                     record => record.into_note().into_iter().for_each(|note| recovery.add(note)),
                 }
@@ -79,6 +82,7 @@ impl Findings {
             last_run: if has_crash { LastRun::Crashed } else { newest },
             recovery,
             watchers,
+            grace_ms,
             generation: files.last().map_or(0, Found::generation),
             paths: files.into_iter().map(|file| file.path).collect(),
         }

@@ -43,6 +43,10 @@ pub enum Record<'a> {
     Watchers(Option<(Cow<'a, str>, u64, u32)>),
     /// The last record of a run that lost nothing.
     Stopped(Stop),
+    /// The length of the grace period from here on, and so of the longest lease that is not noted.
+    Grace {
+        length_ms: i64,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]

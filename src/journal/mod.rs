@@ -52,6 +52,7 @@ pub struct Journal {
     /// Earlier runs' files.
     inherited: Vec<PathBuf>,
     watchers: Option<Watchers>,
+    grace_ms: i64,
     /// Why the last write failed, until one succeeds.
     failure: Option<io::Error>,
     /// Notes were lost to a failure, and have not all been made again.
@@ -66,10 +67,11 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn new(run_id: &str, server: ServerId, findings: &mut Findings) -> Self {
+    pub fn new(run_id: &str, server: ServerId, grace_ms: i64, findings: &mut Findings) -> Self {
         Self {
             run_id: run_id.into(),
             server,
+            grace_ms,
             generation: findings.generation,
             inherited: std::mem::take(&mut findings.paths),
             failure: folder::check_writable().err(),
@@ -130,6 +132,12 @@ impl Journal {
         }
     }
 
+    pub fn note_grace(&mut self, length_ms: i64) {
+        if std::mem::replace(&mut self.grace_ms, length_ms) != length_ms && self.is_placed() {
+            self.append([Record::Grace { length_ms }]);
+        }
+    }
+
     /// Whether the notes should be made again, since most are outdated.
     pub fn is_due_for_copy(&self, long_leases: usize) -> bool {
         self.volumes.len() == 1 && self.records > 2 * long_leases + SPARE_RECORDS
@@ -147,7 +155,10 @@ impl Journal {
         let watchers = self.watchers.clone();
         self.failure = None;
         match keeps_volume {
-            true => self.append([Record::of_watchers(watchers.as_ref())]),
+            true => self.append([
+                Record::of_watchers(watchers.as_ref()),
+                Record::Grace { length_ms: self.grace_ms },
+            ]),
             false => self.failure = self.add_volume().err(),
         }
         self.is_copying = true;
@@ -164,6 +175,7 @@ impl Journal {
         let mut bytes = FIRST_LINE.to_vec();
         Record::Header(header).append_to(&mut bytes);
         Record::of_watchers(self.watchers.as_ref()).append_to(&mut bytes);
+        Record::Grace { length_ms: self.grace_ms }.append_to(&mut bytes);
         let written = file.write_all_at(&bytes, 0);
         if written.is_err() && self.is_placed() {
             _ = fs::remove_file(path);

@@ -30,6 +30,7 @@ fn valgrind_finds_no_invalid_access_and_no_leak_in_the_waiter_races() {
     let mut client = server.connect();
     for _ in 0..3 {
         race_waiters(&server, &mut client);
+        race_listeners(&server, &mut client);
     }
     demote_under_waiters(&server, &mut client);
     client.ok("FLUSHALL SYNC");
@@ -90,6 +91,23 @@ fn race_waiters(server: &Server, client: &mut Connection) {
     client.ok(format!("SEM.SETLIMIT {NAME} 9"));
     wait_until("the waiter is gone", || client.info_int("connected_clients") == 1);
     client.ok("FLUSHALL");
+}
+
+/// Ends a parked listen in every way, alone and in one turn with an event.
+fn race_listeners(server: &Server, client: &mut Connection) {
+    for end in ["CLIENT KILL ID #", "CLIENT UNBLOCK #", "CLIENT UNBLOCK # ERROR", "PING"] {
+        for event in ["PING", "SEM.RELEASE $ holder"] {
+            hold(client, "holder");
+            let mut listener = server.connect();
+            let id = listener.ok("CLIENT ID").int().to_string();
+            listener.pipeline(["SEM.LISTEN box".into(), wait_as("waiter") + " INBOX box BIND"]);
+            let listener = server.park_on(listener, "SEM.LISTEN box BLOCK 0");
+            client.pipeline([event.replace('$', NAME), end.replace('#', &id)]);
+            drop(listener);
+            wait_until("the inbox is closed", || client.info_int("semaphore_inboxes") == 0);
+            client.ok(format!("SEM.RESET {NAME}"));
+        }
+    }
 }
 
 fn demote_under_waiters(server: &Server, client: &mut Connection) {

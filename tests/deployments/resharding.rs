@@ -17,7 +17,7 @@ fn slot_of(cluster: &Cluster, name: &str) -> i64 {
 }
 
 /// A slot that is being moved key by key, one step at a time.
-struct Move<'a> {
+pub struct Move<'a> {
     cluster: &'a Cluster,
     slot: i64,
     to: usize,
@@ -26,7 +26,7 @@ struct Move<'a> {
 }
 
 impl<'a> Move<'a> {
-    fn begin(cluster: &'a Cluster, from: usize, to: usize) -> Self {
+    pub fn begin(cluster: &'a Cluster, from: usize, to: usize) -> Self {
         let slot = slot_of(cluster, NAME);
         let [mut source, mut target] = [from, to].map(|node| cluster.nodes[node].connect());
         target.ok(format!("CLUSTER SETSLOT {slot} IMPORTING {}", cluster.id(from)));
@@ -34,7 +34,7 @@ impl<'a> Move<'a> {
         Self { cluster, slot, to, source, target }
     }
 
-    fn carry(&mut self, suffix: &str) {
+    pub fn carry(&mut self, suffix: &str) {
         let port = self.cluster.nodes[self.to].port();
         assert_eq!(
             self.source.ok(format!("MIGRATE 127.0.0.1 {port} {NAME}{suffix} 0 60000")),
@@ -50,7 +50,7 @@ impl<'a> Move<'a> {
         }
     }
 
-    fn finish(&mut self) {
+    pub fn finish(&mut self) {
         let settle = format!("CLUSTER SETSLOT {} NODE {}", self.slot, self.cluster.id(self.to));
         self.target.ok(&settle);
         self.source.ok(&settle);

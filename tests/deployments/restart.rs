@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Instant;
 
-use testbed::{Connection, Launch, Server, paths, wait_for, wait_until};
+use testbed::{Launch, Server, paths, wait_for, wait_until};
 
 use crate::support::*;
 
@@ -16,18 +16,6 @@ fn holding(config: &[&str]) -> (Server, testbed::Reply) {
     let server = Server::with(&[&[LONG_GRACE], config].concat());
     let lease = hold(&mut server.connect(), "holder");
     (server, lease)
-}
-
-fn crash(server: &mut Server) -> Connection {
-    server.kill();
-    server.restart();
-    server.connect()
-}
-
-fn stop_and_start(server: &mut Server, options: &str) -> Connection {
-    assert!(server.shut_down(options).success());
-    server.restart();
-    server.connect()
 }
 
 /// Crashes the server, and checks the grace period, the leases that survive and the next token.

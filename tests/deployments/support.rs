@@ -124,3 +124,45 @@ pub fn run(command: &mut Command) -> String {
     assert!(output.status.success(), "{command:?}: {text}");
     text
 }
+
+/// Makes every lease of these tests a long one, and their grace periods brief.
+pub const BRIEF_GRACE: &str = "semaphore.failover-grace 200";
+
+/// Takes all three permits of [`NAME`] for ever, and gives the token.
+#[track_caller]
+pub fn persist(client: &mut Connection) -> i64 {
+    client.ok(format!("SEM.ACQUIRE {NAME} LIMIT 3 OWNER long PERMITS 3 PERSIST BLOCK 0"))["token"]
+        .int()
+}
+
+/// Asserts that the lease from [`persist`] is whole once any grace period is over, that it pauses
+/// nothing else, and that its release frees the semaphore.
+#[track_caller]
+pub fn assert_persists(client: &mut Connection, token: i64) {
+    assert_eq!(client.ok(format!("SEM.ACQUIRE {NAME}:other LIMIT 9 TTL 1 BLOCK 0"))["limit"], 9);
+    assert!(client.ok(format!("SEM.ACQUIRE {NAME} LIMIT 3 BLOCK 1")).is_nil());
+    assert_eq!(client.ok(format!("SEM.REFRESH {NAME} long TOKEN {token}")), -1);
+    assert_eq!(client.ok(format!("SEM.RELEASE {NAME} long")), 1);
+    assert!(
+        client.ok(format!("SEM.ACQUIRE {NAME} LIMIT 3 PERMITS 3 TTL 1 BLOCK 0"))["token"].int()
+            > token
+    );
+}
+
+pub fn crash(server: &mut Server) -> Connection {
+    server.kill();
+    server.restart();
+    server.connect()
+}
+
+pub fn stop_and_start(server: &mut Server, options: &str) -> Connection {
+    assert!(server.shut_down(options).success());
+    server.restart();
+    server.connect()
+}
+
+/// Waits until the node has this `semaphore_grace_reason`.
+#[track_caller]
+pub fn wait_for_reason(client: &mut Connection, reason: &str) {
+    wait_until(reason, || client.info("semaphore_grace_reason") == reason);
+}

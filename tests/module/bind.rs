@@ -71,3 +71,41 @@ fn bind_in_a_script_is_refused() {
     ]);
     assert!(reply.error().contains("BIND can't be used in a script"));
 }
+
+#[test]
+fn a_retry_that_overtakes_the_first_calls_reply_keeps_the_binding() {
+    let (server, mut redis) = start();
+    redis.take("LIMIT 1 OWNER holder");
+    let mut first = wait(&server, "LIMIT 1 OWNER w BIND");
+    let mut second = server.connect();
+    second.pipeline(["SEM.RELEASE s holder", "SEM.ACQUIRE s LIMIT 1 OWNER w BLOCK 0 BIND"]);
+    first.receive();
+    drop((first, second));
+    wait_until("both grants are released", || redis.info_int("semaphore_released") == 2);
+}
+
+#[test]
+fn memory_follows_the_live_bound_leases() {
+    let (_server, mut redis) = start();
+    let before = redis.info_int("used_memory");
+    for (name, ttl_ms, ending) in [
+        ("s", 10, "PING"),
+        ("s#", 10, "PING"),
+        ("s", 30_000, "SEM.RESET s"),
+        ("s", 30_000, "FLUSHALL"),
+        ("s", 30_000, "DEL s:owners"),
+    ] {
+        for batch in 0..20 {
+            redis.pipeline((0..1000).map(|index| {
+                let name = name.replace('#', &(batch * 1000 + index).to_string());
+                format!("SEM.ACQUIRE {name} LIMIT 99999 TTL {ttl_ms} BIND")
+            }));
+        }
+        let granted_until = redis.now_ms() + 30_000;
+        redis.ok(ending);
+        wait_until("the bindings are gone", || redis.info_int("semaphore_bound_leases") == 0);
+        assert!(redis.now_ms() < granted_until - 1000, "they only lapsed: {ending}");
+        redis.ok("FLUSHALL");
+    }
+    wait_until("the memory is back", || redis.info_int("used_memory") < before + 1_000_000);
+}

@@ -1,6 +1,6 @@
 //! Something other than the module changes a semaphore's keys.
 
-use testbed::{Reply, wait_until};
+use testbed::{Reply, Server, wait_until};
 
 use crate::support::*;
 
@@ -125,4 +125,89 @@ fn waiters_are_told_when_a_key_is_overwritten_with_another_type() {
     redis.ok("SET s:owners mine");
     assert_eq!(waiter.receive().code(), Some("WRONGTYPE"));
     assert_eq!(redis.call("GET s:owners"), "mine");
+}
+
+#[test]
+fn an_applications_own_sorted_set_is_refused_and_left_alone() {
+    let (_server, mut redis) = start();
+    let yesterday = redis.now_ms() - 86_400_000;
+    for members in
+        ["1 ann 2 bob", "-5 ann", "-inf ann", "0 ann inf bob", &format!("{yesterday} ann")]
+    {
+        for neighbour in ["PING", "SET s:fencing north-side"] {
+            redis.pipeline(["FLUSHALL", &format!("ZADD s:owners {members}"), neighbour]);
+            let before = redis.digest();
+            for call in crate::bad_input::COMMANDS {
+                assert_eq!(redis.call(call).code(), Some("WRONGTYPE"), "{call} on {members}");
+            }
+            assert_eq!((redis.digest(), redis.call("PTTL s:owners").int()), (before, -1));
+        }
+    }
+}
+
+#[test]
+fn a_lease_that_was_added_by_hand_still_lapses() {
+    let (_server, mut redis) = start();
+    let soon = redis.now_ms() + 100;
+    redis.ok(format!("ZADD s:owners {soon} foreign"));
+    assert!(granted_at(&redis.take("LIMIT 1 BLOCK 0")) >= soon);
+}
+
+#[test]
+fn a_flush_just_after_a_save_wakes_the_waiters_of_many_semaphores() {
+    let server = Server::with(&["save 3600 1"]);
+    let mut redis = server.connect();
+    let ask = |index| format!("SEM.ACQUIRE s{index} LIMIT 1 TTL 30000 BLOCK 0");
+    redis.pipeline((0..201).map(ask));
+    let waiters: Vec<_> = (0..201).map(|index| server.park(ask(index))).collect();
+    redis.ok("SAVE");
+    assert!(redis.call("SEM.ACQUIRE s0 LIMIT 1 BLOCK 450").is_nil(), "time for a review");
+    redis.ok("FLUSHALL");
+    for mut waiter in waiters {
+        assert!(waiter.receive()["waited"].int() < 25_000);
+    }
+}
+
+#[test]
+fn a_limit_that_comes_in_from_outside_wakes_the_waiter() {
+    let (server, mut redis) = start();
+    for way in ["SWAPDB", "COPY", "RESTORE", "HSET"] {
+        redis.pipeline(["FLUSHALL", "SEM.SETLIMIT s 0", "SEM.SETLIMIT five 5", "COPY five s DB 1"]);
+        let mut waiter = wait(&server, "");
+        let Reply::Bytes(dump) = redis.ok("DUMP five") else { panic!("no dump") };
+        let summary = redis.ok("HGET five semaphore").text();
+        let reply = match way {
+            "SWAPDB" => redis.call("SWAPDB 0 1"),
+            "COPY" => redis.call("COPY five s REPLACE"),
+            "RESTORE" => redis.call_args(&[&b"RESTORE"[..], b"s", b"0", &dump, b"REPLACE"]),
+            _ => redis.call_args(&["HSET", "s", "semaphore", &summary]),
+        };
+        assert_eq!(reply.code(), None);
+        assert_eq!(waiter.receive()["limit"], 5, "{way}");
+    }
+}
+
+#[test]
+fn no_key_outside_the_three_matters() {
+    let (server, mut redis) = start();
+    for suffix in ["parked", "probed", "parked:", "probed:"] {
+        redis.call_args(&["SET", &format!("s:\0{suffix}"), "mine"]);
+    }
+    redis.take("LIMIT 1 OWNER a");
+    let mut waiter = wait(&server, "LIMIT 1");
+    redis.ok("SEM.REFRESH s a TTL 20");
+    assert_eq!(waiter.receive()["used"], 1);
+}
+
+#[test]
+fn a_removal_among_thousands_of_weighted_holders_frees_its_weight() {
+    let (server, mut redis) = start();
+    let limit = "LIMIT 9000 PERMITS 3 TTL 30000";
+    redis.pipeline((0..3000).map(|index| format!("SEM.ACQUIRE s {limit} OWNER {index}")));
+    redis.ok("ZREM s:owners 1234");
+    redis.wait_for_status("used", 8997);
+    redis.take(limit);
+    let mut waiter = wait(&server, limit);
+    redis.ok("ZREM s:owners 77");
+    assert_eq!(waiter.receive()["used"], 9000);
 }

@@ -29,8 +29,24 @@ const NUMBERS: &[&str] = &[
     "-",
 ];
 const OPTIONS: &[&str] = &[
-    "LIMIT", "OWNER", "ttl", "PERSIST", "BLOCK", "PERMITS", "PRIORITY", "NX", "SLOT", "BIND",
-    "TOKEN", "FULL", "COUNT", "a", "b", "",
+    "LIMIT",
+    "OWNER",
+    "ttl",
+    "PERSIST",
+    "BLOCK",
+    "PERMITS",
+    "PRIORITY",
+    "NX",
+    "SLOT",
+    "BIND",
+    "INBOX",
+    "SENIORITY",
+    "TOKEN",
+    "FULL",
+    "COUNT",
+    "a",
+    "b",
+    "",
 ];
 
 fn word(choices: &'static [&'static str]) -> impl Strategy<Value = Vec<u8>> {
@@ -73,6 +89,8 @@ fn call() -> impl Strategy<Value = Args> {
             "SEM.ACQUIRE s LIMIT 9 OWNER b PERMITS 3",
             "SEM.STATUS s FULL OWNER b",
             "SEM.RELEASE s b",
+            "SEM.ACQUIRE s LIMIT 1 INBOX a BLOCK 1 SENIORITY 5",
+            "SEM.LISTEN a COUNT 2",
         ];
         select([crate::bad_input::COMMANDS.as_slice(), &extra, &extra].concat()).prop_map(words)
     };
@@ -102,6 +120,8 @@ fn the_server_stays_up_and_an_error_leaves_the_data_as_it_was() {
             let mut redis = redis.borrow_mut();
             redis.pipeline([
                 "FLUSHALL",
+                "SEM.RESET s",
+                "SEM.LISTEN a",
                 "SEM.ACQUIRE s LIMIT 9 OWNER a SLOT",
                 "SEM.ACQUIRE s LIMIT 9 OWNER b PERMITS 3",
             ]);

@@ -102,3 +102,20 @@ fn reads_and_refused_calls_create_no_key() {
     assert_eq!(redis.call("SEM.RESET unknown"), 0);
     assert_eq!(redis.call("DBSIZE"), 1);
 }
+
+#[test]
+fn dead_holders_are_counted_even_if_nobody_calls_before_their_keys_expire() {
+    let (_server, mut redis) = start();
+    redis.take("LIMIT 1 TTL 1");
+    redis.pipeline(["SEM.ACQUIRE released LIMIT 1 OWNER a TTL 1000", "SEM.RELEASE released a"]);
+    // A crowd's keys are deleted in the background first, or the server would free them at one go.
+    redis.pipeline(
+        ["MULTI"]
+            .into_iter()
+            .chain(["SEM.ACQUIRE crowd LIMIT 9999 TTL 1000"; 2000])
+            .chain(["EXEC"]),
+    );
+    wait_until("every key is gone", || redis.call("DBSIZE") == 0);
+    assert_eq!(redis.info_int("semaphore_expired"), 2001);
+    assert!(redis.info_int("lazyfreed_objects") >= 2);
+}

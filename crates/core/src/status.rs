@@ -2,7 +2,7 @@
 
 use crate::bounds::CROWD;
 use crate::ledger::Ledger;
-use crate::{Error, Lease, Now, Owners, Queue, Store, Token, UnixMs};
+use crate::{Error, Key, Lease, Now, Owners, Queue, Store, Token, UnixMs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -57,9 +57,10 @@ impl<'a, S: Store> View<'a, S> {
         (records.into_iter().filter_map(with_expiry).collect(), cursor)
     }
 
-    /// Whether its keys must be deleted before they expire.
+    /// Whether its keys must be deleted before they expire. Without our details the owners may be an
+    /// application's own set, which no command has named as a semaphore.
     pub fn is_crowded(&self) -> bool {
-        self.0.store.owner_count() > CROWD
+        self.0.store.owner_count() > CROWD && self.0.store.exists(Key::Details)
     }
 
     /// Whether only a write can tell how much is in use, since another program removed owners.

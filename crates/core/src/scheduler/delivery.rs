@@ -11,7 +11,7 @@ use super::inboxes::{Inboxes, Leftover};
 use super::lines::Lines;
 use super::outbox::Outbox;
 use super::{Letter, News};
-use crate::{Error, Now, Recipient, Ticket, Waiter};
+use crate::{Error, Name, Now, Recipient, Ticket, Waiter};
 
 /// How long an answer is held before its call fails. A replica's death takes about 2 s to settle.
 const HOLD_US: i64 = 3_000_000;
@@ -235,9 +235,22 @@ impl Delivery {
         true
     }
 
-    /// No proof can come any more for what is held.
-    pub fn fail_held(&mut self) {
+    /// No proof can come any more for what is held. Listeners must find the new primary, and not every
+    /// server tells them.
+    pub fn stand_down(&mut self, now: Now) {
         self.held.iter_mut().for_each(|held| held.letter.fail(Error::Demoted));
+        for (&ticket, call) in &mut self.parked {
+            if let Parked::Listening { inbox, times_out_at_us, .. } = *call {
+                self.listener_timeouts.remove(&(times_out_at_us, ticket));
+                self.inboxes.fetch(inbox, 0, now);
+                *call = Parked::Answered(Letter::new(
+                    &Name::new(0, b""),
+                    b"",
+                    News::Answer(Err(Error::Demoted)),
+                ));
+                self.outbox.post(ticket);
+            }
+        }
     }
 
     pub fn listen(&mut self, ticket: Ticket, inbox: Recipient, most: usize, times_out_at_us: i64) {

@@ -70,6 +70,8 @@ pub(super) struct Inboxes {
     by_connection: BTreeMap<u64, Recipient>,
     closed: LinkedList<Inbox>,
     events: usize,
+    /// The server could not serve its listeners before this time.
+    pub served_since_us: i64,
     last_serial: u64,
 }
 
@@ -155,6 +157,9 @@ impl Inboxes {
         is_awaited: impl Fn(&Letter) -> bool,
     ) -> Vec<Recipient> {
         let mut neglected = Vec::new();
+        if now.steady_us - self.served_since_us < PATIENCE_US {
+            return neglected;
+        }
         for (&id, inbox) in &mut self.open {
             if inbox.listener.is_none() && now.steady_us - inbox.listened_at_us >= PATIENCE_US {
                 self.by_connection.remove(&inbox.connection);

@@ -345,6 +345,11 @@ impl Scheduler {
         }
     }
 
+    /// The server has been stalled or paused until now, which is no fault of a listener's.
+    pub fn excuse_listeners(&mut self, now: Now) {
+        self.delivery.inboxes.served_since_us = now.steady_us;
+    }
+
     /// The semaphores to [`Self::visit`] now, or to tell of an [`Obstacle`].
     pub fn due_visits(&self, now: Now) -> impl Iterator<Item = &Name> {
         self.lines.due(now)
@@ -404,9 +409,9 @@ impl Scheduler {
     }
 
     /// A replica serves no queue, which the review finds, and remembers no lease, which the audit finds.
-    /// It takes time in proportion to the held answers.
-    pub fn demoted(&mut self) {
-        self.delivery.fail_held();
+    /// It takes time in proportion to the held answers and the parked calls.
+    pub fn demoted(&mut self, now: Now) {
+        self.delivery.stand_down(now);
         self.review_all();
         self.audit_all();
     }
@@ -515,7 +520,7 @@ impl Scheduler {
                 self.restore(&name, now.steady_us);
             }
         }
-        for (name, owner, token) in recovery.ended.into_iter().filter(|_| keys_may_lack_it) {
+        for (name, owner, token) in recovery.ended {
             self.lines.reclaim(&name, &owner, token, now);
         }
     }

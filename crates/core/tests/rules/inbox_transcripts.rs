@@ -166,3 +166,20 @@ fn an_inbox_hears_that_the_cluster_is_down_or_the_server_demoted() {
          = none",
     );
 }
+
+#[test]
+fn a_stall_of_the_server_closes_no_inbox_and_a_demotion_ends_a_listen() {
+    transcript(
+        "1> listen box
+         1< []
+         2> acquire s a inbox=box ttl=30000 bind
+         2< granted a
+         * stall 10500
+         * wait 200
+         1> listen box block=0
+         ? holders s
+         = a
+         * demotion
+         1< UNBLOCKED",
+    );
+}

@@ -213,7 +213,7 @@ impl Stage {
         match letter.news {
             News::Answer(Ok(Some(_))) => format!("granted {owner}"),
             News::Answer(Ok(None)) => format!("refused {owner}"),
-            News::Answer(Err(error)) => format!("{} {owner}", code(error)),
+            News::Answer(Err(error)) => format!("{} {owner}", code(error)).trim_end().into(),
             News::Number(_) => "ok".into(),
             News::Revoked(_) => format!("revoked {owner}"),
             News::Ended(_) => format!("ended {owner}"),
@@ -253,9 +253,13 @@ impl Stage {
             ["cluster", "down"] => {
                 self.keyspace.obstacle = Some(Obstacle::Redirected(Error::ClusterDown))
             }
+            ["stall", _] => {
+                self.pass(amount() * 1000);
+                self.scheduler.excuse_listeners(self.keyspace.now);
+            }
             ["demotion"] => {
                 self.keyspace.obstacle = Some(Obstacle::Final(Error::Demoted));
-                self.scheduler.demoted();
+                self.scheduler.demoted(now);
             }
             ["step", _] => {
                 self.keyspace.now.unix_us += amount() * 1000;
