@@ -137,6 +137,11 @@ impl Reconnecting {
         Self { info: Arc::new(info), current: Arc::default() }
     }
 
+    /// Has the next call open a new connection. Calls under way finish on the old one.
+    pub fn retire(&self) {
+        self.current.lock().unwrap().take();
+    }
+
     /// See [`Connection::call`].
     pub fn call(
         &self,

@@ -74,6 +74,11 @@ impl Inbox {
             }
             state.send_replace(State::Open);
             let outcome = task.serve(&mut incoming, began).await;
+            if outcome.is_err() {
+                // What broke one connection has most likely broken the others, perhaps silently.
+                task.general.retire();
+                task.upkeep.retire();
+            }
             let by_demotion = outcome.as_ref().is_err_and(Error::is_demotion);
             // Whatever the cause, nobody knows what became of the acquires in flight.
             let error = match outcome {
