@@ -11,6 +11,9 @@ use crate::reply::Fields;
 
 /// How often a lease without a TTL is checked, in case no notice tells of its end.
 const PERSISTENT_CHECK: Duration = Duration::from_secs(10);
+/// By default the server holds a connection for a longer lease's refresh or release, until its
+/// replicas have it. Shorter leases must be able to get past those, and only they.
+const LONGEST_URGENT_TTL: Duration = Duration::from_secs(30);
 
 pub struct Grant {
     pub token: u64,
@@ -55,7 +58,11 @@ impl Grant {
     /// Tries once, and says whether the lease is still live.
     pub async fn refresh(&mut self, claim: &Claim, patience: Duration) -> Result<bool> {
         let (command, sent) = (claim.refresh_command(self.token, self.ttl), Instant::now());
-        let reply = claim.target.send_refresh(&command, patience).await?;
+        let reply = if self.ttl.is_some_and(|ttl| ttl <= LONGEST_URGENT_TTL) {
+            claim.target.call_urgently(&command, patience).await?
+        } else {
+            claim.target.call_for_upkeep(&command, patience).await?
+        };
         self.since = sent;
         Ok(reply != Value::Nil)
     }

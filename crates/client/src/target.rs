@@ -35,12 +35,16 @@ impl Target {
         self.network.retrying(|| self.call(command)).await
     }
 
-    pub async fn send_refresh(&self, command: &Cmd, patience: Duration) -> Result<Value> {
+    pub async fn call_urgently(&self, command: &Cmd, patience: Duration) -> Result<Value> {
         self.noting_failure(self.primary().await?.call_urgently(command, patience).await)
     }
 
     pub async fn send_release(&self, command: &Cmd) -> Result<Value> {
-        self.noting_failure(self.primary().await?.call_for_upkeep(command, RELEASE_PATIENCE).await)
+        self.call_for_upkeep(command, RELEASE_PATIENCE).await
+    }
+
+    pub async fn call_for_upkeep(&self, command: &Cmd, patience: Duration) -> Result<Value> {
+        self.noting_failure(self.primary().await?.call_for_upkeep(command, patience).await)
     }
 
     pub async fn primary(&self) -> Result<Arc<Node>> {

@@ -36,11 +36,10 @@ impl Node {
 
     /// Runs a command once, where no acquire is ahead of it.
     pub async fn call_for_upkeep(&self, command: &Cmd, patience: Duration) -> Result<Value> {
-        self.upkeep.call(command.clone(), patience).await
+        self.upkeep.call(command.clone(), patience.min(REPLY_TIMEOUT)).await
     }
 
     /// Like [`Self::call_for_upkeep`], but also tries the other connection if the reply is late.
-    /// A short lease's refresh may be stuck behind long leases', which wait for the replicas.
     pub async fn call_urgently(&self, command: &Cmd, patience: Duration) -> Result<Value> {
         let detour = async {
             sleep(patience / 2).await;
@@ -48,7 +47,7 @@ impl Node {
         };
         tokio::select! {
             biased;
-            reply = self.call_for_upkeep(command, patience.min(REPLY_TIMEOUT)) => reply,
+            reply = self.call_for_upkeep(command, patience) => reply,
             Ok(reply) = detour => Ok(reply),
         }
     }

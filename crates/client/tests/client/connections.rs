@@ -100,17 +100,18 @@ fn a_waiter_and_a_holder_get_past_connections_that_have_gone_silent() {
 }
 
 #[test]
-fn a_short_lease_outlives_long_ones_whose_refreshes_wait_for_a_frozen_replica() {
-    let (primary, replica) = (Server::with(&["semaphore.failover-grace 3500"]), Server::start());
-    replica.follow(&primary);
-    let semaphore = semaphore(&primary.url()).limit(3);
-    let long = ok(semaphore.clone().ttl(Duration::from_secs(12)).acquire());
+fn a_short_lease_gets_past_long_ones_that_wait_for_a_distant_replica() {
+    let (primary, replica) = (Server::start(), Server::start());
+    let link = Proxy::to(primary.port());
+    replica.connect().ok(format!("REPLICAOF 127.0.0.1 {}", link.port()));
+    replica.wait_in_sync(&primary);
+    let semaphore = semaphore(&primary.url()).limit(100);
+    let long = Vec::from_iter((0..30).map(|_| ok(semaphore.acquire())));
     let short = ok(semaphore.ttl(SHORT_TTL).acquire());
-    // Just before the long one's refresh is due.
-    let_age(&primary, 3700);
-    replica.freeze();
-    wait_for_refresh(&long);
-    wait_for_refresh(&short);
+    link.delay(LONG_LINK);
+    // One after the other, they take twice the short lease's TTL.
+    let releases = Vec::from_iter(long.into_iter().map(|permit| start(permit.release())));
+    releases.into_iter().for_each(|release| release.finish().unwrap());
     ok(short.release());
 }
 
