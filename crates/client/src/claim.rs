@@ -1,82 +1,147 @@
 //! What one acquire asks for, and the commands that say so.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bstr::BString;
-use redis::Cmd;
+use redis::{Cmd, ToRedisArgs, cmd};
 
+use crate::error::{Error, Result};
 use crate::target::Target;
+
+/// A shorter lease leaves no time to refresh it.
+const SHORTEST_TTL: Duration = Duration::from_millis(100);
 
 static HOST: LazyLock<String> =
     LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
 
 #[derive(Debug)]
 pub struct Claim {
-    pub target: Target,
+    /// One for each name, and never none.
+    pub parts: Vec<Part>,
     pub owner: BString,
     /// Nobody else can have an owner id that we made up.
     pub owner_is_unique: bool,
     pub only_if_new: bool,
-    pub limit: Option<u64>,
-    pub ttl: Option<Duration>,
-    pub permits: Option<u64>,
     pub priority: Option<i32>,
     pub seniority: Duration,
     pub bind: bool,
+    pub group: Option<BString>,
+    pub group_limit: Option<u64>,
+}
+
+/// What an acquire asks of one name.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub target: Target,
+    pub limit: Option<u64>,
+    pub ttl: Option<Duration>,
+    /// The lease stands for a call that was made, and its TTL is the rate's window.
+    pub is_rate: bool,
+    pub permits: Option<u64>,
     pub persist: bool,
     pub slot: bool,
 }
 
 impl Claim {
-    pub fn new(target: Target, limit: Option<u64>, ttl: Option<Duration>) -> Self {
+    pub fn new(part: Part) -> Self {
         let owner = format!("{}:{}:{:016x}", *HOST, std::process::id(), rand::random::<u64>());
         Self {
-            target,
+            parts: vec![part],
             owner: owner.into(),
             owner_is_unique: true,
             only_if_new: false,
-            limit,
-            ttl,
-            permits: None,
             priority: None,
             seniority: Duration::ZERO,
             bind: false,
-            persist: false,
-            slot: false,
+            group: None,
+            group_limit: None,
+        }
+    }
+
+    /// The first name, which the wait goes by.
+    pub fn target(&self) -> &Target {
+        &self.parts[0].target
+    }
+
+    pub fn last_part(&mut self) -> &mut Part {
+        self.parts.last_mut().expect("a claim has a part")
+    }
+
+    /// Refuses what the server would accept, but the client could not honour.
+    pub fn check(&self) -> Result<()> {
+        let fault = self.parts.iter().find_map(|part| self.fault_of(part));
+        fault.map_or(Ok(()), |fault| Err(Error::Invalid(fault)))
+    }
+
+    fn fault_of(&self, part: &Part) -> Option<String> {
+        if !Arc::ptr_eq(&part.target.network, &self.target().network) {
+            Some("the limits of one wait must come from one client".into())
+        } else if !part.is_rate {
+            let is_too_short = part.ttl.is_some_and(|ttl| ttl < SHORTEST_TTL);
+            is_too_short.then(|| format!("the TTL must be at least {SHORTEST_TTL:?}"))
+        } else if part.ttl < Some(Duration::from_millis(1)) {
+            Some("a rate's window must be at least 1ms".into())
+        } else if self.bind || part.persist {
+            Some("a rate's lease ends with its window, so it can't be bound or persistent".into())
+        } else if !self.owner_is_unique && !self.only_if_new {
+            Some(
+                "a rate would count one owner's calls as one: let the client name the owner".into(),
+            )
+        } else {
+            None
         }
     }
 
     pub fn acquire_command(&self, block_ms: Option<u64>) -> Cmd {
-        let flag = |is_set: bool, word| is_set.then_some(word);
-        let mut command = self.target.command("SEM.ACQUIRE");
+        let mut command = match &self.parts[..] {
+            [only] => only.target.command("SEM.ACQUIRE"),
+            parts => {
+                let names = Vec::from_iter(parts.iter().map(|part| &part.target.name[..]));
+                cmd("SEM.MACQUIRE").arg(names.len()).arg(names).take()
+            }
+        };
         command
             .arg(("OWNER", self.owner.as_slice()))
-            .arg(self.limit.map(|limit| ("LIMIT", limit)))
-            .arg(self.ttl.filter(|_| !self.persist).map(|ttl| ("TTL", ttl.as_millis())))
             .arg(block_ms.map(|ms| ("BLOCK", ms)))
-            .arg(self.permits.map(|permits| ("PERMITS", permits)))
             .arg(self.priority.map(|priority| ("PRIORITY", priority)))
-            .arg(flag(self.persist, "PERSIST"))
-            .arg(flag(self.only_if_new, "NX"))
-            .arg(flag(self.slot, "SLOT"))
-            .arg(flag(self.bind, "BIND"));
+            .arg(self.group.as_ref().map(|group| ("GROUP", group.as_slice())))
+            .arg(self.group_limit.map(|limit| ("GROUPLIMIT", limit)))
+            .arg(self.only_if_new.then_some("NX"))
+            .arg(self.bind.then_some("BIND"));
         command
     }
 
-    /// It names the length, because the deadline rests on it and anyone may have changed it.
-    pub fn refresh_command(&self, token: u64, ttl: Option<Duration>) -> Cmd {
-        let mut command = self.target.command("SEM.REFRESH");
-        command.arg(self.owner.as_slice()).arg(("TOKEN", token));
-        match ttl {
-            Some(ttl) => command.arg(("TTL", ttl.as_millis().max(1))).take(),
-            None => command.arg("PERSIST").take(),
-        }
+    /// Each name's own options, which come after all those of the wait.
+    pub fn acquire_options(&self) -> Vec<Vec<u8>> {
+        let has_several = self.parts.len() > 1;
+        let options = |part: &Part| {
+            // Rounded up, so that no window is shorter than asked.
+            let ms = part.ttl.filter(|_| !part.persist).map(|ttl| ttl.as_micros().div_ceil(1000));
+            (
+                has_several.then_some(("FOR", part.target.name.as_slice())),
+                part.limit.map(|limit| ("LIMIT", limit)),
+                ms.map(|ms| ("TTL", ms)),
+                part.permits.map(|permits| ("PERMITS", permits)),
+                part.persist.then_some("PERSIST"),
+                part.slot.then_some("SLOT"),
+            )
+                .to_redis_args()
+        };
+        self.parts.iter().flat_map(options).collect()
     }
+}
 
-    /// With a token, it ends only that grant; without, also a wait.
-    pub fn release_command(&self, token: Option<u64>) -> Cmd {
-        let mut command = self.target.command("SEM.RELEASE");
-        command.arg(self.owner.as_slice()).arg(token.map(|token| ("TOKEN", token))).take()
+impl Part {
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            limit: None,
+            ttl: None,
+            is_rate: false,
+            permits: None,
+            persist: false,
+            slot: false,
+        }
     }
 }

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bstr::BString;
 use tokio::sync::watch;
@@ -9,6 +10,7 @@ use crate::error::Result;
 use crate::listing;
 use crate::mutex::Mutex;
 use crate::network::{Network, Settings};
+use crate::rate::RateLimiter;
 use crate::semaphore::Semaphore;
 use crate::status::Status;
 use crate::target::Target;
@@ -45,6 +47,16 @@ impl Client {
     /// The semaphore with this name, for one holder at a time.
     pub fn mutex(&self, name: impl AsRef<[u8]>) -> Mutex {
         Mutex::new(self.semaphore(name))
+    }
+
+    /// The semaphore with this name, for calls that cost at most `limit` in any `window`.
+    pub fn rate_limiter(
+        &self,
+        name: impl AsRef<[u8]>,
+        limit: u64,
+        window: Duration,
+    ) -> RateLimiter {
+        RateLimiter::new(self.semaphore(name), limit, window)
     }
 
     /// The semaphores whose names match a `SCAN` pattern, on every primary, sorted by name.

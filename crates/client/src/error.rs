@@ -9,6 +9,9 @@ use std::time::Duration;
 use redis::{ErrorKind, RedisError};
 use rustix::io::Errno;
 
+/// The commands that the first release of the module lacks.
+const LATER_COMMANDS: [&str; 4] = ["SEM.LISTEN", "SEM.REVOKE", "SEM.MACQUIRE", "SEM.RESIZE"];
+
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -169,9 +172,7 @@ impl Error {
     fn from_reply(code: &str, message: &str, address: impl Display) -> Self {
         let is_unknown = |command| message.starts_with(&format!("unknown command '{command}"));
         let (code, message) = match code {
-            "ERR" if is_unknown("SEM.LISTEN") || is_unknown("SEM.REVOKE") => {
-                return Self::OldModule;
-            }
+            "ERR" if LATER_COMMANDS.into_iter().any(is_unknown) => return Self::OldModule,
             "ERR" if is_unknown("SEM.") => return Self::NoModule,
             // The redis crate turns any refusal of a new connection's SELECT into an ERR.
             "ERR" if message.contains(" is busy running a ") => ("BUSY", message.into()),

@@ -1,8 +1,9 @@
-//! Keeps a lease alive, from its grant to its release or its loss.
+//! Keeps a permit's leases alive, from their grant to their release or the loss of one.
 
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use futures_util::future::{join_all, select_all};
 use redis::{Cmd, Value};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, sleep_until};
@@ -14,10 +15,13 @@ use crate::grant::Grant;
 use crate::network::Ticket;
 use crate::permit::{Health, Permit, ReleaseOrder};
 use crate::retry::{self, Backoff, RETRY_WINDOW};
+use crate::share::Share;
+use crate::target::Target;
 
 pub struct Heartbeat<'a> {
     claim: &'a Claim,
-    grant: Grant,
+    /// Without those of rate limiters, which need nothing more.
+    grants: Vec<Grant>,
     ticket: Ticket,
     /// Whether an earlier attempt at the acquire may still reach the server.
     has_stray_attempt: bool,
@@ -29,31 +33,40 @@ pub struct Heartbeat<'a> {
 impl<'a> Heartbeat<'a> {
     pub fn start(
         claim: &'a Claim,
-        grant: Grant,
+        mut grants: Vec<Grant>,
         ticket: Ticket,
         has_stray_attempt: bool,
     ) -> (Permit, Self) {
-        let health = watch::Sender::new(Health { deadline: grant.deadline(), loss: None });
+        let shares = grants.iter().map(|grant| grant.share.clone()).collect();
+        grants.retain(|grant| !grant.share.is_rate());
+        let deadlines = grants.iter().map(Grant::deadline).collect();
+        let health = watch::Sender::new(Health { deadlines, loss: None });
         let (end, order) = oneshot::channel();
         (
-            Permit::new(claim.owner.clone(), &grant, health.clone(), end),
-            Self { claim, grant, ticket, has_stray_attempt, health, order },
+            Permit::new(claim.owner.clone(), shares, health.clone(), end),
+            Self { claim, grants, ticket, has_stray_attempt, health, order },
         )
     }
 
     pub async fn run(self) {
-        let Self { claim, mut grant, mut ticket, has_stray_attempt, health, mut order } = self;
-        let token = grant.token;
+        let Self { claim, grants, mut ticket, has_stray_attempt, health, mut order } = self;
+        let shares = Vec::from_iter(grants.iter().map(|grant| grant.share.clone()));
         // Once the inbox has closed, only a refresh can tell that the lease is over.
         let notice = async {
-            let loss = ticket.notice(token).await;
+            let loss = ticket
+                .notice(|name, token| {
+                    shares.iter().any(|share| {
+                        share.name() == name && token.is_none_or(|token| token == share.token())
+                    })
+                })
+                .await;
             loss.or((claim.bind && !ticket.closed_by_demotion()).then_some(Loss::Disconnected))
         };
         let watch_over = async {
             let loss = tokio::select! {
                 biased;
                 Some(loss) = notice => loss,
-                loss = keep_alive(claim, &mut grant, &health) => loss,
+                loss = keep_all_alive(grants, &health) => loss,
             };
             warn!(%loss, "lease lost");
             health.send_modify(|health| health.loss = health.loss.take().or(Some(loss)));
@@ -67,15 +80,19 @@ impl<'a> Heartbeat<'a> {
             never = watch_over => never,
         };
 
-        let command = match order.as_ref().map(|order| order.linger) {
-            Some(linger) if !linger.is_zero() && !claim.bind => {
-                claim.refresh_command(token, Some(linger))
-            }
+        let command = |share: &Share| match order.as_ref().map(|order| order.linger) {
+            Some(linger) if !linger.is_zero() && !claim.bind => share.refresh_command(Some(linger)),
             // Without the token it also ends a grant that the stray attempt has won.
-            _ if has_stray_attempt && claim.owner_is_unique => claim.release_command(None),
-            _ => claim.release_command(Some(token)),
+            _ if has_stray_attempt && claim.owner_is_unique => {
+                share.target().eviction(&claim.owner)
+            }
+            _ => share.release_command(),
         };
-        let outcome = release(claim, &command).await;
+        let releases = shares.iter().map(|share| release(share.target(), command(share)));
+        let errors = join_all(releases).await.into_iter().filter_map(Result::err);
+        // Any other error says that the work was covered.
+        let outcome =
+            errors.max_by_key(|error| matches!(error, Error::Lost(_))).map_or(Ok(()), Err);
         match &outcome {
             Ok(()) => debug!("released"),
             Err(Error::Lost(loss)) => debug!(%loss, "nothing to release"),
@@ -87,18 +104,26 @@ impl<'a> Heartbeat<'a> {
     }
 }
 
-async fn keep_alive(claim: &Claim, grant: &mut Grant, health: &watch::Sender<Health>) -> Loss {
+async fn keep_all_alive(grants: Vec<Grant>, health: &watch::Sender<Health>) -> Loss {
+    if grants.is_empty() {
+        return pending().await;
+    }
+    let each = grants.into_iter().enumerate();
+    select_all(each.map(|(index, grant)| Box::pin(keep_alive(index, grant, health)))).await.0
+}
+
+async fn keep_alive(index: usize, mut grant: Grant, health: &watch::Sender<Health>) -> Loss {
     loop {
         let deadline = grant.deadline();
         let refreshed = tokio::select! {
             biased;
             () = reach(deadline) => Err(Loss::Deadline),
-            refreshed = next_refresh(claim, grant) => refreshed,
+            refreshed = next_refresh(&mut grant) => refreshed,
         };
         if let Err(loss) = refreshed {
             return loss;
         }
-        if !health.send_if_modified(|health| health.extend(grant.deadline())) {
+        if !health.send_if_modified(|health| health.extend(index, grant.deadline())) {
             return Loss::Deadline;
         }
         trace!("refreshed");
@@ -112,11 +137,11 @@ async fn reach(deadline: Option<std::time::Instant>) {
     }
 }
 
-async fn next_refresh(claim: &Claim, grant: &mut Grant) -> Result<(), Loss> {
+async fn next_refresh(grant: &mut Grant) -> Result<(), Loss> {
     sleep_until(grant.since + grant.period()).await;
     let mut backoff = Backoff::up_to(grant.period() / 4);
     loop {
-        match grant.refresh(claim, grant.patience()).await {
+        match grant.refresh(grant.patience()).await {
             Ok(true) => return Ok(()),
             Ok(false) => return Err(Loss::Ended),
             Err(error) if error.is_transient() => warn!(%error, "refresh failed; retrying"),
@@ -126,10 +151,10 @@ async fn next_refresh(claim: &Claim, grant: &mut Grant) -> Result<(), Loss> {
     }
 }
 
-async fn release(claim: &Claim, command: &Cmd) -> Result<()> {
+async fn release(target: &Target, command: Cmd) -> Result<()> {
     let may_have_worked = AtomicBool::new(false);
     let attempt = || async {
-        claim.target.send_release(command).await.inspect_err(|error| {
+        target.send_upkeep(&command).await.inspect_err(|error| {
             // A release that the replicas didn't confirm has been made all the same.
             let is_unconfirmed = error.code() == Some("TRYAGAIN");
             may_have_worked.fetch_or(error.outcome_is_unknown() || is_unconfirmed, Relaxed);

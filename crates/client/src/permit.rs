@@ -6,9 +6,12 @@ use tokio::sync::{oneshot, watch};
 
 use crate::call::Call;
 use crate::error::{Error, Loss, Result};
-use crate::grant::Grant;
+use crate::share::Share;
 
 /// A held lease. It is refreshed in the background until it is released, dropped or lost.
+///
+/// After a wait for [several names](crate::Request::and) it has a [`Share`] of each, and is lost as
+/// soon as one of them is. What describes or resizes one lease is then about the first name.
 ///
 /// Dropping it releases it in the background; see [`Client::idle`](crate::Client::idle).
 ///
@@ -32,18 +35,15 @@ use crate::grant::Grant;
 #[must_use = "the lease is released as soon as the permit is dropped"]
 pub struct Permit {
     owner: BString,
-    token: u64,
-    slot: Option<u64>,
-    limit: Option<u64>,
-    used: u64,
-    ttl: Option<Duration>,
+    shares: Vec<Share>,
     health: watch::Sender<Health>,
     end: oneshot::Sender<ReleaseOrder>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Health {
-    pub deadline: Option<Instant>,
+    /// One for each lease that is kept alive.
+    pub deadlines: Vec<Option<Instant>>,
     pub loss: Option<Loss>,
 }
 
@@ -55,17 +55,21 @@ pub(crate) struct ReleaseOrder {
 }
 
 impl Health {
+    fn deadline(&self) -> Option<Instant> {
+        self.deadlines.iter().flatten().min().copied()
+    }
+
     /// Reads the clock itself: after a pause, the holder may wake before the heartbeat.
     fn loss(&self) -> Option<Loss> {
-        let is_overdue = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let is_overdue = self.deadline().is_some_and(|deadline| Instant::now() >= deadline);
         self.loss.clone().or(is_overdue.then_some(Loss::Deadline))
     }
 
-    /// Moves the deadline, unless the holder may have seen it pass.
-    pub fn extend(&mut self, deadline: Option<Instant>) -> bool {
+    /// Moves one deadline, unless the holder may have seen any pass.
+    pub fn extend(&mut self, lease: usize, deadline: Option<Instant>) -> bool {
         let is_held = self.loss().is_none();
         if is_held {
-            self.deadline = deadline;
+            self.deadlines[lease] = deadline;
         }
         is_held
     }
@@ -74,12 +78,11 @@ impl Health {
 impl Permit {
     pub(crate) fn new(
         owner: BString,
-        grant: &Grant,
+        shares: Vec<Share>,
         health: watch::Sender<Health>,
         end: oneshot::Sender<ReleaseOrder>,
     ) -> Self {
-        let Grant { token, slot, limit, used, ttl, .. } = *grant;
-        Self { owner, token, slot, limit, used, ttl, health, end }
+        Self { owner, shares, health, end }
     }
 
     /// The lease's id.
@@ -87,35 +90,66 @@ impl Permit {
         self.owner.as_ref()
     }
 
+    /// What it holds of each name, in the order of the request.
+    pub fn shares(&self) -> &[Share] {
+        &self.shares
+    }
+
+    /// What it holds of this name, if the request had it.
+    pub fn share(&self, name: impl AsRef<[u8]>) -> Option<&Share> {
+        self.shares.iter().find(|share| share.name() == name.as_ref())
+    }
+
     /// The fencing token: greater than that of every earlier grant for this name.
     pub fn token(&self) -> u64 {
-        self.token
+        self.shares[0].token()
     }
 
-    /// The number that no other live lease has, if [asked for](crate::Request::slot).
+    /// The first of its [slots](Self::slots).
     pub fn slot(&self) -> Option<u64> {
-        self.slot
+        self.slots().first().copied()
     }
 
-    /// The limit in force at the grant. An owner that took over its own lease may have had none.
+    /// See [`Share::slots`].
+    pub fn slots(&self) -> &[u64] {
+        self.shares[0].slots()
+    }
+
+    /// See [`Share::limit`].
     pub fn limit(&self) -> Option<u64> {
-        self.limit
+        self.shares[0].limit()
     }
 
-    /// The permits in use at the grant, these included.
+    /// See [`Share::used`].
     pub fn used(&self) -> u64 {
-        self.used
+        self.shares[0].used()
     }
 
-    /// The lease's length; none if it is [persistent](crate::Request::persist).
+    /// See [`Share::ttl`].
     pub fn ttl(&self) -> Option<Duration> {
-        self.ttl
+        self.shares[0].ttl()
+    }
+
+    /// See [`Share::permits`].
+    pub fn permits(&self) -> u64 {
+        self.shares[0].permits()
+    }
+
+    /// See [`Share::resize`].
+    pub fn resize(&self, permits: u64) -> Call<Result<u64>> {
+        self.shares[0].resize(permits)
+    }
+
+    /// See [`Share::refund`].
+    pub fn refund(&self, permits: u64) -> Call<Result<u64>> {
+        self.shares[0].refund(permits)
     }
 
     /// When the lease counts as lost unless a refresh succeeds first: a tenth of the TTL before
-    /// the earliest time at which the server could end it. Each refresh moves it.
+    /// the earliest time at which the server could end it. Each refresh moves it. With several
+    /// leases it is the earliest. A persistent lease has none, nor has a rate's.
     pub fn deadline(&self) -> Option<Instant> {
-        self.health.borrow().deadline
+        self.health.borrow().deadline()
     }
 
     /// Why the lease is lost, if it is. It asks no server, so it is cheap to poll.
@@ -138,7 +172,8 @@ impl Permit {
     /// Ends the lease. [`Error::Lost`] means that some of the work may have run without it, or
     /// that it was revoked. Release a lost lease too, once the work has stopped.
     ///
-    /// After any other error the work was covered, and the lease ends with its TTL.
+    /// After any other error the work was covered, and the lease ends with its TTL. A rate limiter's
+    /// lease always stays until its window ends.
     pub fn release(self) -> Call<Result<()>> {
         self.release_after(Duration::ZERO)
     }

@@ -35,8 +35,25 @@ impl Fields {
         Ok(self.duration(field)?.map(|since| SystemTime::UNIX_EPOCH + since))
     }
 
+    /// Of a grant or a lease; empty without any.
+    pub fn slots(&mut self) -> Result<Vec<u64>> {
+        let (first, all): (Option<u64>, Option<_>) = (self.take("slot")?, self.take("slots")?);
+        Ok(all.unwrap_or_else(|| first.into_iter().collect()))
+    }
+
     pub fn list<T>(&mut self, field: &str, read: fn(Self) -> Result<T>) -> Result<Vec<T>> {
         self.take::<Vec<Value>>(field)?.into_iter().map(|item| read(Self::of(item)?)).collect()
+    }
+}
+
+/// Reads what an acquire of this many names was granted.
+pub fn grants(reply: Value, names: usize) -> Result<Vec<Fields>> {
+    match reply {
+        grant if names == 1 => Ok(vec![Fields::of(grant)?]),
+        Value::Array(grants) if grants.len() == names => {
+            grants.into_iter().map(Fields::of).collect()
+        }
+        _ => Err(Error::Protocol(format!("not {names} grants"))),
     }
 }
 

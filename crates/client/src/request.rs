@@ -5,16 +5,13 @@ use tokio::sync::{oneshot, watch};
 use tracing::{Instrument, info_span};
 
 use crate::call::Call;
-use crate::claim::Claim;
+use crate::claim::{Claim, Part};
 use crate::error::{Error, Result};
 use crate::permit::Permit;
 use crate::refusal::Refusal;
 use crate::{background, wait};
 
-/// A shorter lease leaves no time to refresh it.
-const SHORTEST_TTL: Duration = Duration::from_millis(100);
-
-/// One acquire, with all the options of `SEM.ACQUIRE`.
+/// One acquire, with all the options of `SEM.ACQUIRE`, of one name [or several](Self::and).
 ///
 /// Dropping the [`Call`] that it returns cancels the wait. Whatever was granted in that moment
 /// is released in the background.
@@ -34,8 +31,13 @@ pub struct Request {
 }
 
 impl Request {
-    pub(crate) fn new(claim: Claim, activity: watch::Sender<()>) -> Self {
-        Self { claim, activity }
+    pub(crate) fn new(part: Part, activity: watch::Sender<()>) -> Self {
+        Self { claim: Claim::new(part), activity }
+    }
+
+    pub(crate) fn with(mut self, part: Part) -> Self {
+        self.claim.parts.push(part);
+        self
     }
 
     /// The lease's id, in place of `host:pid:random`. An acquire by an owner that already holds
@@ -57,9 +59,22 @@ impl Request {
         Self { claim: Claim { only_if_new: true, ..self.claim }, ..self }.owner(owner)
     }
 
-    /// The lease's weight: all of them, or none.
-    pub fn permits(self, permits: u64) -> Self {
-        Self { claim: Claim { permits: Some(permits), ..self.claim }, ..self }
+    /// The lease's weight, or the call's cost to a rate limiter: all of them, or none.
+    pub fn permits(mut self, permits: u64) -> Self {
+        self.claim.last_part().permits = Some(permits);
+        self
+    }
+
+    /// The caller's tenant. Within a priority, the next turn at the first name goes to the waiting
+    /// group that holds the fewest of its permits.
+    pub fn group(self, id: impl AsRef<[u8]>) -> Self {
+        Self { claim: Claim { group: Some(id.as_ref().into()), ..self.claim }, ..self }
+    }
+
+    /// Enter only if the [group](Self::group) would then use at most this many of the first name's
+    /// permits. A [set limit](crate::Group::set_limit) overrides it.
+    pub fn group_limit(self, limit: u64) -> Self {
+        Self { claim: Claim { group_limit: Some(limit), ..self.claim }, ..self }
     }
 
     /// Higher is served first. The default is 0.
@@ -73,9 +88,11 @@ impl Request {
         Self { claim: Claim { seniority, ..self.claim }, ..self }
     }
 
-    /// Also takes the lowest number that no other lease has: [`Permit::slot`].
-    pub fn slot(self) -> Self {
-        Self { claim: Claim { slot: true, ..self.claim }, ..self }
+    /// Also takes the lowest numbers that no other lease has, one for each of up to 64 permits:
+    /// [`Permit::slots`].
+    pub fn slot(mut self) -> Self {
+        self.claim.last_part().slot = true;
+        self
     }
 
     /// Ties the lease to the client's inbox, so that a crash frees it at once. A broken or silent
@@ -86,8 +103,9 @@ impl Request {
 
     /// Takes a lease that never lapses, whatever the semaphore's TTL. After a crash it stays until
     /// someone evicts it.
-    pub fn persist(self) -> Self {
-        Self { claim: Claim { persist: true, ..self.claim }, ..self }
+    pub fn persist(mut self) -> Self {
+        self.claim.last_part().persist = true;
+        self
     }
 
     /// The id under which this request waits and holds.
@@ -128,10 +146,8 @@ impl Request {
     fn start(self, timeout: Option<Duration>) -> Call<Result<Result<Permit, Refusal>>> {
         let Self { claim, activity } = self;
         Call::new(async move {
-            if claim.ttl.is_some_and(|ttl| ttl < SHORTEST_TTL) {
-                return Err(Error::Invalid(format!("the TTL must be at least {SHORTEST_TTL:?}")));
-            }
-            let span = info_span!("lease", name = ?claim.target.name, owner = ?claim.owner);
+            claim.check()?;
+            let span = info_span!("lease", name = ?claim.target().name, owner = ?claim.owner);
             let active = activity.subscribe();
             let (answer, outcome) = oneshot::channel();
             background::spawn(

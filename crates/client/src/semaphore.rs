@@ -5,8 +5,9 @@ use redis::{Cmd, FromRedisValue, cmd, from_redis_value};
 use tokio::sync::watch;
 
 use crate::call::Call;
-use crate::claim::Claim;
+use crate::claim::Part;
 use crate::error::Result;
+use crate::group::Group;
 use crate::permit::Permit;
 use crate::reply::Fields;
 use crate::request::Request;
@@ -30,37 +31,66 @@ use crate::target::Target;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Semaphore {
-    target: Target,
+    part: Part,
     activity: watch::Sender<()>,
-    limit: Option<u64>,
-    ttl: Option<Duration>,
+}
+
+impl AsRef<Self> for Semaphore {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+// Here, so that `request` needn't know of this module.
+impl Request {
+    /// Also waits for this semaphore or [rate limiter](crate::RateLimiter), and takes all or none.
+    /// [`permits`](Self::permits), [`slot`](Self::slot) and [`persist`](Self::persist) apply to the
+    /// one added last.
+    ///
+    /// One wait takes up to 16 different names of one client. In a cluster they share a hash tag.
+    ///
+    /// ```no_run
+    /// # use redis_semaphore_client::{Result, Semaphore};
+    /// # async fn example(gpus: Semaphore, licences: Semaphore) -> Result<()> {
+    /// let permit = gpus.request().permits(2).slot().and(&licences).acquire().await?;
+    /// println!("using GPUs {:?}", permit.slots());
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn and(self, other: impl AsRef<Semaphore>) -> Self {
+        self.with(other.as_ref().part.clone())
+    }
 }
 
 impl Semaphore {
     pub(crate) fn new(target: Target, activity: watch::Sender<()>) -> Self {
-        Self { target, activity, limit: None, ttl: None }
+        Self { part: Part::new(target), activity }
+    }
+
+    pub(crate) fn into_rate(self) -> Self {
+        Self { part: Part { is_rate: true, ..self.part }, ..self }
     }
 
     /// Enter only if at most this many permits would then be in use. A [set
     /// limit](Self::set_limit) overrides it; with neither, an acquire fails with `SEMNOLIMIT`.
     pub fn limit(self, limit: u64) -> Self {
-        Self { limit: Some(limit), ..self }
+        Self { part: Part { limit: Some(limit), ..self.part }, ..self }
     }
 
     /// How long a lease outlives its last refresh, which is how long a crashed holder keeps others
     /// out. At least 100 ms; by default the server's `semaphore.default-ttl`.
     pub fn ttl(self, ttl: Duration) -> Self {
-        Self { ttl: Some(ttl), ..self }
+        Self { part: Part { ttl: Some(ttl), ..self.part }, ..self }
     }
 
     /// The semaphore's name.
     pub fn name(&self) -> &BStr {
-        self.target.name.as_ref()
+        self.part.target.name.as_ref()
     }
 
     /// Starts an acquire with more options.
     pub fn request(&self) -> Request {
-        Request::new(Claim::new(self.target.clone(), self.limit, self.ttl), self.activity.clone())
+        Request::new(self.part.clone(), self.activity.clone())
     }
 
     /// Waits for one permit. See [`Request::acquire`].
@@ -76,6 +106,11 @@ impl Semaphore {
     /// Waits for one permit, up to `timeout`. See [`Request::acquire_timeout`].
     pub fn acquire_timeout(&self, timeout: Duration) -> Call<Result<Option<Permit>>> {
         self.request().acquire_timeout(timeout)
+    }
+
+    /// One of its groups, to inspect it or to set its limit.
+    pub fn group(&self, id: impl AsRef<[u8]>) -> Group {
+        Group::new(self.part.target.clone(), id.as_ref().into())
     }
 
     /// The limit and how much of it is in use.
@@ -131,7 +166,7 @@ impl Semaphore {
 
     /// Ends any owner's lease or wait, and says whether a lease ended.
     pub fn evict(&self, owner: impl AsRef<[u8]>) -> Call<Result<bool>> {
-        self.repeatable(self.command("SEM.RELEASE").arg(owner.as_ref()).take())
+        self.repeatable(self.part.target.eviction(owner.as_ref()))
     }
 
     /// Asks a holder to leave, and says whether it held. Unlike after an [eviction](Self::evict),
@@ -147,19 +182,16 @@ impl Semaphore {
     }
 
     fn command(&self, verb: &str) -> Cmd {
-        self.target.command(verb)
+        self.part.target.command(verb)
     }
 
     fn repeatable<T: FromRedisValue + Send + 'static>(&self, command: Cmd) -> Call<Result<T>> {
-        let target = self.target.clone();
-        Call::in_background(async move {
-            Ok(from_redis_value(target.call_with_retries(&command).await?)?)
-        })
+        self.part.target.repeatable(command)
     }
 
     /// Retries only what the server is known to have refused.
     fn at_most_once(&self, command: Cmd) -> Call<Result<u64>> {
-        let target = self.target.clone();
+        let target = self.part.target.clone();
         Call::in_background(async move {
             let attempt = || async {
                 // Finds a connection that died while idle, when it is still safe to try again.

@@ -57,6 +57,20 @@ pub struct Standing {
     pub position: Option<u64>,
 }
 
+/// A group's limit and use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupStatus {
+    /// The semaphore as a whole.
+    pub status: Status,
+    /// The permits that the group holds.
+    pub used: u64,
+    /// Its callers in the queue. A replica doesn't know.
+    pub waiters: Option<u64>,
+    /// Its set limit; else the one that its first waiter passed.
+    pub limit: Option<u64>,
+}
+
 /// A live lease. Its times are on the server's clock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -71,10 +85,14 @@ pub struct Lease {
     pub acquired_at: Option<SystemTime>,
     /// None if it never lapses.
     pub expires_at: Option<SystemTime>,
-    /// Its slot, if it asked for one.
+    /// The first of its slots.
     pub slot: Option<u64>,
+    /// Its slots, ascending, if it asked for them.
+    pub slots: Vec<u64>,
     /// Whether its holder has been asked to leave.
     pub revoked: bool,
+    /// The group that it counts for, if any.
+    pub group: Option<BString>,
 }
 
 /// A caller in the queue.
@@ -93,6 +111,8 @@ pub struct Waiter {
     pub client_id: Option<u64>,
     /// The limit that it passed, if any.
     pub limit: Option<u64>,
+    /// The group that it waits in, if any.
+    pub group: Option<BString>,
 }
 
 impl Status {
@@ -133,16 +153,30 @@ impl Standing {
     }
 }
 
+impl GroupStatus {
+    pub(crate) fn read(mut fields: Fields) -> Result<Self> {
+        Ok(Self {
+            status: Status::read(&mut fields)?,
+            used: fields.take("group_used")?,
+            waiters: fields.take("group_waiters")?,
+            limit: fields.take("group_limit")?,
+        })
+    }
+}
+
 impl Lease {
     fn read(mut fields: Fields) -> Result<Self> {
+        let slots = fields.slots()?;
         Ok(Self {
             owner: fields.bytes("owner")?,
             token: fields.take("token")?,
             permits: fields.take("permits")?,
             acquired_at: fields.time("acquired_at")?,
             expires_at: fields.time("expires_at")?,
-            slot: fields.take("slot")?,
+            slot: slots.first().copied(),
+            slots,
             revoked: fields.take::<Option<_>>("revoked")?.unwrap_or_default(),
+            group: fields.take::<Option<_>>("group")?.map(BString::new),
         })
     }
 }
@@ -156,6 +190,7 @@ impl Waiter {
             waited: fields.duration("waited")?.unwrap_or_default(),
             client_id: fields.take("client_id")?,
             limit: fields.take("limit")?,
+            group: fields.take::<Option<_>>("group")?.map(BString::new),
         })
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::BString;
-use redis::{Cmd, Value, cmd};
+use redis::{Cmd, FromRedisValue, Value, cmd, from_redis_value};
 
+use crate::call::Call;
 use crate::error::Result;
 use crate::network::{Network, Node};
 
 /// Long enough for the server to wait for its replicas, and short enough for a retry.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(4);
+const UPKEEP_PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub struct Target {
@@ -23,6 +24,19 @@ impl Target {
     /// Starts a command that takes the name first.
     pub fn command(&self, verb: &str) -> Cmd {
         cmd(verb).arg(self.name.as_slice()).take()
+    }
+
+    /// Without a token, it ends the owner's wait, and whatever lease it has.
+    pub fn eviction(&self, owner: &[u8]) -> Cmd {
+        self.command("SEM.RELEASE").arg(owner).take()
+    }
+
+    /// Runs a command that is safe to repeat, for a caller on any thread.
+    pub fn repeatable<T: FromRedisValue + Send + 'static>(&self, command: Cmd) -> Call<Result<T>> {
+        let target = self.clone();
+        Call::in_background(async move {
+            Ok(from_redis_value(target.call_with_retries(&command).await?)?)
+        })
     }
 
     /// Runs a command once.
@@ -39,8 +53,9 @@ impl Target {
         self.noting_failure(self.primary().await?.call_urgently(command, patience).await)
     }
 
-    pub async fn send_release(&self, command: &Cmd) -> Result<Value> {
-        self.call_for_upkeep(command, RELEASE_PATIENCE).await
+    /// Runs a release or a resize once.
+    pub async fn send_upkeep(&self, command: &Cmd) -> Result<Value> {
+        self.call_for_upkeep(command, UPKEEP_PATIENCE).await
     }
 
     pub async fn call_for_upkeep(&self, command: &Cmd, patience: Duration) -> Result<Value> {

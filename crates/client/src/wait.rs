@@ -6,12 +6,13 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use redis::Value;
+use futures_util::future::{join_all, try_join_all};
+use redis::{Cmd, Value};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
-use crate::claim::Claim;
+use crate::claim::{Claim, Part};
 use crate::error::{Error, Loss, Result};
 use crate::grant::Grant;
 use crate::heartbeat::Heartbeat;
@@ -21,6 +22,7 @@ use crate::refusal::Refusal;
 use crate::reply::Fields;
 use crate::retry::{self, Backoff, RETRY_WINDOW};
 use crate::status::Status;
+use crate::target::Target;
 
 /// A grace period this short is a server's check of its own role, and is worth sitting out.
 const SHORT_GRACE: Duration = Duration::from_secs(2);
@@ -35,15 +37,19 @@ const CLEAN_UP_WINDOW: Duration = Duration::from_secs(30);
 /// So many slow refreshes in a row are the link's doing, and no accident.
 const MOST_SLOW_REFRESHES: u32 = 3;
 
+/// A grant for each name, and the way to their notices.
+type Granted = (Vec<Grant>, Ticket);
 type Caller = oneshot::Sender<Result<Result<Permit, Refusal>>>;
 
 pub async fn acquire_and_hold(claim: Claim, timeout: Option<Duration>, mut caller: Caller) {
     let mut wait = Wait::new(&claim, timeout);
     match wait.run(&mut caller).await {
-        Ok(Ok((grant, ticket))) => {
-            debug!(token = grant.token, waited = ?wait.started.elapsed(), "acquired");
-            let (permit, heartbeat) = Heartbeat::start(&claim, grant, ticket, wait.may_hold);
-            // If the caller has gone, this drops the permit, which releases it.
+        // No call will be made, so a rate limiter gets its permits back too.
+        Ok(Ok((grants, _))) if caller.is_closed() => give_back(&grants).await,
+        Ok(Ok((grants, ticket))) => {
+            debug!(token = grants[0].share.token(), waited = ?wait.started.elapsed(), "acquired");
+            let (permit, heartbeat) = Heartbeat::start(&claim, grants, ticket, wait.may_hold);
+            // If the caller has just gone, this drops the permit, which releases it.
             drop(caller.send(Ok(Ok(permit))));
             return heartbeat.run().await;
         }
@@ -89,8 +95,8 @@ impl<'a> Wait<'a> {
         }
     }
 
-    async fn run(&mut self, caller: &mut Caller) -> Result<Result<(Grant, Ticket), Refusal>> {
-        let network = &self.claim.target.network;
+    async fn run(&mut self, caller: &mut Caller) -> Result<Result<Granted, Refusal>> {
+        let network = &self.claim.target().network;
         let mut backoff = Backoff::new();
         loop {
             let began = Instant::now();
@@ -111,7 +117,7 @@ impl<'a> Wait<'a> {
     }
 
     async fn pause(&self, length: Duration) {
-        let rejoining = self.claim.target.network.rejoining.join(length);
+        let rejoining = self.claim.target().network.rejoining.join(length);
         match self.time_left() {
             None => rejoining.await,
             Some(Duration::ZERO) => sleep(length).await,
@@ -131,15 +137,15 @@ impl<'a> Wait<'a> {
             (Error::System(_), _) => self.was_queued,
             _ => error.is_transient(),
         };
-        has_time && is_worth_it && self.claim.target.network.is_established()
+        has_time && is_worth_it && self.claim.target().network.is_established()
     }
 
     fn time_left(&self) -> Option<Duration> {
         self.timeout.map(|timeout| timeout.saturating_sub(self.started.elapsed()))
     }
 
-    async fn attempt(&mut self, caller: &mut Caller) -> Result<Option<(Grant, Ticket)>> {
-        let target = &self.claim.target;
+    async fn attempt(&mut self, caller: &mut Caller) -> Result<Option<Granted>> {
+        let target = self.claim.target();
         let node = unless_cancelled(caller, target.primary()).await?;
         let inbox = unless_cancelled(caller, node.inbox()).await?;
         let (left, sent) = (self.time_left(), Instant::now());
@@ -169,9 +175,10 @@ impl<'a> Wait<'a> {
         if reply == Value::Nil {
             return Ok(None);
         }
-        let confirmed = async { self.confirm(Grant::read(reply, sent)?).await }.await;
-        let grant = confirmed.inspect_err(|_| self.may_hold = true)?;
-        Ok(Some((grant, ticket)))
+        let confirmed =
+            async { self.confirm(Grant::read_all(reply, self.claim, sent)?).await }.await;
+        let grants = confirmed.inspect_err(|_| self.may_hold = true)?;
+        Ok(Some((grants, ticket)))
     }
 
     fn acquire(&self, left: Option<Duration>) -> Acquire {
@@ -181,10 +188,13 @@ impl<'a> Wait<'a> {
             // Rounded up, since 0 would mean forever.
             Some(left) => Some(left.as_millis() as u64 + 1),
         };
-        let Claim { target, owner, seniority, .. } = self.claim;
+        let Claim { parts, owner, seniority, .. } = self.claim;
+        let addressee =
+            |part: &Part| Addressee { name: part.target.name.clone(), owner: owner.clone() };
         Acquire {
-            addressee: Addressee { name: target.name.clone(), owner: owner.clone() },
+            addressees: parts.iter().map(addressee).collect(),
             command: self.claim.acquire_command(block_ms),
+            last_options: self.claim.acquire_options(),
             started: self.started,
             head_start: *seniority,
             // A try has no place to keep.
@@ -193,11 +203,13 @@ impl<'a> Wait<'a> {
     }
 
     /// A grant that was long on its way may be over already, or the link too slow to keep it.
-    async fn confirm(&mut self, mut grant: Grant) -> Result<Grant> {
-        while grant.since.elapsed() >= grant.patience() {
-            let is_live = grant.refresh(self.claim, REPLY_TIMEOUT).await?;
-            let took = grant.since.elapsed();
-            self.slow_refreshes = if took < grant.patience() { 0 } else { self.slow_refreshes + 1 };
+    async fn confirm(&mut self, mut grants: Vec<Grant>) -> Result<Vec<Grant>> {
+        while grants.iter().any(Grant::is_stale) {
+            let began = Instant::now();
+            let kept = grants.iter_mut().filter(|grant| !grant.share.is_rate());
+            let live = try_join_all(kept.map(|grant| grant.refresh(REPLY_TIMEOUT))).await?;
+            let (took, was_slow) = (began.elapsed(), grants.iter().any(Grant::is_stale));
+            self.slow_refreshes = if was_slow { self.slow_refreshes + 1 } else { 0 };
             if self.slow_refreshes == MOST_SLOW_REFRESHES {
                 let (ms, advised) = (took.as_millis(), took.as_millis() * 10);
                 return Err(Error::Invalid(format!(
@@ -205,11 +217,15 @@ impl<'a> Wait<'a> {
                      make it at least {advised} ms"
                 )));
             }
-            if !is_live {
+            if live.contains(&false) {
+                // The retry would otherwise hold some names while it waits for the rest.
+                if grants.len() > 1 {
+                    give_back(&grants).await;
+                }
                 return Err(Error::Lost(Loss::Deadline));
             }
         }
-        Ok(grant)
+        Ok(grants)
     }
 
     /// A wait that times out gets the same answer in a grace period as behind a holder.
@@ -217,7 +233,7 @@ impl<'a> Wait<'a> {
         if self.timeout.is_none_or(|timeout| timeout.is_zero()) {
             return Refusal::Busy;
         }
-        let target = &self.claim.target;
+        let target = self.claim.target();
         let ask = async {
             Status::read(&mut Fields::of(target.call(&target.command("SEM.STATUS")).await?)?)
         };
@@ -228,12 +244,21 @@ impl<'a> Wait<'a> {
 
     async fn clean_up(&self) {
         if self.may_hold && self.owns_the_id {
-            let (target, release) = (&self.claim.target, self.claim.release_command(None));
-            let outcome = retry::for_up_to(CLEAN_UP_WINDOW, || target.send_release(&release)).await;
-            if let Err(error) = outcome {
-                warn!(%error, "could not take back an acquire; any lease ends with its TTL");
-            }
+            let targets = self.claim.parts.iter().map(|part| &part.target);
+            join_all(targets.map(|target| take_back(target, target.eviction(&self.claim.owner))))
+                .await;
         }
+    }
+}
+
+async fn give_back(grants: &[Grant]) {
+    let shares = grants.iter().map(|grant| &grant.share);
+    join_all(shares.map(|share| take_back(share.target(), share.release_command()))).await;
+}
+
+async fn take_back(target: &Target, release: Cmd) {
+    if let Err(error) = retry::for_up_to(CLEAN_UP_WINDOW, || target.send_upkeep(&release)).await {
+        warn!(%error, "could not take back an acquire; any lease ends with its TTL");
     }
 }
 

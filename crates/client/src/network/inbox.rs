@@ -7,6 +7,7 @@
 
 use std::cmp::Reverse;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::FuturesOrdered;
@@ -18,7 +19,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::connection::{Connection, REPLY_TIMEOUT, Reconnecting};
-use super::mailboxes::{Addressee, Answer, Mailboxes, News, Reader};
+use super::mailboxes::{Addressee, Answer, Mailboxes, News, Notice, Reader};
 use crate::error::{Error, Loss, Result};
 use crate::reply::has_module;
 
@@ -45,9 +46,11 @@ enum State {
 }
 
 pub struct Acquire {
-    pub addressee: Addressee,
-    /// Without `INBOX` and `SENIORITY`.
+    /// One for each name.
+    pub addressees: Arc<[Addressee]>,
+    /// Up to where `INBOX` and `SENIORITY` go.
     pub command: Cmd,
+    pub last_options: Vec<Vec<u8>>,
     pub started: Instant,
     /// The seniority that it had when it started.
     pub head_start: Duration,
@@ -57,7 +60,7 @@ pub struct Acquire {
 
 enum Message {
     Send(Acquire, Reader),
-    ReaderLeft(Addressee),
+    ReaderLeft(Arc<[Addressee]>),
 }
 
 impl Inbox {
@@ -110,19 +113,20 @@ impl Inbox {
     }
 
     pub fn send(self, acquire: Acquire) -> Ticket {
-        let ((reader, news), addressee) = (unbounded_channel(), acquire.addressee.clone());
+        let ((sender, news), addressees) = (unbounded_channel(), acquire.addressees.clone());
+        let reader = Reader { addressees: addressees.clone(), news: sender };
         drop(self.messages.send(Message::Send(acquire, reader)));
-        Ticket { inbox: self, addressee, news, was_queued: false, notices: Vec::new() }
+        Ticket { inbox: self, addressees, news, was_queued: false, notices: Vec::new() }
     }
 }
 
 /// What one acquire, and then its lease, hears from the inbox.
 pub struct Ticket {
     inbox: Inbox,
-    addressee: Addressee,
+    addressees: Arc<[Addressee]>,
     news: UnboundedReceiver<News>,
     pub was_queued: bool,
-    notices: Vec<(Option<u64>, Loss)>,
+    notices: Vec<Notice>,
 }
 
 impl Ticket {
@@ -144,12 +148,13 @@ impl Ticket {
         None
     }
 
-    /// After the grant, waits for word that the lease is lost. None means that the inbox has closed.
-    pub async fn notice(&mut self, token: u64) -> Option<Loss> {
+    /// After the grant, waits for word that a lease is lost whose name and token are ours. None
+    /// means that the inbox has closed.
+    pub async fn notice(&mut self, is_ours: impl Fn(&[u8], Option<u64>) -> bool) -> Option<Loss> {
         loop {
-            let is_ours = |(named, _): &(Option<u64>, _)| named.is_none_or(|named| named == token);
-            if let Some((_, loss)) = self.notices.drain(..).find(is_ours) {
-                return Some(loss);
+            let ours = self.notices.drain(..).find(|notice| is_ours(&notice.name, notice.token));
+            if let Some(notice) = ours {
+                return Some(notice.loss);
             }
             if self.read().await.is_some() {
                 return None;
@@ -166,7 +171,7 @@ impl Ticket {
     async fn read(&mut self) -> Option<Answer> {
         match self.news.recv().await {
             Some(News::Queued) => self.was_queued = true,
-            Some(News::Notice(token, loss)) => self.notices.push((token, loss)),
+            Some(News::Notice(notice)) => self.notices.push(notice),
             Some(News::Answer(answer)) => return Some(*answer),
             None => return Some(Err(self.inbox.why_closed().expect("the inbox panicked"))),
         }
@@ -177,7 +182,7 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.news.close();
-        drop(self.inbox.messages.send(Message::ReaderLeft(self.addressee.clone())));
+        drop(self.inbox.messages.send(Message::ReaderLeft(self.addressees.clone())));
     }
 }
 
@@ -217,9 +222,9 @@ impl Task {
         loop {
             tokio::select! {
                 biased;
-                Some((addressee, reader, reply)) = replies.next() => {
+                Some((reader, reply)) = replies.next() => {
                     let failure = Answer::as_ref(&reply).err().filter(|e| ends_inbox(e)).cloned();
-                    mailboxes.take_reply(addressee, reader, reply);
+                    mailboxes.take_reply(reader, reply);
                     failure.map_or(Ok(()), Err)?;
                 }
                 reply = &mut events => {
@@ -263,12 +268,14 @@ impl Task {
         &self,
         messages: &mut Vec<Message>,
         mailboxes: &mut Mailboxes,
-    ) -> Vec<impl Future<Output = (Addressee, Reader, Answer)> + use<>> {
+    ) -> Vec<impl Future<Output = (Reader, Answer)> + use<>> {
         let mut acquires = Vec::new();
         for message in messages.drain(..) {
             match message {
                 Message::Send(acquire, reader) => acquires.push((acquire, reader)),
-                Message::ReaderLeft(addressee) => mailboxes.tidy(&addressee),
+                Message::ReaderLeft(addressees) => {
+                    addressees.iter().for_each(|addressee| mailboxes.tidy(addressee))
+                }
             }
         }
         let now = Instant::now();
@@ -277,12 +284,13 @@ impl Task {
         let send = |(acquire, reader): (Acquire, Reader)| {
             let seniority = if acquire.is_retry { in_all(&acquire) } else { acquire.head_start };
             let ms = seniority.min(MOST_SENIORITY).as_millis();
-            let Acquire { addressee, mut command, .. } = acquire;
+            let Acquire { mut command, last_options, .. } = acquire;
             command.arg(("INBOX", &self.name)).arg((ms > 0).then_some(("SENIORITY", ms)));
-            mailboxes.add_reader(addressee.clone(), reader.clone());
-            self.general.call(command, REPLY_TIMEOUT).map(|reply| (addressee, reader, reply))
+            command.arg(last_options);
+            mailboxes.add_reader(&reader);
+            self.general.call(command, REPLY_TIMEOUT).map(|reply| (reader, reply))
         };
-        acquires.into_iter().filter(|(_, reader)| !reader.is_closed()).map(send).collect()
+        acquires.into_iter().filter(|(_, reader)| !reader.news.is_closed()).map(send).collect()
     }
 }
 

@@ -5,13 +5,14 @@
 //! acquires, which is enough to pair them.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use bstr::BString;
 use redis::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::error::{Error, Loss, Result};
-use crate::reply::Fields;
+use crate::reply::{Fields, grants};
 
 /// What an event is addressed to.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -26,11 +27,24 @@ pub type Answer = Result<Value>;
 pub enum News {
     Queued,
     Answer(Box<Answer>),
-    /// The lease with this token is lost. The server may have lost the token too.
-    Notice(Option<u64>, Loss),
+    Notice(Notice),
 }
 
-pub type Reader = UnboundedSender<News>;
+/// Word that a lease is lost.
+#[derive(Clone)]
+pub struct Notice {
+    pub name: BString,
+    /// The server may have lost the token too.
+    pub token: Option<u64>,
+    pub loss: Loss,
+}
+
+/// One acquire. Its answer is addressed to its first name, and its notices to any.
+#[derive(Clone)]
+pub struct Reader {
+    pub addressees: Arc<[Addressee]>,
+    pub news: UnboundedSender<News>,
+}
 
 #[derive(Default)]
 pub struct Mailboxes {
@@ -53,27 +67,30 @@ impl Mailboxes {
     }
 
     /// Comes before the acquire is sent, since a notice may overtake its reply too.
-    pub fn add_reader(&mut self, addressee: Addressee, reader: Reader) {
-        self.boxes.entry(addressee).or_default().readers.push(reader);
+    pub fn add_reader(&mut self, reader: &Reader) {
+        for addressee in reader.addressees.iter() {
+            self.boxes.entry(addressee.clone()).or_default().readers.push(reader.clone());
+        }
     }
 
     /// Forgets the readers that have left, and a mailbox that expects nothing more.
     pub fn tidy(&mut self, addressee: &Addressee) {
         let Some(mailbox) = self.boxes.get_mut(addressee) else { return };
-        mailbox.readers.retain(|reader| !reader.is_closed());
+        mailbox.readers.retain(|reader| !reader.news.is_closed());
         let Mailbox { readers, unanswered, early_answers } = mailbox;
         if readers.is_empty() && unanswered.is_empty() && early_answers.is_empty() {
             self.boxes.remove(addressee);
         }
     }
 
-    pub fn take_reply(&mut self, addressee: Addressee, reader: Reader, reply: Answer) {
+    pub fn take_reply(&mut self, reader: Reader, reply: Answer) {
         if matches!(&reply, Ok(Value::SimpleString(status)) if status == "WAITING") {
-            drop(reader.send(News::Queued));
+            drop(reader.news.send(News::Queued));
+            let addressee = reader.addressees[0].clone();
             self.boxes.entry(addressee.clone()).or_default().unanswered.push_back(reader);
             self.pair(addressee);
         } else {
-            self.deliver(addressee, &reader, reply);
+            self.deliver(&reader, reply);
         }
     }
 
@@ -94,9 +111,9 @@ impl Mailboxes {
     }
 
     fn notify(&self, addressee: &Addressee, mut event: Fields, loss: Loss) -> Result<()> {
-        let token = event.take("token")?;
+        let notice = Notice { name: addressee.name.clone(), token: event.take("token")?, loss };
         for reader in self.boxes.get(addressee).into_iter().flat_map(|mailbox| &mailbox.readers) {
-            drop(reader.send(News::Notice(token, loss.clone())));
+            drop(reader.news.send(News::Notice(notice.clone())));
         }
         Ok(())
     }
@@ -108,15 +125,17 @@ impl Mailboxes {
             && let Some(answer) = early_answers.pop_front()
         {
             self.tidy(&addressee);
-            self.deliver(addressee, &reader, answer);
+            self.deliver(&reader, answer);
         }
     }
 
-    fn deliver(&mut self, addressee: Addressee, reader: &Reader, answer: Answer) {
-        if !reader.is_closed() {
-            drop(reader.send(News::Answer(answer.into())));
-        } else if let Ok(token) = answer.and_then(|grant| Fields::of(grant)?.take("token")) {
-            self.unwanted.push((addressee, token));
+    fn deliver(&mut self, reader: &Reader, answer: Answer) {
+        if !reader.news.is_closed() {
+            drop(reader.news.send(News::Answer(answer.into())));
+        } else if let Ok(grants) = answer.and_then(|reply| grants(reply, reader.addressees.len())) {
+            for (addressee, mut grant) in reader.addressees.iter().zip(grants) {
+                self.unwanted.extend(grant.take("token").map(|token| (addressee.clone(), token)));
+            }
         }
     }
 }
@@ -133,6 +152,11 @@ mod tests {
 
     fn ann() -> Addressee {
         Addressee { name: "jobs".into(), owner: "ann".into() }
+    }
+
+    fn reader() -> (Reader, UnboundedReceiver<News>) {
+        let (news, heard) = unbounded_channel();
+        (Reader { addressees: [ann()].into(), news }, heard)
     }
 
     fn waiting() -> Answer {
@@ -159,8 +183,7 @@ mod tests {
     fn one_owners_answers_pair_up_however_events_and_replies_interleave() {
         for steps in ["RREE", "RERE", "REER", "ERRE", "ERER", "EERR"] {
             let mut mailboxes = Mailboxes::default();
-            let [(older, mut replaced), (newer, mut granted)] =
-                [(); 2].map(|()| unbounded_channel());
+            let [(older, mut replaced), (newer, mut granted)] = [(); 2].map(|()| reader());
             let mut readers = vec![newer, older];
             let mut events = vec![
                 event("granted", "grant", grant(7)),
@@ -168,7 +191,7 @@ mod tests {
             ];
             for step in steps.chars() {
                 match step {
-                    'R' => mailboxes.take_reply(ann(), readers.pop().unwrap(), waiting()),
+                    'R' => mailboxes.take_reply(readers.pop().unwrap(), waiting()),
                     _ => mailboxes.take_event(events.pop().unwrap()).unwrap(),
                 }
             }
@@ -181,10 +204,10 @@ mod tests {
     #[test]
     fn the_grant_of_an_abandoned_wait_is_given_back_and_not_to_the_next() {
         let mut mailboxes = Mailboxes::default();
-        let ((abandoned, _), (next, mut news)) = (unbounded_channel(), unbounded_channel());
-        mailboxes.take_reply(ann(), abandoned, waiting());
+        let ((abandoned, _), (next, mut news)) = (reader(), reader());
+        mailboxes.take_reply(abandoned, waiting());
         mailboxes.tidy(&ann());
-        mailboxes.take_reply(ann(), next, waiting());
+        mailboxes.take_reply(next, waiting());
         mailboxes.take_event(event("granted", "grant", grant(7))).unwrap();
         assert_eq!(answer(&mut news), None);
         assert!(mailboxes.unwanted == [(ann(), 7)]);
