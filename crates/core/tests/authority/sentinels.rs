@@ -1,0 +1,258 @@
+//! The mandate of a primary that Sentinels watch.
+
+use redis_semaphore_core::authority::{Hello, MARGIN_MS, Watchers};
+use redis_semaphore_core::{Authority, Reason};
+
+use crate::rig::{DOUBT, GRACE_MS, Node, OPEN, SENTINELS, choice, position};
+
+/// A restart, with what the file says of the Sentinels.
+fn restarted() -> Node {
+    let watchers = Node::under_sentinels(&["r1"]).authority.watchers();
+    assert_eq!(watchers, Some(Watchers { choice: choice("me", 0), count: 3 }));
+    let mut node = Node::new(true, false);
+    node.with(|authority, now| authority.started(None, now.steady_us, watchers, now));
+    node
+}
+
+#[test]
+fn a_hello_names_its_sentinel_and_the_primary() {
+    for (text, address) in [
+        ("10.0.0.9,26379,id,7,jobs,10.0.0.1,6379,3", "10.0.0.1:6379"),
+        ("fd00::9,26379,id,7,jobs,fd00::1,6379,3", "fd00::1:6379"),
+        ("s1.internal,26379,id,7,jobs,redis-0.internal,6379,3", "redis-0.internal:6379"),
+    ] {
+        let hello = Hello { sentinel: "id".into(), choice: choice(address, 3) };
+        assert_eq!(Hello::parse(text.as_bytes()), Some(hello));
+    }
+}
+
+#[test]
+fn other_messages_on_the_channel_are_no_hellos() {
+    let too_long = format!("h,1,{},7,jobs,h,6379,3", "x".repeat(3000));
+    let texts: [&[u8]; 6] = [
+        b"",
+        b"h,1,id,7,jobs,h,6379",
+        b"h,1,id,7,jobs,h,6379,3,more",
+        b"h,1,id,7,jobs,h,6379,-3",
+        b"h,1,\xff,7,jobs,h,6379,3",
+        too_long.as_bytes(),
+    ];
+    assert_eq!(texts.map(Hello::parse), [const { None }; 6]);
+}
+
+#[test]
+fn a_primary_that_is_cut_off_stops_within_the_margin() {
+    let mut node = Node::under_sentinels(&["r1", "r2"]);
+    node.is_cut_off();
+    node.becomes(DOUBT, 3000..=MARGIN_MS - 1000);
+    node.stays(DOUBT, 600_000);
+}
+
+#[test]
+fn one_replica_and_one_sentinel_on_its_side_do_not_keep_it_going() {
+    let mut node = Node::under_sentinels(&["r1", "r2"]);
+    node.replica_answers("r2", false);
+    node.hellos.retain(|&sentinel, _| sentinel == "s1");
+    node.becomes(DOUBT, 3000..=4000);
+    node.replica_leaves("r2");
+    node.stays(DOUBT, 600_000);
+}
+
+#[test]
+fn refreshes_wait_for_proof_only_while_the_doubt_is_young() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.is_cut_off();
+    node.becomes(DOUBT, 3000..=4000);
+    node.run(2900);
+    assert!(node.authority.doubt_is_young(node.now()));
+    node.run(100);
+    assert!(!node.authority.doubt_is_young(node.now()));
+}
+
+#[test]
+fn the_replicas_alone_keep_the_mandate_alive() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.hellos.clear();
+    node.stays(OPEN, 120_000);
+}
+
+#[test]
+fn most_of_the_sentinels_stand_in_for_a_dead_replica() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.hellos.remove("s3");
+    node.replica_leaves("r1");
+    node.confirms(1700..=2500);
+    node.confirms(0..=0);
+    node.stays(OPEN, 60_000);
+
+    node.hellos.remove("s2");
+    node.becomes(DOUBT, 1500..=4000);
+}
+
+#[test]
+fn a_replica_that_has_long_been_gone_can_replace_nobody() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.replica_leaves("r1");
+    node.stays(OPEN, 301_000);
+    node.is_cut_off();
+    node.stays(OPEN, 10_000);
+}
+
+#[test]
+fn no_long_lease_is_confirmed_once_it_is_cut_off() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.is_cut_off();
+    assert_eq!(node.long_write(), None);
+}
+
+#[test]
+fn hellos_that_overtake_an_answer_as_a_partition_begins_excuse_nobody() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.is_cut_off();
+    node.with(|authority, now| authority.must_confirm(i64::MAX / 2, now));
+    node.run(200);
+    SENTINELS.iter().for_each(|sentinel| node.hears(sentinel, choice("me", 0)));
+    node.run(2000);
+    assert_eq!(node.long_write(), None);
+}
+
+#[test]
+fn sentinels_that_return_may_have_a_failover_under_way() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.is_cut_off();
+    node.run(6000);
+    // The partition heals as r1 is promoted, which takes them a second to see.
+    for _ in 0..2 {
+        SENTINELS.iter().for_each(|sentinel| node.hears(sentinel, choice("me", 0)));
+        node.stays(DOUBT, 600);
+    }
+    node.hears("s1", choice("r1", 1));
+    node.stays(DOUBT, 30_000);
+}
+
+#[test]
+fn it_resumes_when_a_partition_heals_and_nobody_was_promoted() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.is_cut_off();
+    node.run(20_000);
+    node.replica_answers("r1", true);
+    node.becomes(OPEN, 100..=200);
+}
+
+#[test]
+fn hellos_from_the_buffers_of_a_frozen_primary_prove_nothing() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.is_cut_off();
+    node.stalls(20_000);
+    for _ in 0..3 {
+        SENTINELS.iter().for_each(|sentinel| node.hears(sentinel, choice("me", 0)));
+        node.stays(DOUBT, 100);
+    }
+    node.stays(DOUBT, 30_000);
+}
+
+#[test]
+fn a_slow_command_and_a_dead_replica_together_hold_refreshes_but_lose_none() {
+    for stall_ms in (700..2700).step_by(100) {
+        let mut node = Node::under_sentinels(&["r1"]);
+        node.stalls(stall_ms);
+        node.replica_leaves("r1");
+        node.confirms(1700..=2500);
+        node.stays(OPEN, 10_000);
+    }
+}
+
+#[test]
+fn a_forced_failover_stops_the_old_primary_and_its_long_leases() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.replica_leaves("r1");
+    // The leader takes a second to see the promotion.
+    node.run(1000);
+    SENTINELS.iter().for_each(|sentinel| node.hears(sentinel, choice("me", 0)));
+    node.sentinels_name("r1", 1);
+    node.hears("s1", choice("r1", 1));
+    assert_eq!(node.long_write(), None);
+    node.stays(DOUBT, 50_000);
+}
+
+#[test]
+fn a_sentinel_that_connects_anew_may_have_switched_in_silence() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.replica_leaves("r1");
+    node.run(1000);
+    SENTINELS.iter().for_each(|sentinel| node.hears(sentinel, choice("me", 0)));
+    node.hellos.clear();
+    node.authority.hear_sentinel_connect();
+    assert_eq!(node.long_write(), None);
+}
+
+#[test]
+fn a_promoted_replica_takes_the_new_choice_for_itself() {
+    let mut node = Node::new(false, false);
+    node.sentinels_name("old", 0);
+    node.run(10_000);
+    node.with(|authority, now| authority.promoted(position("old", 0), now));
+    node.run(2000);
+    node.sentinels_name("me", 1);
+    node.stays(Some(Reason::Promotion), GRACE_MS - 2000);
+    node.stays(OPEN, 60_000);
+}
+
+#[test]
+fn a_new_address_means_this_server_if_its_replicas_still_follow() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.sentinels_name("alias", 1);
+    node.stays(OPEN, 5000);
+    node.replica_leaves("r1");
+    node.stays(OPEN, 60_000);
+    assert_eq!(node.authority.watchers().unwrap().choice, choice("alias", 1));
+}
+
+#[test]
+fn a_restarted_primary_waits_for_the_sentinels_that_watched_it() {
+    let mut node = restarted();
+    node.stays(DOUBT, 10_000);
+    node.sentinels_name("me", 0);
+    node.becomes(OPEN, 2000..=2000);
+}
+
+#[test]
+fn a_restarted_primary_that_was_replaced_meanwhile_waits_to_be_demoted() {
+    let mut node = restarted();
+    node.sentinels_name("r1", 1);
+    node.stays(DOUBT, 50_000);
+}
+
+#[test]
+fn a_restarted_primary_whose_sentinels_are_gone_for_good_resumes_after_a_minute() {
+    restarted().becomes(OPEN, 60_000..=60_200);
+}
+
+#[test]
+fn a_start_with_no_record_that_hears_of_a_failover_needs_a_replica_to_stay() {
+    let mut node = Node::new(true, false);
+    node.sentinels_name("somebody", 4);
+    node.becomes(DOUBT, 2000..=2000);
+    node.stays(DOUBT, 20_000);
+    node.replica_joins("r1");
+    node.becomes(OPEN, 0..=200);
+}
+
+#[test]
+fn an_operator_ends_a_doubt_for_good() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.is_cut_off();
+    node.replica_leaves("r1");
+    node.becomes(DOUBT, 3000..=4000);
+    assert!(node.with(Authority::end_grace));
+    node.stays(OPEN, 60_000);
+}
+
+#[test]
+fn an_operator_ends_a_doubt_even_while_a_silent_replica_is_connected() {
+    let mut node = Node::under_sentinels(&["r1"]);
+    node.is_cut_off();
+    node.run(10_000);
+    assert!(node.with(Authority::end_grace));
+    node.stays(OPEN, 60_000);
+}

@@ -1,0 +1,67 @@
+//! What the clients were told, on one true clock.
+
+use std::collections::BTreeSet;
+
+use super::world::{MS, TTL_MS};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Answer {
+    /// A grant or a refresh of the ordinary lease.
+    Ordinary {
+        holder: usize,
+    },
+    Long {
+        mutex: usize,
+    },
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    /// Until when each holder of the ordinary lease counts on it.
+    holds_until_us: Vec<i64>,
+    pub long_leases: BTreeSet<usize>,
+    /// The first answer that gave a mutex a second holder, and its time.
+    pub overlap: Option<(Answer, i64)>,
+    pub service: Service,
+}
+
+/// How well the clients were served.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Service {
+    /// The time before this is not held against the module.
+    pub counts_from_us: i64,
+    /// When a server was last ready to grant.
+    pub open_at_us: i64,
+    pub longest_pause_us: i64,
+    pub longest_wait_us: i64,
+    pub failed_refreshes: usize,
+}
+
+impl History {
+    pub fn new_holder(&mut self) -> usize {
+        self.holds_until_us.push(0);
+        self.holds_until_us.len() - 1
+    }
+
+    pub fn answer(&mut self, answer: Answer, sent_us: i64, now_us: i64) {
+        let overlaps = match answer {
+            Answer::Ordinary { holder } => {
+                self.holds_until_us[holder] = sent_us + (TTL_MS - 1) * MS;
+                self.holds_until_us.iter().filter(|&&until_us| until_us > now_us).count() > 1
+            }
+            Answer::Long { mutex } => !self.long_leases.insert(mutex),
+        };
+        self.overlap = self.overlap.or(overlaps.then_some((answer, now_us)));
+    }
+}
+
+impl Service {
+    pub fn is_open(&mut self, now_us: i64) {
+        let since_us = std::mem::replace(&mut self.open_at_us, now_us).max(self.counts_from_us);
+        self.longest_pause_us = self.longest_pause_us.max(now_us - since_us);
+    }
+
+    pub fn has_held_back(&mut self, sent_us: i64, now_us: i64) {
+        self.longest_wait_us = self.longest_wait_us.max(now_us - sent_us.max(self.counts_from_us));
+    }
+}
