@@ -111,8 +111,10 @@ impl Mandate {
 
     pub fn hear_hello(&mut self, hello: Hello, is_primary: bool, now: Now) {
         if self.sentinels.hear(hello, is_primary, now) {
+            let is_wary = now.steady_us < self.wary_until_us;
             self.wary_until_us = self.wary_until_us.min(now.steady_us + NEWS_US);
-            if self.sentinels.have_failed_over() && self.replicas.followed_at_us().is_none() {
+            let replicas_would_tell = !is_wary && self.replicas.followed_at_us().is_some();
+            if self.sentinels.have_failed_over() && !replicas_would_tell {
                 self.suspect(now);
             }
         }

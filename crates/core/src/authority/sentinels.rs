@@ -48,7 +48,7 @@ impl Hello {
 #[derive(Debug)]
 struct Voice {
     heard_at_us: i64,
-    /// The end of its last silence. It speaks only for the time since.
+    /// Its first hello, or the end of its last silence. It speaks only for the time since.
     back_since_us: i64,
     backed_at_us: i64,
 }
@@ -107,7 +107,7 @@ impl Sentinels {
             self.trusted_at_us = now_us;
         }
         if self.voices.len() < MOST_SENTINELS || self.voices.contains_key(&hello.sentinel) {
-            let new = Voice { heard_at_us: now_us, back_since_us: NEVER, backed_at_us: NEVER };
+            let new = Voice { heard_at_us: now_us, back_since_us: now_us, backed_at_us: NEVER };
             let voice = self.voices.entry(hello.sentinel).or_insert(new);
             if now_us - std::mem::replace(&mut voice.heard_at_us, now_us) > SILENCE_US {
                 voice.back_since_us = now_us;

@@ -213,7 +213,8 @@ fn a_restarted_primary_waits_for_the_sentinels_that_watched_it() {
     let mut node = restarted();
     node.stays(DOUBT, 10_000);
     node.sentinels_name("me", 0);
-    node.becomes(OPEN, 2000..=2000);
+    // Each one's first hello may cross a failover that it has just agreed to.
+    node.becomes(OPEN, 4000..=4000);
 }
 
 #[test]

@@ -162,10 +162,9 @@ fn until_that_failover_a_long_lease_waits_for_news_of_it() {
 fn sentinels_own_failover_to_another_server_stops_this_one() {
     let mut node = switched_under_sentinels();
     node.run(50_000);
-    // The other is a replica of the old primary, so this server doesn't see it leave.
+    // The other is a replica of the old primary, which goes on acknowledging to this server.
     node.sentinels_name("other", 1);
     node.hears("s1", choice("other", 1));
-    node.replica_leaves("old");
     assert_eq!(node.long_write(), None);
-    node.becomes(DOUBT, 0..=1000);
+    node.stays(DOUBT, 2000);
 }

@@ -15,6 +15,7 @@ pub struct Bus {
     pub view: View,
     pub slot_has_moved: bool,
     heard_at_us: [i64; NAMES.len()],
+    started_at_us: i64,
     next_gossip_us: i64,
     condemns_until_us: i64,
     /// The last epoch in which this node voted or stood.
@@ -30,6 +31,7 @@ impl Bus {
             view,
             slot_has_moved: false,
             heard_at_us,
+            started_at_us: world.now_us,
             next_gossip_us: 0,
             condemns_until_us: 0,
             epoch,
@@ -41,8 +43,9 @@ impl Bus {
         if self.slot_has_moved { SLOT_TAKER } else { self.view.primary }
     }
 
-    pub fn has_slot(&self) -> bool {
-        self.slot_owner() == self.id
+    /// A node takes no writes for its first 2 s.
+    pub fn serves_slot(&self, world: &World) -> bool {
+        self.slot_owner() == self.id && world.now_us - self.started_at_us > 2 * SECOND
     }
 
     /// For how long a node has counted as failing.

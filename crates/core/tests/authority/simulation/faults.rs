@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rand::Rng;
+use rand::seq::{IndexedRandom, SliceRandom};
 use redis_semaphore_core::authority::LastRun;
 
 use super::bus::{Bus, SLOT_TAKER};
@@ -26,6 +27,7 @@ pub enum Fault {
     /// With a replica or a Sentinel on its side, or alone.
     PrimaryIsCutOff,
     PrimaryFreezes,
+    PrimaryRestartsCleanly,
     PrimaryCrashes,
     PrimaryLosesItsFolder,
     ForcedFailover,
@@ -86,8 +88,8 @@ impl Run {
         self.servers.get_mut(&id).unwrap()
     }
 
-    pub fn has_failed_over(&self) -> bool {
-        self.world.setup.shard().skip(1).any(|id| self.servers[&id].replication.is_primary())
+    fn primaries(&self) -> Vec<Id> {
+        self.world.setup.shard().filter(|id| self.servers[id].replication.is_primary()).collect()
     }
 
     /// A killed process closes its connections; a machine that dies doesn't.
@@ -109,10 +111,10 @@ impl Run {
     }
 
     /// A restart so quick that nobody takes over.
-    fn bounce_primary(&mut self) {
-        self.crash(0);
+    fn bounce(&mut self, primary: Id) {
+        self.crash(primary);
         self.pass_up_to(SECOND / 2);
-        self.restart(0, LastRun::Crashed);
+        self.restart(primary, LastRun::Crashed);
     }
 
     fn order(&mut self, to: Id, packet: Packet) {
@@ -120,7 +122,14 @@ impl Run {
     }
 
     pub fn play(&mut self, fault: Fault) {
-        self.pass(7 * SECOND);
+        self.pass(8 * SECOND);
+        // A primary that took over knows other things than one that has been there from the start.
+        if self.world.setup.deployment != Deployment::Replicas && self.world.chance(0.2) {
+            let earlier = [Fault::PlannedSwitch, Fault::ForcedFailover];
+            let earlier = *earlier.choose(&mut self.world.random).unwrap();
+            let aftermath_us = self.inflict(earlier);
+            self.pass(aftermath_us + 5 * SECOND);
+        }
         self.pass_up_to(2 * SECOND);
         self.history.service = Service { counts_from_us: self.world.now_us, ..Service::default() };
         let aftermath_us = self.inflict(fault);
@@ -129,8 +138,12 @@ impl Run {
 
     /// Gives the time in which all must have settled.
     fn inflict(&mut self, fault: Fault) -> i64 {
-        let setup = self.world.setup;
-        let replica = self.world.random.random_range(1..=setup.replicas);
+        let [primary] = self.primaries()[..] else { panic!("the deployment has not settled") };
+        let mut replicas: Vec<_> = self.world.setup.shard().filter(|&id| id != primary).collect();
+        replicas.shuffle(&mut self.world.random);
+        self.world.setup.favourite = replicas[0];
+        let (setup, replica) =
+            (self.world.setup, *replicas.choose(&mut self.world.random).unwrap());
         let witness =
             FIRST_WITNESS + self.world.random.random_range(0..setup.witnesses().len().max(1));
         let failover_us = setup.detection_us + 7 * SECOND + GRACE_MS * MS;
@@ -146,7 +159,7 @@ impl Run {
             Fault::SlowCommand => {
                 let stall_us =
                     self.world.pick(0..(setup.detection_us - SECOND / 2).min(5 * SECOND));
-                self.world.stall(0, stall_us);
+                self.world.stall(primary, stall_us);
                 self.history.service.counts_from_us += stall_us;
                 return stall_us + 8 * SECOND;
             }
@@ -159,23 +172,23 @@ impl Run {
             Fault::ReplicaFreezes => self.world.stall(replica, outage_us),
             Fault::ReplicaLags => {
                 let lag_us = self.world.pick(0..setup.detection_us - SECOND);
-                self.world.delay(0, replica, lag_us, outage_us);
+                self.world.delay(primary, replica, lag_us, outage_us);
             }
             Fault::ReplicaIsCutOff if self.world.chance(0.5) => {
-                self.world.cut(0, replica, outage_us)
+                self.world.cut(primary, replica, outage_us)
             }
             Fault::ReplicaIsCutOff => self.world.partition(&[replica], outage_us),
             Fault::WitnessIsCutOff => self.world.partition(&[witness], outage_us),
             Fault::PlannedSwitch => {
-                self.order(0, Packet::SwitchTo(setup.favourite));
+                self.order(primary, Packet::SwitchTo(setup.favourite));
                 return second_failover_us + 8 * SECOND;
             }
             Fault::PlannedSwitchIsOverruled => {
-                self.order(0, Packet::SwitchTo(setup.replicas + 1 - setup.favourite));
+                self.order(primary, Packet::SwitchTo(replicas[replicas.len() - 1]));
                 return second_failover_us + GRACE_MS * MS + 3 * SECOND;
             }
             Fault::PrimaryIsCutOff => {
-                let mut side = vec![0];
+                let mut side = vec![primary];
                 side.extend((setup.replicas == 2 && self.world.chance(0.5)).then_some(replica));
                 let has_sentinel =
                     setup.deployment == Deployment::Sentinels && self.world.chance(0.5);
@@ -184,20 +197,28 @@ impl Run {
                 return failover_us + 2 * SECOND;
             }
             Fault::PrimaryFreezes => {
-                self.world.stall(0, outage_us);
+                self.world.stall(primary, outage_us);
                 return failover_us + 2 * SECOND;
             }
+            Fault::PrimaryRestartsCleanly => {
+                let saved = self.server(primary).replication.keys;
+                self.crash(primary);
+                self.pass(outage_us);
+                self.restart(primary, LastRun::Clean);
+                self.server(primary).replication.keys = saved;
+                return GRACE_MS * MS + 8 * SECOND;
+            }
             Fault::PrimaryCrashes | Fault::PrimaryLosesItsFolder => {
-                self.crash(0);
+                self.crash(primary);
                 self.pass(outage_us);
                 if fault == Fault::PrimaryCrashes {
-                    self.restart(0, LastRun::Crashed);
+                    self.restart(primary, LastRun::Crashed);
                 } else {
                     // The replicas will copy its emptiness, which destroys every copy of a long lease.
-                    if !self.has_failed_over() {
+                    if self.primaries() == [primary] {
                         self.history.long_leases.clear();
                     }
-                    self.restart(0, LastRun::Unknown);
+                    self.restart(primary, LastRun::Unknown);
                 }
                 return GRACE_MS * MS + 8 * SECOND;
             }
@@ -207,26 +228,25 @@ impl Run {
                 return GRACE_MS * MS + 8 * SECOND;
             }
             Fault::PlannedSwitchInGrace => {
-                self.bounce_primary();
+                self.bounce(primary);
                 self.pass(2 * SECOND + SECOND / 2);
                 self.pass_up_to(3 * SECOND);
-                self.order(0, Packet::SwitchTo(setup.favourite));
+                self.order(primary, Packet::SwitchTo(setup.favourite));
                 return GRACE_MS * MS + 3 * SECOND;
             }
             Fault::SlotMovesInGrace => {
-                self.bounce_primary();
-                // A restarted node takes no writes for 2 s.
+                self.bounce(primary);
                 self.pass(2 * SECOND);
                 self.pass_up_to(3 * SECOND);
-                self.server(SLOT_TAKER).replication.keys = self.server(0).replication.keys;
-                for id in [0, SLOT_TAKER] {
+                self.server(SLOT_TAKER).replication.keys = self.server(primary).replication.keys;
+                for id in [primary, SLOT_TAKER] {
                     self.server(id).bus.as_mut().unwrap().slot_has_moved = true;
                 }
                 return GRACE_MS * MS;
             }
             Fault::ClockSteps => {
                 let most_us = if self.world.chance(0.5) { 2 * SECOND } else { 60 * SECOND };
-                self.server(0).wall_clock_lead_us += self.world.pick(-most_us / 4..most_us);
+                self.server(primary).wall_clock_lead_us += self.world.pick(-most_us / 4..most_us);
                 return GRACE_MS * MS + 3 * SECOND;
             }
         }

@@ -21,7 +21,8 @@ const SCHEDULES_PER_FAULT: u64 = 100;
 const HARMLESS: [Fault; 6] =
     [SlowCommand, ReplicaDies, ReplicaFreezes, ReplicaLags, ReplicaIsCutOff, PlannedSwitch];
 /// The faults that may pause grants, in any deployment.
-const HARMFUL: [Fault; 6] = [
+const HARMFUL: [Fault; 7] = [
+    PrimaryRestartsCleanly,
     PrimaryIsCutOff,
     PrimaryFreezes,
     PrimaryCrashes,

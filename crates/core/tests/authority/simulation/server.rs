@@ -93,11 +93,11 @@ impl Server {
                 self.housekeeping_is_due = true;
                 self.replication.tick(world);
                 self.bus.iter_mut().for_each(|bus| bus.tick(world));
-                if self.serves() && self.may_grant(now, world) {
+                if self.serves(world) && self.may_grant(now, world) {
                     history.service.is_open(now.steady_us);
                 }
             }
-            Packet::ClientsTurn if self.serves() => self.serve_clients(now, world, history),
+            Packet::ClientsTurn if self.serves(world) => self.serve_clients(now, world, history),
             Packet::Connect => self.authority.hear_sentinel_connect(),
             Packet::Hello(view) => {
                 self.authority.hear_hello(hello(from, view), now);
@@ -271,8 +271,9 @@ impl Server {
         }
     }
 
-    pub fn serves(&self) -> bool {
-        self.is_up && self.replication.takes_writes() && self.bus.as_ref().is_none_or(Bus::has_slot)
+    fn serves(&self, world: &World) -> bool {
+        self.replication.takes_writes()
+            && self.bus.as_ref().is_none_or(|bus| bus.serves_slot(world))
     }
 
     fn may_grant(&mut self, now: Now, world: &World) -> bool {

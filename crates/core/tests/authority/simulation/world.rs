@@ -167,7 +167,7 @@ impl World {
             deployment,
             ignored,
             replicas,
-            favourite: random.random_range(1..=replicas),
+            favourite: 1,
             first_epoch: random.random_range(0..2),
             detection_us: random.random_range(3 * SECOND..8 * SECOND),
             repl_timeout_us: [6, 60][random.random_range(0..2)] * SECOND,
