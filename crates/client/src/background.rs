@@ -1,7 +1,6 @@
 //! The thread that does all I/O, with a tokio runtime of its own.
 
 use std::future::pending;
-use std::sync::Mutex;
 use std::{io, thread};
 
 use tokio::runtime::{Builder, Handle};
@@ -9,8 +8,7 @@ use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 use crate::error::{Error, Result};
-
-static RUNTIME: Mutex<Option<Handle>> = Mutex::new(None);
+use crate::fork;
 
 /// The way in from the caller's thread. The first task starts the background thread.
 pub fn spawn<T: Send + 'static>(
@@ -22,8 +20,8 @@ pub fn spawn<T: Send + 'static>(
 }
 
 fn runtime() -> io::Result<Handle> {
-    let mut started = RUNTIME.lock().unwrap();
-    if let Some(handle) = &*started {
+    let started = &mut fork::belongings().runtime;
+    if let Some(handle) = started {
         return Ok(handle.clone());
     }
     let runtime = Builder::new_current_thread().enable_all().build()?;

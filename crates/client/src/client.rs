@@ -9,7 +9,7 @@ use crate::call::Call;
 use crate::error::Result;
 use crate::listing;
 use crate::mutex::Mutex;
-use crate::network::{Network, Settings};
+use crate::network::{Network, Options, Settings};
 use crate::rate::RateLimiter;
 use crate::semaphore::Semaphore;
 use crate::status::Status;
@@ -35,7 +35,13 @@ impl Client {
     ///
     /// Sentinels that need a login take `sentinel_username` and `sentinel_password`.
     pub fn open(url: &str) -> Result<Self> {
-        Ok(Self { network: Network::new(Settings::parse(url)?), activity: watch::Sender::new(()) })
+        Self::open_with(url, Options::default())
+    }
+
+    /// Like [`Self::open`], with what a URL can't say.
+    pub fn open_with(url: &str, options: Options) -> Result<Self> {
+        let network = Network::new(Settings::parse(url, options)?);
+        Ok(Self { network, activity: watch::Sender::new(()) })
     }
 
     /// The semaphore with this name. In a cluster the name needs a hash tag, as in `{payments}`.

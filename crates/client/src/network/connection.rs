@@ -9,12 +9,13 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, ConnectionInfo, RedisResult, Value};
+use redis::{Cmd, RedisResult, Value};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep};
 
+use super::endpoint::Endpoint;
 use crate::error::{Error, Result};
 
 /// How long a connection may be silent while it owes a reply, unless the caller says otherwise.
@@ -37,11 +38,11 @@ type Caller = oneshot::Sender<Result<Value>>;
 
 impl Connection {
     /// Connects in the background. Calls queue up meanwhile.
-    pub fn open(info: ConnectionInfo) -> Self {
+    pub fn open(endpoint: Endpoint) -> Self {
         let ((requests, mut incoming), failure) = (unbounded_channel(), Arc::default());
         let connection = Self { requests, failure: Arc::clone(&failure) };
         tokio::spawn(async move {
-            if let Err(error) = relay(&info, &mut incoming).await {
+            if let Err(error) = relay(&endpoint, &mut incoming).await {
                 failure.get_or_init(|| error);
             }
         });
@@ -69,9 +70,9 @@ impl Connection {
 }
 
 /// Passes commands and replies until the connection fails, or nobody needs it any more.
-async fn relay(info: &ConnectionInfo, requests: &mut UnboundedReceiver<Request>) -> Result<()> {
-    let failure = |error| Error::from_redis(error, info.addr());
-    let (mut connecting, mut socket) = (pin!(connect(info.clone())), None);
+async fn relay(endpoint: &Endpoint, requests: &mut UnboundedReceiver<Request>) -> Result<()> {
+    let failure = |error| Error::from_redis(error, &endpoint.address);
+    let (mut connecting, mut socket) = (pin!(endpoint.connect()), None);
     let (mut unsent, mut replies, mut callers) =
         (Vec::new(), FuturesOrdered::new(), VecDeque::<Caller>::new());
     let (mut silence, mut least_patience) = (pin!(sleep(REPLY_TIMEOUT)), REPLY_TIMEOUT);
@@ -79,7 +80,7 @@ async fn relay(info: &ConnectionInfo, requests: &mut UnboundedReceiver<Request>)
         tokio::select! {
             biased;
             connected = &mut connecting, if socket.is_none() => {
-                socket = Some(connected.map_err(failure)?);
+                socket = Some(connected?);
                 silence.as_mut().reset(Instant::now() + least_patience);
             }
             Some(reply) = replies.next() => {
@@ -91,7 +92,7 @@ async fn relay(info: &ConnectionInfo, requests: &mut UnboundedReceiver<Request>)
                 silence.as_mut().reset(Instant::now() + least_patience);
             }
             () = &mut silence, if !callers.is_empty() => {
-                return Err(Error::unreachable(info.addr(), "no reply in time"));
+                return Err(Error::unreachable(&endpoint.address, "no reply in time"));
             }
             request = requests.recv() => {
                 let Some(Request { command, patience, caller }) = request else { return Ok(()) };
@@ -107,17 +108,9 @@ async fn relay(info: &ConnectionInfo, requests: &mut UnboundedReceiver<Request>)
             }
         }
         if let Some(socket) = &socket {
-            replies.extend(unsent.drain(..).map(|command| query(socket.clone(), command)));
+            replies.extend(unsent.drain(..).map(|command| query(socket.link.clone(), command)));
         }
     }
-}
-
-async fn connect(info: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(None)
-        .set_response_timeout(None)
-        .set_pipeline_buffer_size(Semaphore::MAX_PERMITS);
-    redis::Client::open(info)?.get_multiplexed_async_connection_with_config(&config).await
 }
 
 /// A command that had to wait, for room in the buffer or for tokio's fairness, could be overtaken.
@@ -128,13 +121,13 @@ async fn query(mut socket: MultiplexedConnection, command: Cmd) -> RedisResult<V
 /// A connection that is opened when it is needed, and again after it has failed.
 #[derive(Clone)]
 pub struct Reconnecting {
-    info: Arc<ConnectionInfo>,
+    endpoint: Arc<Endpoint>,
     current: Arc<Mutex<Option<Connection>>>,
 }
 
 impl Reconnecting {
-    pub fn new(info: ConnectionInfo) -> Self {
-        Self { info: Arc::new(info), current: Arc::default() }
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint: Arc::new(endpoint), current: Arc::default() }
     }
 
     /// Has the next call open a new connection. Calls under way finish on the old one.
@@ -150,7 +143,8 @@ impl Reconnecting {
     ) -> impl Future<Output = Result<Value>> + use<> {
         let mut current = self.current.lock().unwrap();
         current.take_if(|connection| connection.requests.is_closed());
-        let used = current.get_or_insert_with(|| Connection::open((*self.info).clone())).clone();
+        let used =
+            current.get_or_insert_with(|| Connection::open((*self.endpoint).clone())).clone();
         let (reply, current) = (used.call(command, patience), Arc::clone(&self.current));
         async move {
             let reply = reply.await;

@@ -12,13 +12,14 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
-use redis::{Cmd, ConnectionInfo, Value, cmd, from_redis_value};
+use redis::{Cmd, Value, cmd, from_redis_value};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::debug;
 
 use super::connection::{Connection, REPLY_TIMEOUT, Reconnecting};
+use super::endpoint::Endpoint;
 use super::mailboxes::{Addressee, Answer, Mailboxes, News, Notice, Reader};
 use crate::error::{Error, Loss, Result};
 use crate::reply::has_module;
@@ -64,12 +65,13 @@ enum Message {
 }
 
 impl Inbox {
-    pub fn open(info: ConnectionInfo, general: Reconnecting, upkeep: Reconnecting) -> Self {
+    pub fn open(endpoint: Endpoint, general: Reconnecting, upkeep: Reconnecting) -> Self {
         let ((messages, mut incoming), state) =
             (unbounded_channel(), watch::Sender::new(State::Opening));
         let inbox = Self { messages, state: state.subscribe() };
-        let (name, address) = (format!("{:032x}", rand::random::<u128>()), info.addr().clone());
-        let task = Task { name, listener: Connection::open(info), general, upkeep };
+        let (name, address) =
+            (format!("{:032x}", rand::random::<u128>()), endpoint.address.clone());
+        let task = Task { name, listener: Connection::open(endpoint), general, upkeep };
         tokio::spawn(async move {
             let began = Instant::now();
             if let Err(error) = task.connect().await {

@@ -40,9 +40,11 @@ impl Layout {
             ))),
             "cluster" => {
                 let reply = node.call(cmd("CLUSTER").arg("SLOTS")).await?;
-                let shards = reply.as_sequence().unwrap_or_default().iter();
-                let shards = shards.map(|shard| Shard::read(shard, node.address(), settings));
-                Ok(Self::Cluster { shards: shards.collect::<Result<_>>()? })
+                let mut shards = Vec::new();
+                for shard in reply.as_sequence().unwrap_or_default() {
+                    shards.push(Shard::read(shard, node.address(), settings).await?);
+                }
+                Ok(Self::Cluster { shards })
             }
             _ if settings.seeds.len() > 1 => Err(Error::Invalid(format!(
                 "node= is for Sentinel and Cluster, but {} is a standalone server",
@@ -85,25 +87,24 @@ impl Layout {
 }
 
 impl Shard {
-    fn read(entry: &Value, asked: &ConnectionAddr, settings: &Settings) -> Result<Self> {
+    async fn read(entry: &Value, asked: &ConnectionAddr, settings: &Settings) -> Result<Self> {
         let malformed = || Error::Protocol("CLUSTER SLOTS".into());
         let Some([first, last, nodes @ ..]) = entry.as_sequence() else { return Err(malformed()) };
-        let address = |node: &Value| {
+        let mut addresses = Vec::new();
+        for node in nodes {
             let Some([host, port, ..]) = node.as_sequence() else { return Err(malformed()) };
             let host: Option<String> = from_redis_value(host.clone())?;
             // No host means "the one that you asked".
             let host = match (host.filter(|host| !host.is_empty()), asked) {
                 (Some(host), _) => host,
-                (_, ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. }) => {
-                    host.clone()
-                }
+                (_, ConnectionAddr::Tcp(host, _)) => host.clone(),
                 _ => return Err(malformed()),
             };
-            Ok(settings.address(host, from_redis_value(port.clone())?))
-        };
+            addresses.push(settings.reach(host, from_redis_value(port.clone())?).await?);
+        }
         Ok(Self {
             slots: from_redis_value(first.clone())?..=from_redis_value(last.clone())?,
-            nodes: nodes.iter().map(address).collect::<Result<_>>()?,
+            nodes: addresses,
         })
     }
 }

@@ -5,13 +5,18 @@
 //! a wait.
 
 mod connection;
+mod endpoint;
 mod inbox;
 mod layout;
 mod mailboxes;
 mod node;
 mod nodes;
+mod options;
 mod sentinel;
 mod settings;
+mod socket;
+mod tls;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -31,6 +36,7 @@ use self::layout::Layout;
 pub use self::mailboxes::Addressee;
 pub use self::node::Node;
 use self::nodes::Nodes;
+pub use self::options::{Credentials, Options};
 pub use self::settings::Settings;
 use crate::error::{Error, Result};
 use crate::retry::{self, RETRY_WINDOW, SharedPause};
@@ -175,9 +181,15 @@ impl Network {
         cache.lookup = Some(lookup.clone());
         let (network, known) = (Arc::clone(self), cache.layout.clone());
         tokio::spawn(async move {
-            let outcome = network.ask_for_layout(known.as_deref()).await.map(Arc::new);
-            if let Ok(layout) = &outcome {
-                network.learn(layout);
+            let first_contact = network.nodes.settings.first_contact;
+            let window = if known.is_none() { first_contact } else { Duration::ZERO };
+            let ask = || network.ask_for_layout(known.as_deref());
+            let outcome = retry::for_up_to(window, ask).await.map(Arc::new);
+            match &outcome {
+                Ok(layout) => network.learn(layout),
+                // A server that is full or busy is there all the same.
+                Err(error @ Error::Server { .. }) if error.is_transient() => network.establish(),
+                Err(_) => {}
             }
             report.send_replace(Some(outcome));
         });
@@ -191,9 +203,13 @@ impl Network {
             let primary = sentinel::find_primary(&self.nodes, sentinel, known).await?;
             return Ok(Layout::Sentinel { primary });
         }
-        let asked = match known.map(Layout::members).filter(|nodes| !nodes.is_empty()) {
-            Some(nodes) => distinct(nodes.into_iter().chain(&settings.seeds))
-                .choose_multiple(&mut rand::rng(), NODES_ASKED),
+        let asked: Vec<_> = match known.map(Layout::members).filter(|nodes| !nodes.is_empty()) {
+            Some(nodes) => {
+                let members = distinct(nodes).choose_multiple(&mut rand::rng(), NODES_ASKED);
+                // Every member may have moved, while a seed's name leads to where one is now.
+                let seed = settings.seeds.iter().choose(&mut rand::rng());
+                distinct(members.into_iter().chain(seed)).collect()
+            }
             None => settings.seeds.iter().collect(),
         };
         let ask = |address| {

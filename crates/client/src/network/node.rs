@@ -3,15 +3,16 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use redis::{Cmd, ConnectionAddr, ConnectionInfo, Value};
+use redis::{Cmd, ConnectionAddr, Value};
 use tokio::time::sleep;
 
 use super::connection::{REPLY_TIMEOUT, Reconnecting};
+use super::endpoint::Endpoint;
 use super::inbox::Inbox;
 use crate::error::Result;
 
 pub struct Node {
-    info: ConnectionInfo,
+    endpoint: Endpoint,
     /// For acquires, none of which blocks, and for all else but the upkeep of leases.
     general: Reconnecting,
     /// For refreshes and releases.
@@ -20,13 +21,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(info: ConnectionInfo) -> Self {
-        let [general, upkeep] = [info.clone(), info.clone()].map(Reconnecting::new);
-        Self { info, general, upkeep, inbox: Mutex::default() }
+    pub fn new(endpoint: Endpoint) -> Self {
+        let [general, upkeep] = [endpoint.clone(), endpoint.clone()].map(Reconnecting::new);
+        Self { endpoint, general, upkeep, inbox: Mutex::default() }
     }
 
     pub fn address(&self) -> &ConnectionAddr {
-        self.info.addr()
+        &self.endpoint.address
     }
 
     /// Runs a command once.
@@ -57,7 +58,8 @@ impl Node {
         let inbox = {
             let mut inbox = self.inbox.lock().unwrap();
             inbox.take_if(|inbox| inbox.is_closed());
-            let open = || Inbox::open(self.info.clone(), self.general.clone(), self.upkeep.clone());
+            let open =
+                || Inbox::open(self.endpoint.clone(), self.general.clone(), self.upkeep.clone());
             inbox.get_or_insert_with(open).clone()
         };
         inbox.when_open().await

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use redis::{ConnectionAddr, RedisConnectionInfo};
+use redis::ConnectionAddr;
 
+use super::endpoint::{Access, Endpoint};
 use super::node::Node;
 use super::settings::Settings;
 
@@ -20,15 +21,13 @@ impl Nodes {
 
     /// A server that holds data.
     pub fn at(&self, address: &ConnectionAddr) -> Arc<Node> {
-        self.with_login(address, self.settings.template.redis_settings())
+        self.with_access(address, &self.settings.access)
     }
 
-    pub fn with_login(&self, address: &ConnectionAddr, login: &RedisConnectionInfo) -> Arc<Node> {
+    pub fn with_access(&self, address: &ConnectionAddr, access: &Arc<Access>) -> Arc<Node> {
         let mut nodes = self.by_address.lock().unwrap();
         Arc::clone(nodes.entry(address.to_string()).or_insert_with(|| {
-            let info = self.settings.template.clone().set_addr(address.clone());
-            // Naming the redis crate to the server would cost each connection a round trip.
-            Arc::new(Node::new(info.set_redis_settings(login.clone().set_skip_set_lib_name())))
+            Arc::new(Node::new(Endpoint { address: address.clone(), access: Arc::clone(access) }))
         }))
     }
 }

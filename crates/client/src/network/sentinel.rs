@@ -64,15 +64,15 @@ pub async fn find_primary(
 async fn ask(
     nodes: &Nodes,
     seed: &ConnectionAddr,
-    SentinelSettings { service, login }: &SentinelSettings,
+    SentinelSettings { service, access }: &SentinelSettings,
 ) -> Result<(Proof, ConnectionAddr)> {
-    let sentinel = nodes.with_login(seed, login);
+    let sentinel = nodes.with_access(seed, access);
     let command = cmd("SENTINEL").arg(("GET-MASTER-ADDR-BY-NAME", service)).take();
     let named: Option<_> = from_redis_value(sentinel.call(&command).await?)?;
     let (host, port) = named.ok_or_else(|| {
         Error::Invalid(format!("the Sentinel knows no service named {service:?}"))
     })?;
-    let named = nodes.settings.address(host, port);
+    let named = nodes.settings.reach(host, port).await?;
     Ok(match is_primary(&nodes.at(&named)).await {
         Some(true) => (Proof::Confirmed, named),
         Some(false) => match primary_behind(nodes, &named, &sentinel, service).await {
@@ -102,7 +102,7 @@ async fn primary_behind(
         None => listed_replicas(sentinel, service).await?,
     };
     let confirm = |(host, port)| async move {
-        let address = nodes.settings.address(host, port);
+        let address = nodes.settings.reach(host, port).await.ok()?;
         is_primary(&nodes.at(&address)).await?.then_some(address)
     };
     let mut primaries = join_all(candidates.into_iter().map(confirm)).await.into_iter().flatten();

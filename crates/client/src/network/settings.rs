@@ -1,106 +1,126 @@
 //! What a URL says: where the servers are, and how to log in.
 
-use std::fs;
+use std::sync::Arc;
 use std::time::Duration;
 
-use redis::io::tcp::TcpSettings;
-use redis::io::tcp::socket2::TcpKeepalive;
-use redis::{
-    ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo,
-    TlsCertificates,
-};
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 use url::Url;
 
+use super::endpoint::Access;
+use super::options::{AddressMap, Credentials, Options};
+use super::tls::{Tls, TlsOptions};
 use crate::error::{Error, Result};
 
 const FORM: &str = "write redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH, \
     with special characters percent-encoded; for Sentinel add ?sentinel=SERVICE, and name each \
     further node with node=HOST:PORT";
 
-/// Keeps a firewall from forgetting an idle connection.
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
-
 pub struct Settings {
     /// The addresses in the URL; at least one.
     pub seeds: Vec<ConnectionAddr>,
     pub sentinel: Option<SentinelSettings>,
-    /// The first seed, with the login for the servers that hold data.
-    pub template: ConnectionInfo,
+    /// For the servers that hold data.
+    pub access: Arc<Access>,
+    pub first_contact: Duration,
+    address_map: Option<Arc<AddressMap>>,
 }
 
 pub struct SentinelSettings {
     pub service: String,
-    pub login: RedisConnectionInfo,
+    pub access: Arc<Access>,
 }
 
 impl Settings {
-    pub fn parse(url: &str) -> Result<Self> {
+    pub fn parse(url: &str, options: Options) -> Result<Self> {
         let url = Url::parse(url).map_err(bad_url)?;
-        let tcp = TcpSettings::default().set_nodelay(true).set_keepalive(KEEPALIVE);
-        let mut template = url.clone().into_connection_info().map_err(bad_url)?;
-        template = template.set_tcp_settings(tcp);
-
-        let (mut nodes, mut service, mut login) = (vec![], None, RedisConnectionInfo::default());
-        let (mut root_cert, mut client_cert, mut client_key) = (None, None, None);
+        let (first, is_secure) = without_tls(&url)?;
+        let login = first.redis_settings();
+        let mut access = Access {
+            credentials: Credentials {
+                username: login.username().map(Into::into),
+                password: login.password().map(Into::into),
+            },
+            provider: options.provider,
+            database: login.db(),
+            protocol: login.protocol(),
+            ..Access::default()
+        };
+        let mut sentinels = Access { provider: options.sentinel_provider, ..Access::default() };
+        let (mut seeds, mut service, mut sentinel_ssl) = (vec![first.addr().clone()], None, None);
+        let (mut tls, mut sentinel_tls) = (TlsOptions::default(), TlsOptions::default());
         for (option, value) in url.query_pairs() {
-            let read = || fs::read(&*value).map_err(|error| invalid(&option, error));
             match &*option {
-                "node" => nodes.push(host_and_port(&value)?),
+                "node" => seeds.push(host_and_port(&value)?),
+                "client_name" => access.client_name = Some(value.into()),
                 "sentinel" => service = Some(value.into_owned()),
-                "sentinel_username" => login = login.set_username(value),
-                "sentinel_password" => login = login.set_password(value),
-                "ssl_ca_certs" => root_cert = Some(read()?),
-                "ssl_certfile" => client_cert = Some(read()?),
-                "ssl_keyfile" => client_key = Some(read()?),
+                "sentinel_username" => sentinels.credentials.username = Some(value.into()),
+                "sentinel_password" => {
+                    sentinels.credentials.password = Some(value.as_bytes().into())
+                }
+                "sentinel_ssl" => {
+                    let is_on = value.to_lowercase().parse::<bool>();
+                    sentinel_ssl =
+                        Some(is_on.map_err(|_| invalid("sentinel_ssl: write true or false"))?);
+                }
                 // The redis crate has read these.
                 "protocol" => {}
                 "db" | "user" | "pass" if url.scheme().ends_with("unix") => {}
-                _ => return Err(bad_url(format!("unknown option {option:?}"))),
+                _ if option.starts_with("ssl_") => tls.set(&option, &value).map_err(invalid)?,
+                _ => match option.strip_prefix("sentinel_").filter(|rest| rest.starts_with("ssl_"))
+                {
+                    Some(rest) => sentinel_tls.set(rest, &value).map_err(invalid_for_sentinels)?,
+                    None => return Err(bad_url(format!("unknown option {option:?}"))),
+                },
             }
         }
 
-        if client_cert.is_some() != client_key.is_some() {
-            return Err(Error::Invalid("ssl_certfile and ssl_keyfile go together".into()));
+        if !is_secure && tls != TlsOptions::default() {
+            return Err(Error::Invalid("the ssl_ options need a URL with rediss://".into()));
         }
-        if root_cert.is_some() || client_cert.is_some() {
-            let client_tls = client_cert
-                .zip(client_key)
-                .map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
-            let certificates = TlsCertificates { client_tls, root_cert };
-            let client = redis::Client::build_with_tls(template, certificates);
-            template = client.map_err(|error| invalid("TLS", error))?.get_connection_info().clone();
+        if sentinel_ssl != Some(true) && sentinel_tls != TlsOptions::default() {
+            return Err(Error::Invalid("the sentinel_ssl_ options need sentinel_ssl=true".into()));
         }
-        if matches!(template.addr(), ConnectionAddr::TcpTls { .. }) {
-            // rustls panics if it has two providers to choose from. An earlier choice stands.
-            #[allow(deprecated, reason = "ring lacks post-quantum exchange, but builds anywhere")]
-            drop(rustls::crypto::ring::default_provider().install_default());
-        }
-
-        let sentinel = service.map(|service| SentinelSettings { service, login });
-        let mut settings = Self { seeds: vec![template.addr().clone()], sentinel, template };
-        for (host, port) in nodes {
-            settings.seeds.push(settings.address(host, port));
-        }
-        Ok(settings)
+        access.tls = is_secure.then(|| Tls::new(tls)).transpose().map_err(invalid)?;
+        sentinels.tls = match sentinel_ssl {
+            None => access.tls.clone(),
+            Some(false) => None,
+            Some(true) => Some(Tls::new(sentinel_tls).map_err(invalid_for_sentinels)?),
+        };
+        Ok(Self {
+            seeds,
+            sentinel: service.map(|service| SentinelSettings { service, access: sentinels.into() }),
+            access: access.into(),
+            first_contact: options.first_contact,
+            address_map: options.address_map,
+        })
     }
 
-    /// Another node, reached in the same way as the first.
-    pub fn address(&self, host: String, port: u16) -> ConnectionAddr {
-        match self.template.addr().clone() {
-            ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
-                ConnectionAddr::TcpTls { host, port, insecure, tls_params }
-            }
-            _ => ConnectionAddr::Tcp(host, port),
+    /// The way to a node that a cluster or a Sentinel announces.
+    pub async fn reach(&self, host: String, port: u16) -> Result<ConnectionAddr> {
+        let Some(map) = &self.address_map else { return Ok(ConnectionAddr::Tcp(host, port)) };
+        match map.get((host.clone(), port)).await {
+            Ok((host, port)) => Ok(ConnectionAddr::Tcp(host, port)),
+            Err(cause) => Err(Error::unreachable(ConnectionAddr::Tcp(host, port), cause)),
         }
     }
 }
 
-fn host_and_port(node: &str) -> Result<(String, u16)> {
-    match format!("redis://{node}").into_connection_info().as_ref().map(ConnectionInfo::addr) {
-        Ok(ConnectionAddr::Tcp(host, port)) => Ok((host.clone(), *port)),
-        _ => Err(invalid("node", "it takes one HOST:PORT, and may be repeated")),
+/// What the redis crate reads in the URL, and whether it asks for TLS.
+fn without_tls(url: &Url) -> Result<(ConnectionInfo, bool)> {
+    if url.fragment().is_some() {
+        return Err(bad_url("it has a #"));
     }
+    let (mut plain, is_secure) = (url.clone(), matches!(url.scheme(), "rediss" | "valkeys"));
+    if is_secure {
+        plain.set_scheme("redis").map_err(|()| bad_url("no host"))?;
+    }
+    Ok((plain.into_connection_info().map_err(bad_url)?, is_secure))
+}
+
+fn host_and_port(node: &str) -> Result<ConnectionAddr> {
+    let info = format!("redis://{node}").into_connection_info();
+    let info = info.map_err(|_| invalid("node: it takes one HOST:PORT, and may be repeated"))?;
+    Ok(info.addr().clone())
 }
 
 /// Never quotes the URL, which may hold a password.
@@ -108,6 +128,10 @@ fn bad_url(cause: impl std::fmt::Display) -> Error {
     Error::Invalid(format!("bad URL ({cause}): {FORM}"))
 }
 
-fn invalid(option: &str, cause: impl std::fmt::Display) -> Error {
-    Error::Invalid(format!("bad {option} option in the URL: {cause}"))
+fn invalid(option_and_cause: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("bad option {option_and_cause}"))
+}
+
+fn invalid_for_sentinels(option_and_cause: String) -> Error {
+    invalid(format!("sentinel_{option_and_cause}"))
 }

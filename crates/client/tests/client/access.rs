@@ -1,17 +1,12 @@
-//! URLs, logins and TLS, and what a user reads when they are wrong.
+//! URLs and logins, and what a user reads when they are wrong.
 
-use std::path::Path;
-use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use redis_semaphore_client::{Client, Error};
-use tempfile::TempDir;
-use testbed::{Launch, Port, Server};
+use redis_semaphore_client::{Client, Credentials, Error, Options};
+use testbed::{Launch, Port, Proxy, Server, wait_until};
 
 use crate::support::*;
-
-fn failure(url: &str) -> Error {
-    finish(semaphore(url).acquire()).unwrap_err()
-}
 
 #[test]
 fn a_user_needs_only_the_semaphore_commands() {
@@ -28,7 +23,7 @@ fn a_user_needs_only_the_semaphore_commands() {
     ok(permit.release());
     ok(semaphore(&url(":other@")).status());
 
-    for (login, code) in [("app:hunter2@", "WRONGPASS"), ("", "Authentication required")] {
+    for (login, code) in [("app:hunter2@", "WRONGPASS"), ("", "needs a password")] {
         let error = failure(&url(login));
         assert!(error.to_string().contains(code) && !error.is_transient(), "{error}");
         assert!(!format!("{error} {error:?}").contains("hunter2"));
@@ -90,6 +85,9 @@ fn a_bad_url_is_explained_and_never_quoted() {
         ("redis://:hunter2@127.0.0.1?db=1", "unknown option \"db\""),
         ("redis://127.0.0.1?node=127.0.0.1:1,127.0.0.1:2", "one HOST:PORT"),
         ("rediss://127.0.0.1?ssl_ca_certs=/nowhere.pem", "ssl_ca_certs"),
+        ("rediss://127.0.0.1?ssl_cert_reqs=never", "write required or none"),
+        ("redis://127.0.0.1?ssl_cert_reqs=none", "rediss://"),
+        ("rediss://127.0.0.1?sentinel_ssl_ca_path=/", "sentinel_ssl=true"),
     ] {
         let message = Client::open(url).unwrap_err().to_string();
         assert!(message.contains(cause) && !message.contains("hunter2"), "{url}: {message}");
@@ -111,79 +109,81 @@ fn a_server_without_the_module_says_how_to_load_it() {
     assert_eq!(finish(client(&server.url()).list("*")), Err(Error::NoModule));
 }
 
-fn make_certificate(dir: &Path, name: &str, extra: &str) {
-    let line = format!(
-        "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name} -keyout {name}.key \
-         -out {name}.pem {extra}"
-    );
-    let output =
-        Command::new("openssl").args(line.split_whitespace()).current_dir(dir).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-}
-
-/// An authority, and a certificate from it that serves servers and clients alike.
-struct Certificates(TempDir);
-
-impl Certificates {
-    fn new() -> Self {
-        let dir = TempDir::new().unwrap();
-        make_certificate(dir.path(), "ca", "");
-        let signed = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 \
-            -addext basicConstraints=CA:FALSE";
-        make_certificate(dir.path(), "node", signed);
-        Self(dir)
-    }
-
-    fn config(&self, port: &Port) -> String {
-        let (dir, port) = (self.0.path().display(), port.number());
-        format!(
-            "tls-port {port}\ntls-cert-file {dir}/node.pem\ntls-key-file {dir}/node.key\n\
-             tls-ca-cert-file {dir}/ca.pem"
-        )
-    }
-
-    fn url(&self, port: &Port, authority: &str) -> String {
-        let (dir, port) = (self.0.path().display(), port.number());
-        format!(
-            "rediss://127.0.0.1:{port}?ssl_ca_certs={dir}/{authority}.pem\
-             &ssl_certfile={dir}/node.pem&ssl_keyfile={dir}/node.key"
-        )
-    }
+#[test]
+fn a_full_server_is_retried_from_the_first_call() {
+    let server = Server::start();
+    let mut admin = server.connect();
+    admin.ok("CONFIG SET maxclients 1");
+    let acquire = start(semaphore(&server.url()).acquire());
+    wait_until("it is turned away twice", || admin.info_int("rejected_connections") >= 2);
+    admin.ok("CONFIG SET maxclients 100");
+    ok(acquire.finish().unwrap().release());
 }
 
 #[test]
-fn tls_checks_the_server_and_shows_a_client_certificate() {
-    let (certificates, port) = (Certificates::new(), Port::reserve());
-    let server = Server::with(&[&certificates.config(&port)]);
-    let permit = ok(semaphore(&certificates.url(&port, "ca")).acquire());
-    assert_eq!(status(&server)["holders"], 1);
-    ok(permit.release());
-
-    make_certificate(certificates.0.path(), "stranger", "");
-    let error = failure(&certificates.url(&port, "stranger"));
-    assert!(matches!(error, Error::Tls(_)) && !error.is_transient(), "{error:?}");
+fn a_client_can_be_told_to_wait_for_its_first_server() {
+    let mut server = Server::start();
+    let proxy = Proxy::to(server.port());
+    server.kill();
+    let patient = Options::default().first_contact(Duration::from_secs(600));
+    let status = start(Client::open_with(&proxy.url(), patient).unwrap().semaphore(NAME).status());
+    server.restart();
+    assert_eq!(status.finish().unwrap().used, 0);
 }
 
 #[test]
-fn tls_carries_over_to_the_primary_that_a_sentinel_names() {
-    let certificates = Certificates::new();
-    let (primary_port, port) = (Port::reserve(), Port::reserve());
-    let _primary = Server::with(&[&certificates.config(&primary_port)]);
-    let config = vec![
-        format!("sentinel monitor main 127.0.0.1 {} 1", primary_port.number()),
-        "tls-replication yes".into(),
-        certificates.config(&port),
-    ];
-    let _sentinel = Launch { config, args: vec!["--sentinel".into()], ..Launch::bare(&[]) }.start();
-    let url = format!("{}&sentinel=main", certificates.url(&port, "ca"));
-    ok(ok(semaphore(&url).acquire()).release());
+fn connections_carry_the_client_name_without_a_permission_for_it() {
+    let server = Server::start();
+    server.connect().ok("ACL SETUSER app on >pw ~* +sem.status");
+    let named = semaphore(&(server.url().replace("//", "//app:pw@") + "?client_name=shop"));
+    ok(named.status());
+    assert!(server.connect().ok("CLIENT LIST").text().contains(" name=shop "));
 }
 
 #[test]
-fn tls_carries_over_to_the_node_that_a_cluster_names() {
-    let (certificates, port, bus) = (Certificates::new(), Port::reserve(), Port::reserve());
-    let cluster = format!("cluster-enabled yes\ntls-cluster yes\ncluster-port {}", bus.number());
-    let node = Server::with(&[&cluster, &certificates.config(&port)]);
-    node.connect().ok("CLUSTER ADDSLOTSRANGE 0 16383");
-    ok(ok(semaphore(&certificates.url(&port, "ca")).acquire()).release());
+fn each_connection_asks_the_provider_and_a_stuck_one_costs_no_lease() {
+    let server = Server::start();
+    let mut admin = server.connect();
+    admin.ok("ACL SETUSER app on >first ~* +@all");
+    admin.ok("CONFIG SET requirepass other");
+    let password = Arc::new(Mutex::new("first"));
+    let vault = Arc::clone(&password);
+    let options = Options::default().credentials(move || {
+        let password = Some(vault.lock().unwrap().as_bytes().into());
+        Ok(Credentials { username: Some("app".into()), password })
+    });
+    let client = Client::open_with(&server.url(), options).unwrap();
+    let permit = ok(client.semaphore(NAME).limit(1).ttl(SHORT_TTL).acquire());
+
+    *password.lock().unwrap() = "second";
+    admin.ok("ACL SETUSER app resetpass >second");
+    admin.ok("CLIENT KILL USER app");
+    wait_for_refresh(&permit);
+
+    let _stuck = password.lock().unwrap();
+    admin.ok("CLIENT KILL USER app");
+    wait_for_refresh(&permit);
+    wait_for_refresh(&permit);
+}
+
+#[test]
+fn a_failing_provider_is_named() {
+    let server = Server::start();
+    let options = Options::default().credentials(|| Err("the vault is sealed".into()));
+    let client = Client::open_with(&server.url(), options).unwrap();
+    let message = finish(client.semaphore(NAME).status()).unwrap_err().to_string();
+    assert!(message.contains("credential provider failed: the vault is sealed"), "{message}");
+}
+
+#[test]
+fn an_announced_address_is_mapped() {
+    let (announced, real) = (Server::start(), Server::start());
+    let sentinel = lone_sentinel(&announced, "");
+    let (from, to) = (announced.port(), real.port());
+    let options = Options::default().map_addresses(move |(host, port)| {
+        if port == from { Ok((host, to)) } else { Err(format!("{port} was not announced")) }
+    });
+    let client = Client::open_with(&(sentinel.url() + "?sentinel=main"), options).unwrap();
+    let _permit = ok(client.semaphore(NAME).limit(1).acquire());
+    assert_eq!(status(&real)["holders"], 1);
 }

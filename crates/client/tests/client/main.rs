@@ -16,3 +16,4 @@ mod order;
 mod revoking;
 mod sentinel;
 mod support;
+mod tls;

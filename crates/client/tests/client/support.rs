@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{MaybeDone, maybe_done};
-use redis_semaphore_client::{Call, Client, Permit, Result, Semaphore};
+use redis_semaphore_client::{Call, Client, Error, Permit, Result, Semaphore};
 use testbed::{Launch, Reply, Server, wait_for, wait_until};
 
 /// It has a hash tag, so it suits a cluster too.
@@ -52,6 +52,10 @@ pub fn finish<T>(call: Call<T>) -> T {
 #[track_caller]
 pub fn ok<T>(call: Call<Result<T>>) -> T {
     finish(call).unwrap()
+}
+
+pub fn failure(url: &str) -> Error {
+    finish(semaphore(url).acquire()).unwrap_err()
 }
 
 pub fn status(server: &Server) -> Reply {
