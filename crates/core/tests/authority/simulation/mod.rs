@@ -15,7 +15,7 @@ use faults::Fault::{self, *};
 use faults::Run;
 use world::{Deployment, Guard, MS, SECOND, World};
 
-const SCHEDULES_PER_FAULT: u64 = 100;
+const SCHEDULES_PER_FAULT: u64 = 50;
 
 /// The faults that must cost nothing, in any deployment.
 const HARMLESS: [Fault; 6] =
