@@ -45,7 +45,10 @@ pub fn route(engine: &mut Engine, context: &Context, event: Event) -> Vec<Blocke
             engine.scheduler.call_ended(ticket, client_left, now);
             engine.parked.forget(ticket);
         }
-        Event::Disconnected { client_id } => engine.scheduler.connection_closed(client_id),
+        Event::Disconnected { client_id } => {
+            engine.parked.check_held_replies(context, Some(client_id), &mut engine.scheduler, now);
+            engine.scheduler.connection_closed(client_id);
+        }
         Event::Flushed => engine.scheduler.audit_all(),
         Event::DatabasesSwapped => {
             engine.scheduler.audit_all();

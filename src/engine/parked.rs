@@ -6,7 +6,7 @@ use redis_semaphore_core::scheduler::{self, Letter};
 use redis_semaphore_core::{Error, Name, Now, Scheduler, Ticket};
 
 use crate::reply::EventReply;
-use crate::server::{BlockedClient, Context, KeyAccess, Reply, Str};
+use crate::server::{BlockedClient, Context, KeyAccess, Reply, Str, Topic};
 use crate::store::Namer;
 
 #[derive(Default)]
@@ -75,6 +75,7 @@ impl Parked {
             && self.clients.get(&ticket).is_some_and(|&(_, is_ours)| is_ours)
         {
             if self.output_is_limited {
+                context.subscribe(Topic::Clients);
                 self.unchecked.push((context.client_id(), letter.clone()));
             }
             scheduler.keep_until_sent(ticket, letter);
@@ -110,9 +111,19 @@ impl Parked {
         self.output_is_limited && context.is_dropping(context.client_id())
     }
 
-    /// For the end of a turn, when the server has passed on the replies that it held, and sent none.
-    pub fn check_held_replies(&mut self, context: &Context, scheduler: &mut Scheduler, now: Now) {
-        for (client_id, letter) in std::mem::take(&mut self.unchecked) {
+    /// The server has passed on the replies that it held. `closing` is a client that it is freeing, which
+    /// can come first; otherwise this is the end of a turn.
+    pub fn check_held_replies(
+        &mut self,
+        context: &Context,
+        closing: Option<u64>,
+        scheduler: &mut Scheduler,
+        now: Now,
+    ) {
+        let is_due = |&mut (client_id, _): &mut (u64, Letter)| {
+            closing.is_none_or(|closing| closing == client_id)
+        };
+        for (client_id, letter) in self.unchecked.extract_if(.., is_due) {
             if context.is_dropping(client_id) {
                 scheduler.take_back(&letter, now);
             }

@@ -135,7 +135,7 @@ fn visit(engine: &mut Engine, context: &Context, name: &Name, now: Now) -> Optio
 
 /// Gives the clients to unblock.
 pub fn end_turn(engine: &mut Engine, context: &Context, now: Now) -> Vec<BlockedClient> {
-    engine.parked.check_held_replies(context, &mut engine.scheduler, now);
+    engine.parked.check_held_replies(context, None, &mut engine.scheduler, now);
     if let Some(held_us) = engine.scheduler.latest_held_us() {
         let is_new = held_us >= engine.pace.confirmation_us;
         engine.pace.confirmation_us = now.steady_us;

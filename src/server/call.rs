@@ -145,13 +145,13 @@ impl Context {
         Some(String::from_utf8_lossy(value.bytes()).into())
     }
 
-    /// Whether the server is about to close this connection, and drop what it has not sent.
+    /// Whether the server is about to close this connection, and drop replies that it has not sent.
     pub fn is_dropping(&self, client_id: u64) -> bool {
         let line =
             self.call_for_text(c"CLIENT", &[b"LIST", b"ID", client_id.to_string().as_bytes()]);
         let has_flag =
             |field: &str| field.strip_prefix("flags=").is_some_and(|flags| flags.contains('A'));
-        line.is_some_and(|line| line.split(' ').any(has_flag))
+        line.is_some_and(|line| line.split(' ').any(has_flag) && !line.contains(" omem=0 "))
     }
 
     /// Not `CLUSTER SLOTS`, which crashes Valkey before 9.0.1 when a timer calls it.

@@ -49,9 +49,10 @@ fn pile_up_replies(redis: &mut Connection, stuck: &mut Connection) {
     };
     let echo = |length| format!("ECHO {}", "x".repeat(length));
     // The first few go into the socket, and a block that is allocated to fit has room to spare.
-    let piled = (0..300).map(|_| bytes_after("GET large".into())).last().unwrap();
+    let piled = (0..300).map(|_| bytes_after("GETRANGE large 0 -1".into())).last().unwrap();
     let block = (0..).map(|_| bytes_after(echo(80))).find(|&bytes| bytes > piled).unwrap() - piled;
-    bytes_after(echo(block - 350));
+    // Newer servers copy only short strings.
+    (0..4).for_each(|_| _ = bytes_after(echo((block - 400) / 4)));
 }
 
 /// Says whether the grant came before the server noticed the excess by itself.
