@@ -5,11 +5,15 @@ use std::num::ParseIntError;
 use std::str::FromStr;
 use std::time::Duration;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint, value_parser};
 use humantime::parse_duration;
 
+use crate::wanted::Wanted;
+
 const RUN_STATUSES: &str = "\
-The command gets SEM_NAME, SEM_OWNER, SEM_TOKEN and, with --slot, SEM_SLOT.
+The command gets SEM_NAME, SEM_OWNER, SEM_TOKEN and, with --slot, SEM_SLOT and SEM_SLOTS.
+Those of further semaphores end in _2, _3 and so on.
 
 Exit status: the command's own, or
   75  not acquired      69  server unreachable    126  command can't be run
@@ -44,6 +48,9 @@ pub enum Action {
         /// The limit (0 pauses), +N or -N to change it, or "none" to remove it
         #[arg(value_name = "N", allow_negative_numbers = true)]
         change: LimitChange,
+        /// Set or remove this group's limit, in place of the semaphore's
+        #[arg(long, value_name = "ID", value_parser = group_id())]
+        group: Option<OsString>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -82,11 +89,14 @@ pub enum Action {
 
 #[derive(Args)]
 pub struct Run {
-    /// The semaphore; in a cluster with a hash tag, as in '{backup}'
-    pub name: OsString,
-    /// How many permits may be in use at once; a set limit overrides it
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
-    pub limit: u64,
+    #[command(flatten)]
+    pub wanted: Wanted,
+    /// The job's tenant; waiting groups take turns at the first semaphore
+    #[arg(long, value_name = "ID", value_parser = group_id())]
+    pub group: Option<OsString>,
+    /// How many of its permits the group may use at once; a set limit overrides it
+    #[arg(long, value_name = "N", requires = "group", value_parser = value_parser!(u64).range(1..))]
+    pub group_limit: Option<u64>,
     /// How long the lease outlives a crash [default: the server's, 30s unless changed]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub ttl: Option<Duration>,
@@ -96,18 +106,12 @@ pub struct Run {
     /// Give up at once if the semaphore is busy
     #[arg(long, conflicts_with = "timeout")]
     pub no_wait: bool,
-    /// How many permits to take
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
-    pub permits: u64,
     /// Higher is served first
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,
     /// Queue as though it had already waited this long
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub seniority: Option<Duration>,
-    /// Take a number, from 0, that no other holder has
-    #[arg(long)]
-    pub slot: bool,
     /// Leave the lease in place until this long after its grant, if the command ends sooner
     #[arg(long, value_name = "TIME", value_parser = parse_minimum_hold)]
     pub hold_at_least: Option<Duration>,
@@ -120,6 +124,9 @@ pub struct Run {
 pub struct Status {
     /// The semaphore
     pub name: OsString,
+    /// Show only this group's limit and use
+    #[arg(long, value_name = "ID", value_parser = group_id())]
+    pub group: Option<OsString>,
     /// Show it again every second
     #[arg(long)]
     pub watch: bool,
@@ -165,6 +172,14 @@ impl FromStr for LimitChange {
         };
         change.map_err(|_| "it takes a whole number, +N, -N or \"none\"".into())
     }
+}
+
+/// An empty one is most likely an unset shell variable.
+fn group_id() -> impl TypedValueParser<Value = OsString> {
+    OsStringValueParser::new().try_map(|id| match id.len() {
+        1..=512 => Ok(id),
+        _ => Err("a group's id takes 1 to 512 bytes"),
+    })
 }
 
 /// The server would refuse a longer one only after the command has run.

@@ -7,6 +7,7 @@ mod operate;
 mod run;
 mod show;
 mod streams;
+mod wanted;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -41,7 +42,9 @@ fn perform(Arguments { url, action }: Arguments) -> Result<ExitCode, Failure> {
         Action::Run(_) => return Err(std::io::Error::other("`run` needs Linux").into()),
         Action::Status(options) => return operate::status(&semaphore(&options.name)?, &options),
         Action::List(options) => operate::list(&client()?, &options)?,
-        Action::Limit { name, change, json } => operate::limit(&semaphore(&name)?, change, json)?,
+        Action::Limit { name, change, group, json } => {
+            operate::limit(&semaphore(&name)?, group.as_deref().map(OsStr::as_bytes), change, json)?
+        }
         Action::Release { name, owner, json } => {
             return operate::release(&semaphore(&name)?, owner.as_bytes(), json);
         }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use redis_semaphore_client::{Client, Semaphore};
+use redis_semaphore_client::{Client, Error, Semaphore};
 use serde_json::json;
 
 use crate::arguments::{LimitChange, List, Status};
@@ -19,13 +19,7 @@ const WATCH_PERIOD: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 pub fn status(semaphore: &Semaphore, options: &Status) -> Result<ExitCode, Failure> {
-    let render = if options.json { json::details } else { table::details };
-    let look = || {
-        semaphore
-            .details(options.count)
-            .blocking()
-            .map(|details| render(semaphore.name(), &details))
-    };
+    let look = || look_at(semaphore, options);
     let redraws = options.watch && !options.json && io::stdout().is_terminal();
     let (first, later) = match (redraws, options.json) {
         (true, _) => (CLEAR_SCREEN, CLEAR_SCREEN),
@@ -47,6 +41,17 @@ pub fn status(semaphore: &Semaphore, options: &Status) -> Result<ExitCode, Failu
     }
 }
 
+fn look_at(semaphore: &Semaphore, options: &Status) -> Result<String, Error> {
+    let name = semaphore.name();
+    Ok(if let Some(id) = &options.group {
+        let render = if options.json { json::group } else { table::group };
+        render(name, id.as_bytes(), &semaphore.group(id.as_bytes()).status().blocking()?)
+    } else {
+        let render = if options.json { json::details } else { table::details };
+        render(name, &semaphore.details(options.count).blocking()?)
+    })
+}
+
 pub fn list(client: &Client, options: &List) -> Result<String, Failure> {
     let semaphores = client.list(options.pattern.as_bytes()).blocking()?;
     Ok(match options {
@@ -56,13 +61,28 @@ pub fn list(client: &Client, options: &List) -> Result<String, Failure> {
     })
 }
 
-pub fn limit(semaphore: &Semaphore, change: LimitChange, as_json: bool) -> Result<String, Failure> {
-    let limit = match change {
-        LimitChange::Set(limit) => semaphore.set_limit(limit).blocking().map(|()| Some(limit)),
-        LimitChange::Add(delta) => semaphore.add_to_limit(delta).blocking().map(Some),
-        LimitChange::Unset => semaphore.unset_limit().blocking().map(|_| None),
+pub fn limit(
+    semaphore: &Semaphore,
+    group: Option<&[u8]>,
+    change: LimitChange,
+    as_json: bool,
+) -> Result<String, Failure> {
+    let limit = match (change, group.map(|id| semaphore.group(id))) {
+        (LimitChange::Set(limit), None) => {
+            semaphore.set_limit(limit).blocking().map(|()| Some(limit))
+        }
+        (LimitChange::Set(limit), Some(group)) => {
+            group.set_limit(limit).blocking().map(|()| Some(limit))
+        }
+        (LimitChange::Add(delta), None) => semaphore.add_to_limit(delta).blocking().map(Some),
+        (LimitChange::Add(_), Some(_)) => {
+            Err(Error::Invalid("a group's limit takes a number or \"none\", not +N or -N".into()))
+        }
+        (LimitChange::Unset, None) => semaphore.unset_limit().blocking().map(|_| None),
+        (LimitChange::Unset, Some(group)) => group.unset_limit().blocking().map(|_| None),
     }?;
-    let name = shown(semaphore.name());
+    let name = shown(semaphore.name())
+        + &group.map(|id| format!(", group {}", shown(id))).unwrap_or_default();
     Ok(match limit {
         _ if as_json => json::line(&json!({ "limit": limit })),
         Some(0) => format!("{name}: limit 0, so callers wait\n"),

@@ -1,6 +1,7 @@
 use std::time::{Duration, SystemTime};
 
 use bstr::BStr;
+use futures_util::future::try_join_all;
 use redis::{Cmd, FromRedisValue, cmd, from_redis_value};
 use tokio::sync::watch;
 
@@ -119,15 +120,19 @@ impl Semaphore {
         Call::new(async { Status::read(&mut Fields::of(reply.await?)?) })
     }
 
-    /// The status, with up to `most` (1 to 10,000) holders and as many waiters.
+    /// The status, with up to `most` (1 to 10,000) holders and as many waiters, and their groups.
     pub fn details(&self, most: u32) -> Call<Result<Details>> {
         let reply = self.repeatable(self.command("SEM.STATUS").arg(("FULL", "COUNT", most)).take());
         let clock = self.repeatable(cmd("TIME"));
-        Call::new(async {
+        let semaphore = self.clone();
+        Call::new(async move {
             let fields = Fields::of(reply.await?)?;
             let (seconds, micros) = clock.await?;
             let now = Duration::from_secs(seconds) + Duration::from_micros(micros);
-            Details::read(fields, SystemTime::UNIX_EPOCH + now)
+            let details = Details::read(fields, SystemTime::UNIX_EPOCH + now)?;
+            let ids = details.group_ids();
+            let groups = try_join_all(ids.iter().map(|id| semaphore.group(id).status())).await?;
+            Ok(Details { groups: ids.into_iter().zip(groups).collect(), ..details })
         })
     }
 

@@ -1,5 +1,6 @@
 //! What `SEM.STATUS` says, typed.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use bstr::BString;
@@ -41,6 +42,8 @@ pub struct Details {
     pub leases: Vec<Lease>,
     /// In serving order.
     pub queue: Vec<Waiter>,
+    /// The groups of those leases and waiters, sorted by id. Each is read a moment after the lists.
+    pub groups: Vec<(BString, GroupStatus)>,
     /// The server's clock, to measure the leases' times against.
     pub server_time: SystemTime,
 }
@@ -137,8 +140,14 @@ impl Details {
             status: Status::read(&mut fields)?,
             leases: fields.list("leases", Lease::read)?,
             queue: fields.list("queue", Waiter::read)?,
+            groups: Vec::new(),
             server_time,
         })
+    }
+
+    pub(crate) fn group_ids(&self) -> BTreeSet<BString> {
+        let holding = self.leases.iter().map(|lease| &lease.group);
+        holding.chain(self.queue.iter().map(|waiter| &waiter.group)).flatten().cloned().collect()
     }
 }
 

@@ -2,8 +2,6 @@
 //!
 //! Nothing here writes to stderr: a full pipe or a paused terminal would hold up the kill.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGTTOU};
@@ -14,7 +12,7 @@ use tokio::time::{sleep_until, timeout_at};
 
 use super::signals::{self, Event};
 use super::watcher::Watcher;
-use super::{descendants, stage};
+use super::{descendants, stage, variables};
 use crate::failure::Failure;
 
 /// The signals that ask a process to end.
@@ -30,12 +28,12 @@ impl Drop for KillOnDrop {
 }
 
 /// Returns the command's exit status, once the lease is no longer needed.
-pub async fn run(name: &OsStr, permit: &Permit, watcher: &mut Watcher) -> Result<u8, Failure> {
+pub async fn run(permit: &Permit, watcher: &mut Watcher) -> Result<u8, Failure> {
     if let Some(loss) = permit.loss() {
         return Err(Error::Lost(loss).into());
     }
     let killer = KillOnDrop;
-    let command = start(name, permit)?;
+    let command = start(permit)?;
     let mut told_to_end = false;
     let outcome = loop {
         if watcher.front_is_gone() {
@@ -72,17 +70,9 @@ pub async fn run(name: &OsStr, permit: &Permit, watcher: &mut Watcher) -> Result
     Ok(outcome.map_err(Error::Lost)?)
 }
 
-fn start(name: &OsStr, permit: &Permit) -> std::io::Result<Pid> {
+fn start(permit: &Permit) -> std::io::Result<Pid> {
     let mut command = stage::command(stage::COMMAND);
-    command
-        .env("SEM_NAME", name)
-        .env("SEM_OWNER", OsStr::from_bytes(permit.owner()))
-        .env("SEM_TOKEN", permit.token().to_string());
-    match permit.slot() {
-        Some(slot) => command.env("SEM_SLOT", slot.to_string()),
-        // An outer `run` may have set it.
-        None => command.env_remove("SEM_SLOT"),
-    };
+    variables::set(&mut command, permit);
     let child = Pid::from_raw(command.spawn()?.id() as i32);
     // Outside the caller's group, we go on refreshing through Ctrl-Z, and survive the group's
     // SIGKILL. We may then write to the terminal only with SIGTTOU blocked.

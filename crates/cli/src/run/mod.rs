@@ -16,6 +16,7 @@ mod keeper;
 mod progress;
 mod signals;
 mod stage;
+mod variables;
 mod watcher;
 
 use std::process::ExitCode;

@@ -21,19 +21,26 @@ const WRAP_OFF: &str = "\x1b[?7l";
 const WRAP_ON: &str = "\x1b[?7h";
 
 /// Keeps the line up to date, and erases it when dropped.
-pub async fn show(semaphore: &Semaphore, owner: &[u8]) -> Infallible {
+pub async fn show(semaphores: &[Semaphore], owner: &[u8]) -> Infallible {
     if !io::stderr().is_terminal() {
         return pending().await;
     }
     let (started, mut line) = (Instant::now(), Line { is_drawn: false });
     sleep(FIRST_LOOK).await;
     loop {
-        let state = match semaphore.standing(owner).await {
-            Ok(standing) => describe(&standing),
-            Err(error) => harmless(&error.to_string()),
-        };
-        let (name, waited) = (shown(semaphore.name()), rounded(started.elapsed()));
-        line.draw(&format!("redis-sem: waiting for {name} ({waited}): {state}"));
+        let mut parts = Vec::new();
+        for semaphore in semaphores {
+            let state = match semaphore.standing(owner).await {
+                Ok(standing) => describe(&standing),
+                Err(error) => harmless(&error.to_string()),
+            };
+            let name = shown(semaphore.name());
+            parts.push(match parts.len() {
+                0 => format!("{name} ({}): {state}", rounded(started.elapsed())),
+                _ => format!("{name}: {state}"),
+            });
+        }
+        line.draw(&format!("redis-sem: waiting for {}", parts.join("; ")));
         sleep(PERIOD).await;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use redis_semaphore_client::{BStr, BString, Details, Status};
+use redis_semaphore_client::{BStr, BString, Details, GroupStatus, Status};
 use serde_json::{Value, json};
 
 use super::text::{escape_invalid, is_steering};
@@ -15,7 +15,9 @@ pub fn details(name: &BStr, details: &Details) -> String {
             "token": lease.token,
             "permits": lease.permits,
             "slot": lease.slot,
-        "revoked": lease.revoked,
+            "slots": lease.slots,
+            "revoked": lease.revoked,
+            "group": lease.group.as_ref().map(|id| text(id)),
             "acquired_at": lease.acquired_at.map(unix_ms),
             "expires_at": lease.expires_at.map(unix_ms),
             "age": age(lease, details.server_time).map(ms),
@@ -29,12 +31,27 @@ pub fn details(name: &BStr, details: &Details) -> String {
             "priority": waiter.priority,
             "waited": ms(waiter.waited),
             "client_id": waiter.client_id,
-        "limit": waiter.limit,
+            "limit": waiter.limit,
+            "group": waiter.group.as_ref().map(|id| text(id)),
         })
     });
     let mut object = summary(name, &details.status);
     (object["leases"], object["queue"]) = (leases.collect(), queue.collect());
+    let groups = details.groups.iter().map(|(id, group)| with_group(json!({}), id, group));
+    object["groups"] = groups.collect();
     line(&object)
+}
+
+pub fn group(name: &BStr, id: &[u8], group: &GroupStatus) -> String {
+    line(&with_group(summary(name, &group.status), id, group))
+}
+
+fn with_group(mut object: Value, id: &[u8], group: &GroupStatus) -> Value {
+    object["group"] = json!(text(id));
+    object["group_used"] = json!(group.used);
+    object["group_waiters"] = json!(group.waiters);
+    object["group_limit"] = json!(group.limit);
+    object
 }
 
 pub fn list(semaphores: &[(BString, Status)]) -> String {

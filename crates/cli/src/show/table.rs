@@ -3,23 +3,25 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use redis_semaphore_client::{BStr, BString, Details, Status};
+use redis_semaphore_client::{BStr, BString, Details, GroupStatus, Status};
 use tabwriter::TabWriter;
 
 use super::text::shown;
 use super::time::{age, grace_period, rounded, time_left};
 
 pub fn details(name: &BStr, details: &Details) -> String {
-    let Details { status, leases, queue, server_time: now, .. } = details;
+    let Details { status, leases, queue, groups, server_time: now, .. } = details;
+    let group_of = |id: &Option<BString>| or_dash(id.as_ref().map(|id| shown(id)));
     let holders = leases.iter().map(|lease| {
         [
             shown(&lease.owner),
             lease.permits.to_string(),
-            or_dash(lease.slot),
+            or_dash(lease.slots.iter().map(u64::to_string).reduce(|all, slot| all + "," + &slot)),
             or_dash(lease.token),
             or_dash(age(lease, *now).map(rounded)),
             time_left(lease, *now).map_or("forever".into(), rounded)
                 + if lease.revoked { " (revoked)" } else { "" },
+            group_of(&lease.group),
         ]
     });
     let waiters = queue.iter().zip(1..).map(|(waiter, place)| {
@@ -29,17 +31,41 @@ pub fn details(name: &BStr, details: &Details) -> String {
             u32::to_string(&place),
             waiter.priority.to_string(),
             rounded(waiter.waited),
+            or_dash(waiter.limit),
+            group_of(&waiter.group),
         ]
     });
-    let holder_columns = ["HOLDER", "PERMITS", "SLOT", "TOKEN", "AGE", "LEFT"];
-    let waiter_columns = ["WAITER", "PERMITS", "PLACE", "PRIORITY", "WAITED"];
+    let holder_columns = ["HOLDER", "PERMITS", "SLOT", "TOKEN", "AGE", "LEFT", "GROUP"];
+    let waiter_columns = ["WAITER", "PERMITS", "PLACE", "PRIORITY", "WAITED", "LIMIT", "GROUP"];
+    let unused_columns = usize::from(groups.is_empty());
     format!(
-        "{}: {}\n{}{}",
+        "{}: {}\n{}{}{}",
         shown(name),
         summary(status),
-        section(holder_columns, holders.collect(), status.holders),
-        section(waiter_columns, waiters.collect(), status.waiters.unwrap_or(0)),
+        group_section(groups),
+        section(
+            &holder_columns[..holder_columns.len() - unused_columns],
+            holders.collect(),
+            status.holders
+        ),
+        section(
+            &waiter_columns[..waiter_columns.len() - unused_columns],
+            waiters.collect(),
+            status.waiters.unwrap_or(0)
+        ),
     )
+}
+
+pub fn group(name: &BStr, id: &[u8], group: &GroupStatus) -> String {
+    let section = group_section(&[(id.into(), group.clone())]);
+    format!("{}: {}\n{section}", shown(name), summary(&group.status))
+}
+
+fn group_section(groups: &[(BString, GroupStatus)]) -> String {
+    let rows = groups.iter().map(|(id, group)| {
+        [shown(id), or_dash(group.limit), group.used.to_string(), or_dash(group.waiters)]
+    });
+    section(&["GROUP", "LIMIT", "USED", "WAITERS"], rows.collect(), groups.len() as u64)
 }
 
 pub fn list(semaphores: &[(BString, Status)]) -> String {
@@ -52,7 +78,7 @@ pub fn list(semaphores: &[(BString, Status)]) -> String {
             or_dash(status.waiters),
         ]
     });
-    table(["NAME", "LIMIT", "USED", "HOLDERS", "WAITERS"], rows)
+    table(&["NAME", "LIMIT", "USED", "HOLDERS", "WAITERS"], rows)
 }
 
 fn summary(status: &Status) -> String {
@@ -71,7 +97,7 @@ fn summary(status: &Status) -> String {
     parts.join(", ")
 }
 
-fn section<const N: usize>(columns: [&str; N], rows: Vec<[String; N]>, total: u64) -> String {
+fn section<const N: usize>(columns: &[&str], rows: Vec<[String; N]>, total: u64) -> String {
     match (rows.len(), total.saturating_sub(rows.len() as u64)) {
         (0, _) => String::new(),
         (_, 0) => format!("\n{}", table(columns, rows)),
@@ -79,13 +105,12 @@ fn section<const N: usize>(columns: [&str; N], rows: Vec<[String; N]>, total: u6
     }
 }
 
-fn table<const N: usize>(
-    columns: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
+/// Cells beyond the last column are left out.
+fn table<const N: usize>(columns: &[&str], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut writer = TabWriter::new(Vec::new());
-    for row in [columns.map(String::from)].into_iter().chain(rows) {
-        writeln!(writer, "{}", row.join("\t")).expect("it writes to memory");
+    let lines = rows.into_iter().map(|row| row[..columns.len()].join("\t"));
+    for line in [columns.join("\t")].into_iter().chain(lines) {
+        writeln!(writer, "{line}").expect("it writes to memory");
     }
     String::from_utf8_lossy(&writer.into_inner().expect("it writes to memory")).into_owned()
 }

@@ -8,15 +8,6 @@ use testbed::{Server, wait_until};
 
 use crate::support::*;
 
-fn json_of(server: &Server, line: &str) -> Value {
-    serde_json::from_str(&output(&server.url(), &format!("{line} --json"))).unwrap()
-}
-
-fn rows(table: &str) -> Vec<Vec<&str>> {
-    let rows = table.lines().map(|line| line.split("  ").map(str::trim));
-    rows.map(|cells| cells.filter(|cell| !cell.is_empty()).collect()).collect()
-}
-
 #[test]
 fn status_shows_holders_and_then_the_queue() {
     let server = Server::start();
@@ -36,6 +27,7 @@ fn status_shows_holders_and_then_the_queue() {
     assert!(age < 60 && (age + left).abs_diff(3660) <= 1, "{table}");
     assert_eq!([rows[4][0], rows[4][5]], ["bob", "forever"]);
     assert_eq!(rows[7][..4], ["cy", "1", "1", "5"]);
+    assert_eq!([&rows[6][5..], &rows[7][5..]], [["LIMIT"], ["3"]]);
     assert!(output(&server.url(), &format!("status {NAME} --count 1")).contains("and 1 more"));
 
     let object = json_of(&server, &format!("status {NAME}"));

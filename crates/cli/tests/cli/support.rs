@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use serde_json::Value;
 use tempfile::TempDir;
 use testbed::{Reply, Server, wait_for, wait_until};
 
@@ -37,6 +38,15 @@ pub fn running(url: &str, options: &str, script: &str) -> Process {
 #[track_caller]
 pub fn output(url: &str, line: &str) -> String {
     Process::start(&mut sem(url, line)).succeeds()
+}
+
+pub fn json_of(server: &Server, line: &str) -> Value {
+    serde_json::from_str(&output(&server.url(), &format!("{line} --json"))).unwrap()
+}
+
+pub fn rows(table: &str) -> Vec<Vec<&str>> {
+    let rows = table.lines().map(|line| line.split("  ").map(str::trim));
+    rows.map(|cells| cells.filter(|cell| !cell.is_empty()).collect()).collect()
 }
 
 /// A child in a process group of its own, which is killed when this is dropped.
