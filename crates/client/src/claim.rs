@@ -15,7 +15,7 @@ const SHORTEST_TTL: Duration = Duration::from_millis(100);
 static HOST: LazyLock<String> =
     LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Claim {
     /// One for each name, and never none.
     pub parts: Vec<Part>,
@@ -38,9 +38,24 @@ pub struct Part {
     pub ttl: Option<Duration>,
     /// The lease stands for a call that was made, and its TTL is the rate's window.
     pub is_rate: bool,
+    /// A mutex's, which must not be granted under a higher limit.
+    pub is_exclusive: bool,
+    pub pace: Pace,
     pub permits: Option<u64>,
     pub persist: bool,
     pub slot: bool,
+}
+
+/// How the caller wants a lease refreshed, where not as usual.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pace {
+    pub period: Option<Duration>,
+    pub longest_pause: Option<Duration>,
+}
+
+/// The last tenth of a TTL is left for clock drift, and for the holder to stop.
+pub fn trusted(ttl: Duration) -> Duration {
+    ttl - ttl / 10
 }
 
 impl Claim {
@@ -78,8 +93,7 @@ impl Claim {
         if !Arc::ptr_eq(&part.target.network, &self.target().network) {
             Some("the limits of one wait must come from one client".into())
         } else if !part.is_rate {
-            let is_too_short = part.ttl.is_some_and(|ttl| ttl < SHORTEST_TTL);
-            is_too_short.then(|| format!("the TTL must be at least {SHORTEST_TTL:?}"))
+            part.fault_in_timing()
         } else if part.ttl < Some(Duration::from_millis(1)) {
             Some("a rate's window must be at least 1ms".into())
         } else if self.bind || part.persist {
@@ -112,6 +126,13 @@ impl Claim {
         command
     }
 
+    /// An acquire of the one name by the owner that holds it, as it now is.
+    pub fn renewal_command(&self, permits: u64, ttl: Option<Duration>) -> Cmd {
+        let part = Part { permits: Some(permits), ttl, ..self.parts[0].clone() };
+        let claim = Self { parts: vec![part], only_if_new: false, ..self.clone() };
+        claim.acquire_command(None).arg(claim.acquire_options()).take()
+    }
+
     /// Each name's own options, which come after all those of the wait.
     pub fn acquire_options(&self) -> Vec<Vec<u8>> {
         let has_several = self.parts.len() > 1;
@@ -139,9 +160,24 @@ impl Part {
             limit: None,
             ttl: None,
             is_rate: false,
+            is_exclusive: false,
+            pace: Pace::default(),
             permits: None,
             persist: false,
             slot: false,
+        }
+    }
+
+    fn fault_in_timing(&self) -> Option<String> {
+        let Pace { period, longest_pause } = self.pace;
+        if self.ttl.is_some_and(|ttl| ttl < SHORTEST_TTL) {
+            Some(format!("the TTL must be at least {SHORTEST_TTL:?}"))
+        } else if [period, longest_pause].contains(&Some(Duration::ZERO)) {
+            Some("the time between refreshes must be above 0".into())
+        } else if self.ttl.zip(period).is_some_and(|(ttl, period)| period >= trusted(ttl)) {
+            Some("the time between refreshes must be below nine tenths of the TTL".into())
+        } else {
+            None
         }
     }
 }

@@ -128,6 +128,11 @@ impl Error {
         matches!(self, Self::Unreachable { .. })
     }
 
+    /// A change that the replicas didn't confirm has been made all the same.
+    pub(crate) fn may_have_worked(&self) -> bool {
+        self.outcome_is_unknown() || self.code() == Some("TRYAGAIN")
+    }
+
     /// Whether a wait ended as its server became a replica, and not by a reset or a newer acquire.
     pub(crate) fn is_demotion(&self) -> bool {
         matches!(self, Self::Server { code, message } if code == "UNBLOCKED" && message.contains("replica"))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::Value;
 use tokio::time::Instant;
 
-use crate::claim::{Claim, Part};
+use crate::claim::{Claim, Pace, Part, trusted};
 use crate::error::Result;
 use crate::reply::{Fields, grants};
 use crate::share::Share;
@@ -13,8 +13,10 @@ use crate::share::Share;
 /// How often a lease without a TTL is checked, in case no notice tells of its end.
 const PERSISTENT_CHECK: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct Grant {
     pub share: Share,
+    pace: Pace,
     /// The server started the lease's current term no earlier than this.
     pub since: Instant,
 }
@@ -25,19 +27,30 @@ impl Grant {
         let read = |(mut grant, part): (Fields, &Part)| {
             // The server's clock may have jumped ahead during the wait.
             let waited = grant.duration("waited")?.unwrap_or_default().min(sent.elapsed());
-            Ok(Self { share: Share::read(&mut grant, part, &claim.owner)?, since: sent + waited })
+            let share = Share::read(&mut grant, part, &claim.owner)?;
+            Ok(Self { share, pace: part.pace, since: sent + waited })
         };
         grants(reply, claim.parts.len())?.into_iter().zip(&claim.parts).map(read).collect()
     }
 
     /// The time between refreshes.
     pub fn period(&self) -> Duration {
+        let is_in_time = |&period: &_| self.share.ttl().is_none_or(|ttl| period < trusted(ttl));
+        self.pace.period.filter(is_in_time).unwrap_or(self.usual_period())
+    }
+
+    fn usual_period(&self) -> Duration {
         self.share.ttl().map_or(PERSISTENT_CHECK, |ttl| ttl / 3)
+    }
+
+    /// After a refresh that failed.
+    pub fn longest_pause(&self) -> Duration {
+        self.pace.longest_pause.unwrap_or(self.period() / 4)
     }
 
     /// How long a refresh may hang, if that is to leave time for another on a new connection.
     pub fn patience(&self) -> Duration {
-        self.period() * 2 / 3
+        self.usual_period() * 2 / 3
     }
 
     /// Whether it needs a refresh before a holder can rely on it.
@@ -45,9 +58,8 @@ impl Grant {
         !self.share.is_rate() && self.since.elapsed() >= self.patience()
     }
 
-    /// The last tenth of the TTL is left for clock drift, and for the holder to stop.
     pub fn deadline(&self) -> Option<std::time::Instant> {
-        self.share.ttl().map(|ttl| (self.since + ttl - ttl / 10).into_std())
+        self.share.ttl().map(|ttl| (self.since + trusted(ttl)).into_std())
     }
 
     /// Tries once, and says whether the lease is still live.

@@ -3,20 +3,20 @@
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use futures_util::future::{join_all, select_all};
+use futures_util::future::join_all;
 use redis::{Cmd, Value};
-use tokio::sync::{oneshot, watch};
-use tokio::time::{sleep, sleep_until};
-use tracing::{debug, trace, warn};
+use tokio::sync::{mpsc, oneshot, watch};
+use tracing::{debug, warn};
 
 use crate::claim::Claim;
 use crate::error::{Error, Loss, Result};
 use crate::grant::Grant;
 use crate::network::Ticket;
-use crate::permit::{Health, Permit, ReleaseOrder};
-use crate::retry::{self, Backoff, RETRY_WINDOW};
+use crate::permit::{Health, Permit, RefreshOrder, ReleaseOrder};
+use crate::retry::{self, RETRY_WINDOW};
 use crate::share::Share;
 use crate::target::Target;
+use crate::upkeep::Upkeep;
 
 pub struct Heartbeat<'a> {
     claim: &'a Claim,
@@ -26,6 +26,7 @@ pub struct Heartbeat<'a> {
     /// Whether an earlier attempt at the acquire may still reach the server.
     has_stray_attempt: bool,
     health: watch::Sender<Health>,
+    refreshes: mpsc::UnboundedReceiver<RefreshOrder>,
     /// Closed without a word when the permit is dropped.
     order: oneshot::Receiver<ReleaseOrder>,
 }
@@ -40,16 +41,17 @@ impl<'a> Heartbeat<'a> {
         let shares = grants.iter().map(|grant| grant.share.clone()).collect();
         grants.retain(|grant| !grant.share.is_rate());
         let deadlines = grants.iter().map(Grant::deadline).collect();
-        let health = watch::Sender::new(Health { deadlines, loss: None });
-        let (end, order) = oneshot::channel();
+        let health = watch::Sender::new(Health { deadlines, loss: None, is_released: false });
+        let ((refresh, refreshes), (end, order)) = (mpsc::unbounded_channel(), oneshot::channel());
         (
-            Permit::new(claim.owner.clone(), shares, health.clone(), end),
-            Self { claim, grants, ticket, has_stray_attempt, health, order },
+            Permit::new(claim.owner.clone(), shares, health.clone(), refresh, end),
+            Self { claim, grants, ticket, has_stray_attempt, health, refreshes, order },
         )
     }
 
     pub async fn run(self) {
-        let Self { claim, grants, mut ticket, has_stray_attempt, health, mut order } = self;
+        let Self { claim, grants, mut ticket, has_stray_attempt, health, refreshes, mut order } =
+            self;
         let shares = Vec::from_iter(grants.iter().map(|grant| grant.share.clone()));
         // Once the inbox has closed, only a refresh can tell that the lease is over.
         let notice = async {
@@ -62,11 +64,12 @@ impl<'a> Heartbeat<'a> {
                 .await;
             loss.or((claim.bind && !ticket.closed_by_demotion()).then_some(Loss::Disconnected))
         };
+        let upkeep = Upkeep { claim, grants: &grants, health: &health };
         let watch_over = async {
             let loss = tokio::select! {
                 biased;
                 Some(loss) = notice => loss,
-                loss = keep_all_alive(grants, &health) => loss,
+                loss = upkeep.run(refreshes) => loss,
             };
             warn!(%loss, "lease lost");
             health.send_modify(|health| health.loss = health.loss.take().or(Some(loss)));
@@ -79,6 +82,8 @@ impl<'a> Heartbeat<'a> {
             order = &mut order => order.ok(),
             never = watch_over => never,
         };
+
+        health.send_modify(|health| health.is_released = true);
 
         let command = |share: &Share| match order.as_ref().map(|order| order.linger) {
             Some(linger) if !linger.is_zero() && !claim.bind => share.refresh_command(Some(linger)),
@@ -104,60 +109,11 @@ impl<'a> Heartbeat<'a> {
     }
 }
 
-async fn keep_all_alive(grants: Vec<Grant>, health: &watch::Sender<Health>) -> Loss {
-    if grants.is_empty() {
-        return pending().await;
-    }
-    let each = grants.into_iter().enumerate();
-    select_all(each.map(|(index, grant)| Box::pin(keep_alive(index, grant, health)))).await.0
-}
-
-async fn keep_alive(index: usize, mut grant: Grant, health: &watch::Sender<Health>) -> Loss {
-    loop {
-        let deadline = grant.deadline();
-        let refreshed = tokio::select! {
-            biased;
-            () = reach(deadline) => Err(Loss::Deadline),
-            refreshed = next_refresh(&mut grant) => refreshed,
-        };
-        if let Err(loss) = refreshed {
-            return loss;
-        }
-        if !health.send_if_modified(|health| health.extend(index, grant.deadline())) {
-            return Loss::Deadline;
-        }
-        trace!("refreshed");
-    }
-}
-
-async fn reach(deadline: Option<std::time::Instant>) {
-    match deadline {
-        Some(deadline) => sleep_until(deadline.into()).await,
-        None => pending().await,
-    }
-}
-
-async fn next_refresh(grant: &mut Grant) -> Result<(), Loss> {
-    sleep_until(grant.since + grant.period()).await;
-    let mut backoff = Backoff::up_to(grant.period() / 4);
-    loop {
-        match grant.refresh(grant.patience()).await {
-            Ok(true) => return Ok(()),
-            Ok(false) => return Err(Loss::Ended),
-            Err(error) if error.is_transient() => warn!(%error, "refresh failed; retrying"),
-            Err(error) => return Err(Loss::Failed(error.into())),
-        }
-        sleep(backoff.next_pause()).await;
-    }
-}
-
 async fn release(target: &Target, command: Cmd) -> Result<()> {
     let may_have_worked = AtomicBool::new(false);
     let attempt = || async {
         target.send_upkeep(&command).await.inspect_err(|error| {
-            // A release that the replicas didn't confirm has been made all the same.
-            let is_unconfirmed = error.code() == Some("TRYAGAIN");
-            may_have_worked.fetch_or(error.outcome_is_unknown() || is_unconfirmed, Relaxed);
+            may_have_worked.fetch_or(error.may_have_worked(), Relaxed);
         })
     };
     let reply = retry::for_up_to(RETRY_WINDOW, attempt).await?;

@@ -57,6 +57,7 @@ mod semaphore;
 mod share;
 mod status;
 mod target;
+mod upkeep;
 mod wait;
 
 pub use bstr::{BStr, BString};

@@ -1,20 +1,21 @@
 use std::time::Duration;
 
 use crate::call::Call;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::permit::Permit;
 use crate::semaphore::Semaphore;
 
 /// A semaphore for one holder at a time. It is not reentrant: a second lock waits for the first.
 ///
-/// A set limit above 1 would let others in, so a lock then fails with [`Error::NotExclusive`].
+/// A set limit above 1 would let others in, so a lock then fails with
+/// [`Error::NotExclusive`](crate::Error::NotExclusive), as does any request that includes the mutex.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Mutex(Semaphore);
 
 impl Mutex {
     pub(crate) fn new(semaphore: Semaphore) -> Self {
-        Self(semaphore.limit(1))
+        Self(semaphore.into_mutex())
     }
 
     /// See [`Semaphore::ttl`].
@@ -29,8 +30,7 @@ impl Mutex {
 
     /// Waits for the lock.
     pub fn lock(&self) -> Call<Result<Permit>> {
-        let acquire = self.0.acquire();
-        Call::new(async { exclusive(acquire.await?) })
+        self.0.acquire()
     }
 
     /// Takes the lock if it is free.
@@ -40,14 +40,12 @@ impl Mutex {
 
     /// Waits for the lock, up to `timeout`.
     pub fn lock_timeout(&self, timeout: Duration) -> Call<Result<Option<Permit>>> {
-        let acquire = self.0.acquire_timeout(timeout);
-        Call::new(async { acquire.await?.map(exclusive).transpose() })
+        self.0.acquire_timeout(timeout)
     }
 }
 
-fn exclusive(permit: Permit) -> Result<Permit> {
-    match permit.limit() {
-        Some(limit @ 2..) => Err(Error::NotExclusive(limit)),
-        _ => Ok(permit),
+impl AsRef<Semaphore> for Mutex {
+    fn as_ref(&self) -> &Semaphore {
+        &self.0
     }
 }

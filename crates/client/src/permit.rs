@@ -2,7 +2,7 @@ use std::future::pending;
 use std::time::{Duration, Instant};
 
 use bstr::{BStr, BString};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::call::Call;
 use crate::error::{Error, Loss, Result};
@@ -37,6 +37,7 @@ pub struct Permit {
     owner: BString,
     shares: Vec<Share>,
     health: watch::Sender<Health>,
+    refresh: mpsc::UnboundedSender<RefreshOrder>,
     end: oneshot::Sender<ReleaseOrder>,
 }
 
@@ -45,6 +46,14 @@ pub(crate) struct Health {
     /// One for each lease that is kept alive.
     pub deadlines: Vec<Option<Instant>>,
     pub loss: Option<Loss>,
+    pub is_released: bool,
+}
+
+/// The holder's wish for a refresh ahead of time.
+#[derive(Debug)]
+pub(crate) struct RefreshOrder {
+    pub renew: bool,
+    pub report: oneshot::Sender<Result<()>>,
 }
 
 /// The holder's word to the heartbeat that it is done.
@@ -55,7 +64,7 @@ pub(crate) struct ReleaseOrder {
 }
 
 impl Health {
-    fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Instant> {
         self.deadlines.iter().flatten().min().copied()
     }
 
@@ -69,7 +78,7 @@ impl Health {
     pub fn extend(&mut self, lease: usize, deadline: Option<Instant>) -> bool {
         let is_held = self.loss().is_none();
         if is_held {
-            self.deadlines[lease] = deadline;
+            self.deadlines[lease] = self.deadlines[lease].max(deadline);
         }
         is_held
     }
@@ -80,9 +89,10 @@ impl Permit {
         owner: BString,
         shares: Vec<Share>,
         health: watch::Sender<Health>,
+        refresh: mpsc::UnboundedSender<RefreshOrder>,
         end: oneshot::Sender<ReleaseOrder>,
     ) -> Self {
-        Self { owner, shares, health, end }
+        Self { owner, shares, health, refresh, end }
     }
 
     /// The lease's id.
@@ -166,6 +176,34 @@ impl Permit {
                 Some(loss) => loss,
                 None => pending().await,
             }
+        })
+    }
+
+    /// Refreshes now, which shows that the server still counts the lease. It needn't be called to
+    /// keep it. After a release this gives [`Error::Lost`].
+    pub fn refresh(&self) -> Call<Result<()>> {
+        self.order_refresh(false)
+    }
+
+    /// Refreshes now, and takes a new [token](Self::token) for the same lease. It is only for an
+    /// unbound lease of one semaphore, which from then on learns of its end at a refresh.
+    pub fn renew(&self) -> Call<Result<()>> {
+        self.order_refresh(true)
+    }
+
+    fn order_refresh(&self, renew: bool) -> Call<Result<()>> {
+        let (orders, mut health) = (self.refresh.clone(), self.health.subscribe());
+        Call::new(async move {
+            let (report, outcome) = oneshot::channel();
+            drop(orders.send(RefreshOrder { renew, report }));
+            if let Ok(outcome) = outcome.await {
+                return outcome;
+            }
+            // The heartbeat has stopped, and is about to say why unless it was released.
+            let loss = health.wait_for(|health| health.loss.is_some() || health.is_released).await;
+            Err(Error::Lost(
+                loss.ok().and_then(|health| health.loss.clone()).unwrap_or(Loss::Ended),
+            ))
         })
     }
 

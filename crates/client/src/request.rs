@@ -51,6 +51,15 @@ impl Request {
         }
     }
 
+    /// Says in the owner id what the lease is for: `host:pid:random:LABEL`, which is still unique.
+    /// An id that you choose yourself takes no label.
+    pub fn label(mut self, label: impl AsRef<[u8]>) -> Self {
+        if self.claim.owner_is_unique {
+            self.claim.owner.extend([b":", label.as_ref()].concat());
+        }
+        self
+    }
+
     /// Like [`Self::owner`], but fails with `SEMHELD` if that owner already holds or waits (`NX`).
     ///
     /// A retry after a lost reply or a silent connection can't tell its own lease or wait from

@@ -68,6 +68,10 @@ impl Semaphore {
         Self { part: Part::new(target), activity }
     }
 
+    pub(crate) fn into_mutex(self) -> Self {
+        Self { part: Part { limit: Some(1), is_exclusive: true, ..self.part }, ..self }
+    }
+
     pub(crate) fn into_rate(self) -> Self {
         Self { part: Part { is_rate: true, ..self.part }, ..self }
     }
@@ -75,13 +79,27 @@ impl Semaphore {
     /// Enter only if at most this many permits would then be in use. A [set
     /// limit](Self::set_limit) overrides it; with neither, an acquire fails with `SEMNOLIMIT`.
     pub fn limit(self, limit: u64) -> Self {
-        Self { part: Part { limit: Some(limit), ..self.part }, ..self }
+        Self { part: Part { limit: Some(limit), is_exclusive: false, ..self.part }, ..self }
     }
 
     /// How long a lease outlives its last refresh, which is how long a crashed holder keeps others
     /// out. At least 100 ms; by default the server's `semaphore.default-ttl`.
     pub fn ttl(self, ttl: Duration) -> Self {
         Self { part: Part { ttl: Some(ttl), ..self.part }, ..self }
+    }
+
+    /// The time between refreshes, in place of a third of the TTL. It must be below nine tenths of
+    /// the TTL; where the server's default TTL makes it too long, a third of that applies.
+    pub fn refresh_every(mut self, period: Duration) -> Self {
+        self.part.pace.period = Some(period);
+        self
+    }
+
+    /// The longest pause after a failed refresh, in place of a quarter of the time between
+    /// refreshes. No pause is longer than 1 s.
+    pub fn retry_refresh_within(mut self, pause: Duration) -> Self {
+        self.part.pace.longest_pause = Some(pause);
+        self
     }
 
     /// The semaphore's name.
@@ -127,9 +145,16 @@ impl Semaphore {
         let semaphore = self.clone();
         Call::new(async move {
             let fields = Fields::of(reply.await?)?;
-            let (seconds, micros) = clock.await?;
-            let now = Duration::from_secs(seconds) + Duration::from_micros(micros);
-            let details = Details::read(fields, SystemTime::UNIX_EPOCH + now)?;
+            let now = match clock.await {
+                Ok((seconds, micros)) => {
+                    SystemTime::UNIX_EPOCH
+                        + Duration::from_secs(seconds)
+                        + Duration::from_micros(micros)
+                }
+                Err(error) if error.code() == Some("NOPERM") => SystemTime::now(),
+                Err(error) => return Err(error),
+            };
+            let details = Details::read(fields, now)?;
             let ids = details.group_ids();
             let groups = try_join_all(ids.iter().map(|id| semaphore.group(id).status())).await?;
             Ok(Details { groups: ids.into_iter().zip(groups).collect(), ..details })
@@ -178,6 +203,11 @@ impl Semaphore {
     /// nobody gets in beside it: its lease counts until it is released or lapses.
     pub fn revoke(&self, owner: impl AsRef<[u8]>) -> Call<Result<bool>> {
         self.repeatable(self.command("SEM.REVOKE").arg(owner.as_ref()).take())
+    }
+
+    /// Purges the lapsed leases now, and returns how many. Nothing depends on it.
+    pub fn cleanup(&self) -> Call<Result<u64>> {
+        self.repeatable(self.command("SEM.CLEANUP"))
     }
 
     /// Ends every lease and every wait, and returns how many leases ended. After

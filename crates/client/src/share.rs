@@ -1,15 +1,15 @@
 //! One name's lease within a permit.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::{Arc, RwLock};
+use std::time::{Duration, SystemTime};
 
 use bstr::{BStr, BString};
 use redis::{Cmd, Value, from_redis_value};
 use tokio::sync::Mutex;
 
 use crate::call::Call;
-use crate::claim::Part;
+use crate::claim::{Claim, Part};
 use crate::error::{Error, Loss, Result};
 use crate::reply::Fields;
 use crate::target::Target;
@@ -29,7 +29,7 @@ struct Granted {
     target: Target,
     owner: BString,
     is_rate: bool,
-    token: u64,
+    term: RwLock<Term>,
     slots: Vec<u64>,
     limit: Option<u64>,
     used: u64,
@@ -37,8 +37,27 @@ struct Granted {
     /// Never more than the server has confirmed.
     permits: AtomicU64,
     has_grown: AtomicBool,
-    /// Resizes take turns, so that the server and `permits` agree on which was the last.
+    /// Resizes and renewals take turns, so that the server and `permits` agree on which was the last.
     resizing: Mutex<()>,
+}
+
+/// What a renewal changes.
+#[derive(Clone, Copy, Debug)]
+struct Term {
+    token: u64,
+    expires_at: Option<SystemTime>,
+    /// A renewal that has had no answer may have changed the token.
+    is_in_doubt: bool,
+}
+
+impl Term {
+    fn read(grant: &mut Fields) -> Result<Self> {
+        Ok(Self {
+            token: grant.take("token")?,
+            expires_at: grant.time("expires_at")?,
+            is_in_doubt: false,
+        })
+    }
 }
 
 impl Share {
@@ -47,7 +66,7 @@ impl Share {
             target: part.target.clone(),
             owner: owner.clone(),
             is_rate: part.is_rate,
-            token: grant.take("token")?,
+            term: Term::read(grant)?.into(),
             slots: grant.slots()?,
             limit: grant.take("limit")?,
             used: grant.take("used")?,
@@ -65,7 +84,13 @@ impl Share {
 
     /// The fencing token: greater than that of every earlier grant for this name.
     pub fn token(&self) -> u64 {
-        self.0.token
+        self.term().token
+    }
+
+    /// The lease's end on the server's clock, as it was at the grant or the last
+    /// [renewal](crate::Permit::renew); none if it is persistent. Refreshes don't update it.
+    pub fn expires_at(&self) -> Option<SystemTime> {
+        self.term().expires_at
     }
 
     /// The numbers that no other live lease has, ascending: one for each permit, if
@@ -154,17 +179,64 @@ impl Share {
     /// Tries once, and says whether the lease is still live, with all its permits.
     pub(crate) async fn refresh(&self, patience: Duration) -> Result<bool> {
         let Granted { ttl, has_grown, resizing, .. } = &*self.0;
-        if self.send_refresh(&self.refresh_command(*ttl), patience).await? == Value::Nil {
+        if self.ask(|| self.refresh_command(*ttl), patience).await? == Value::Nil {
             return Ok(false);
         }
         // A failover may have kept the lease and lost its growth. A resize under way will tell.
         if has_grown.load(Relaxed)
             && let Ok(_turn) = resizing.try_lock()
         {
-            let reply = self.send_refresh(&self.resize_command(self.permits()), patience).await?;
+            let reply = self.ask(|| self.resize_command(self.permits()), patience).await?;
             return Ok(from_redis_value::<Option<u64>>(reply)? >= Some(self.permits()));
         }
         Ok(true)
+    }
+
+    /// Tries once to take a new token for the lease.
+    pub(crate) async fn renew(&self, claim: &Claim) -> Result<()> {
+        let _turn = self.0.resizing.lock().await;
+        let before = self.term();
+        self.set_term(Term { is_in_doubt: true, ..before });
+        let command = claim.renewal_command(self.permits(), self.ttl());
+        let mut grant = match self.target().send_upkeep(&command).await {
+            Ok(Value::Nil) => return Err(Error::Lost(Loss::Ended)),
+            Ok(grant) => Fields::of(grant)?,
+            Err(error) if error.code() == Some("SEMHELD") => {
+                return Err(Error::Lost(Loss::Revoked));
+            }
+            Err(error) if error.may_have_worked() => return Err(error),
+            Err(error) => {
+                self.set_term(before);
+                return Err(error);
+            }
+        };
+        self.set_term(Term::read(&mut grant)?);
+        // Other slots mean that it ended just now, and that this is a new lease.
+        if grant.slots()? == self.slots() { Ok(()) } else { Err(Error::Lost(Loss::Ended)) }
+    }
+
+    fn term(&self) -> Term {
+        *self.0.term.read().unwrap()
+    }
+
+    fn set_term(&self, term: Term) {
+        *self.0.term.write().unwrap() = term;
+    }
+
+    fn token_option(&self) -> Option<(&'static str, u64)> {
+        let term = self.term();
+        (!term.is_in_doubt).then_some(("TOKEN", term.token))
+    }
+
+    /// Asks again if a renewal may have overtaken the command, and so refused its token.
+    async fn ask(&self, command: impl Fn() -> Cmd, patience: Duration) -> Result<Value> {
+        loop {
+            let token = self.token_option();
+            let reply = self.send_refresh(&command(), patience).await?;
+            if reply != Value::Nil || token == self.token_option() {
+                return Ok(reply);
+            }
+        }
     }
 
     async fn send_refresh(&self, command: &Cmd, patience: Duration) -> Result<Value> {
@@ -178,7 +250,7 @@ impl Share {
     /// It names the length, because the deadline rests on it and anyone may have changed it.
     pub(crate) fn refresh_command(&self, ttl: Option<Duration>) -> Cmd {
         let mut command = self.command("SEM.REFRESH");
-        command.arg(("TOKEN", self.token()));
+        command.arg(self.token_option());
         match ttl {
             Some(ttl) => command.arg(("TTL", ttl.as_millis().max(1))).take(),
             None => command.arg("PERSIST").take(),
@@ -186,11 +258,11 @@ impl Share {
     }
 
     pub(crate) fn release_command(&self) -> Cmd {
-        self.command("SEM.RELEASE").arg(("TOKEN", self.token())).take()
+        self.command("SEM.RELEASE").arg(self.token_option()).take()
     }
 
     fn resize_command(&self, permits: u64) -> Cmd {
-        self.command("SEM.RESIZE").arg((permits, "TOKEN", self.token())).take()
+        self.command("SEM.RESIZE").arg(permits).arg(self.token_option()).take()
     }
 
     fn command(&self, verb: &str) -> Cmd {

@@ -44,7 +44,8 @@ pub struct Details {
     pub queue: Vec<Waiter>,
     /// The groups of those leases and waiters, sorted by id. Each is read a moment after the lists.
     pub groups: Vec<(BString, GroupStatus)>,
-    /// The server's clock, to measure the leases' times against.
+    /// The server's clock, to measure the leases' times against. For a user who may not run `TIME`,
+    /// it is this machine's.
     pub server_time: SystemTime,
 }
 

@@ -178,6 +178,10 @@ impl<'a> Wait<'a> {
         let confirmed =
             async { self.confirm(Grant::read_all(reply, self.claim, sent)?).await }.await;
         let grants = confirmed.inspect_err(|_| self.may_hold = true)?;
+        if let Some(limit) = limit_above_a_mutexs(self.claim, &grants) {
+            give_back(&grants).await;
+            return Err(Error::NotExclusive(limit));
+        }
         Ok(Some((grants, ticket)))
     }
 
@@ -249,6 +253,11 @@ impl<'a> Wait<'a> {
                 .await;
         }
     }
+}
+
+fn limit_above_a_mutexs(claim: &Claim, grants: &[Grant]) -> Option<u64> {
+    let mutexes = claim.parts.iter().zip(grants).filter(|(part, _)| part.is_exclusive);
+    mutexes.filter_map(|(_, grant)| grant.share.limit()).find(|&limit| limit > 1)
 }
 
 async fn give_back(grants: &[Grant]) {

@@ -185,3 +185,22 @@ fn an_operator_can_end_a_wait() {
     ok(semaphore.reset());
     assert_eq!(reset.finish().unwrap_err().code(), Some("UNBLOCKED"));
 }
+
+#[test]
+fn a_label_ends_an_owner_id_that_is_still_unique() {
+    let server = Server::start();
+    let semaphore = semaphore(&server.url()).limit(2);
+    let permits = [(); 2].map(|()| ok(semaphore.request().label("nightly build").acquire()));
+    assert!(permits.iter().all(|permit| permit.owner().ends_with(b":nightly build")));
+    assert_eq!(status(&server)["holders"], 2);
+}
+
+#[test]
+fn a_mutexs_request_refuses_a_higher_set_limit_too() {
+    let server = Server::start();
+    let mutex = client(&server.url()).mutex(NAME);
+    ok(mutex.semaphore().set_limit(2));
+    let outcome = finish(mutex.semaphore().request().priority(1).acquire());
+    assert_eq!(outcome.unwrap_err(), Error::NotExclusive(2));
+    assert_eq!(status(&server)["holders"], 0);
+}

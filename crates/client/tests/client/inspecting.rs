@@ -96,3 +96,16 @@ fn list_finds_every_kind_of_semaphore_and_nothing_else() {
     let reader = server.url().replace("//", "//reader:pw@");
     assert_eq!(names(&reader, "*"), ["a:held", "a:limited", "b:lua"]);
 }
+
+#[test]
+fn cleanup_counts_what_had_lapsed_and_details_need_no_clock() {
+    let server = Server::start();
+    let mut operator = server.connect();
+    let _holder = ok(semaphore(&server.url()).acquire());
+    operator.ok(format!("ZADD {NAME}:owners 1 long-gone"));
+    operator.ok("ACL SETUSER default -time");
+    let semaphore = semaphore(&server.url());
+    assert_eq!(ok(semaphore.cleanup()), 1);
+    let details = ok(semaphore.details(10));
+    assert!(details.leases[0].expires_at > Some(details.server_time));
+}

@@ -13,6 +13,7 @@ mod holding;
 mod inspecting;
 mod losing;
 mod order;
+mod renewing;
 mod revoking;
 mod sentinel;
 mod support;
