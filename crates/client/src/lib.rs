@@ -2,6 +2,8 @@
 //! when the lease is lost.
 //!
 //! Waiters are served by priority, then by arrival, across every process that uses the semaphore.
+//! One wait can take [several limits](Request::and), [rates](RateLimiter) among them, and
+//! [groups](Request::group) take turns.
 //!
 //! ```no_run
 //! use redis_semaphore_client::Client;
