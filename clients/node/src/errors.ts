@@ -1,0 +1,68 @@
+/** What every error of this package extends. No message holds a password. */
+export class SemaphoreError extends Error {
+  constructor(
+    message: string,
+    /** The server's code, such as `NOPERM`, or the client's, such as `UNREACHABLE`. */
+    readonly code: string,
+    /** Whether the same call may succeed later with nothing changed. */
+    readonly transient = false,
+  ) {
+    super(message);
+    this.name = new.target.name;
+  }
+}
+
+/** The semaphore stayed busy until the timeout. */
+export class BusyError extends SemaphoreError {}
+
+/** The server grants nothing for now, because it may not know of every lease. */
+export class GraceError extends SemaphoreError {
+  /** How many milliseconds the grace period still lasts. */
+  declare readonly left: number;
+  /** What began it, in the server's words. */
+  declare readonly reason: string | undefined;
+}
+
+export type LossReason = "ended" | "revoked" | "deadline" | "failed" | "disconnected";
+
+/** The server may no longer count the lease, or someone has asked its holder to leave. */
+export class LeaseLostError extends SemaphoreError {
+  declare readonly reason: LossReason;
+}
+
+/** The client was closed, or someone ended the wait on the server. */
+export class CancelledError extends SemaphoreError {}
+
+/** The server is out of reach, or this process is out of descriptors or threads. */
+export class ConnectionError extends SemaphoreError {}
+
+/** An argument, the URL or the server's set-up is wrong. */
+export class ConfigError extends SemaphoreError {}
+
+/** Any other error reply. */
+export class ServerError extends SemaphoreError {}
+
+const CLASSES = {
+  busy: BusyError,
+  grace: GraceError,
+  lost: LeaseLostError,
+  cancelled: CancelledError,
+  connection: ConnectionError,
+  config: ConfigError,
+  server: ServerError,
+};
+
+/** @internal An error as the addon describes it. */
+export interface Failure {
+  kind: keyof typeof CLASSES;
+  code: string;
+  message: string;
+  transient: boolean;
+  reason?: string;
+  left?: number;
+}
+
+/** @internal */
+export function toError({ kind, message, code, transient, ...more }: Failure): SemaphoreError {
+  return Object.assign(new CLASSES[kind](message, code, transient), more);
+}

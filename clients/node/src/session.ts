@@ -1,0 +1,95 @@
+// What one client has under way, and how that ends: by `close()`, or with the thread.
+
+import { abortWith } from "./aborts.js";
+import { addon, type Call, type Core, type Grant, type Permit } from "./addon.js";
+import { block, Running } from "./calls.js";
+import { CancelledError, toError } from "./errors.js";
+
+/** How long an exit waits for the last releases to reach the server. */
+const EXIT_PATIENCE_MS = 1000;
+
+export class Session {
+  private static readonly open = new Set<Session>();
+
+  static {
+    process.on("exit", () => {
+      for (const session of Session.open) session.abandon();
+      const deadline = performance.now() + EXIT_PATIENCE_MS;
+      for (const session of Session.open) block(session.core.idle(), deadline);
+    });
+  }
+
+  private readonly core: Core;
+  private readonly waits = new Set<Running<Grant>>();
+  /** They are kept from the garbage collector: only a release ends a lease. */
+  private readonly permits = new Set<Permit>();
+  private closing: Promise<void> | undefined;
+  private onVacant: (() => void) | undefined;
+
+  constructor(url: string) {
+    const opened = addon.open(url);
+    if ("kind" in opened) throw toError(opened);
+    this.core = opened;
+    Session.open.add(this);
+  }
+
+  async ask<T>(call: (core: Core) => Call<T>): Promise<T> {
+    if (!Session.open.has(this)) throw closed();
+    return await new Running(call(this.core)).result;
+  }
+
+  /** The caller must `forget` the permit once it is released. */
+  async acquire(
+    call: (core: Core) => Call<Grant>,
+    signal: AbortSignal | undefined,
+  ): Promise<Grant> {
+    if (signal?.aborted) throw signal.reason;
+    if (this.closing) throw closed();
+    const wait = new Running(call(this.core));
+    const unlisten = signal && abortWith(signal, wait);
+    this.waits.add(wait);
+    try {
+      const grant = await wait.result;
+      if (grant.needsRelease) this.permits.add(grant.permit);
+      return grant;
+    } finally {
+      unlisten?.();
+      this.waits.delete(wait);
+      this.noteVacancy();
+    }
+  }
+
+  forget(permit: Permit): void {
+    this.permits.delete(permit);
+    this.noteVacancy();
+  }
+
+  close(): Promise<void> {
+    return (this.closing ??= this.drain());
+  }
+
+  private async drain(): Promise<void> {
+    for (const wait of this.waits) wait.fail(closed());
+    // This doesn't keep the process alive, so a lease that nobody releases can't make it hang.
+    await new Promise<void>((resolve) => {
+      this.onVacant = resolve;
+      this.noteVacancy();
+    });
+    await new Running(this.core.idle()).result;
+    Session.open.delete(this);
+    this.core.close();
+  }
+
+  private noteVacancy(): void {
+    if (this.waits.size + this.permits.size === 0) this.onVacant?.();
+  }
+
+  private abandon(): void {
+    for (const wait of this.waits) wait.stop();
+    for (const permit of this.permits) permit.abandon();
+  }
+}
+
+function closed(): CancelledError {
+  return new CancelledError("the client is closed", "CLOSED");
+}

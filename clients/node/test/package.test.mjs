@@ -1,0 +1,54 @@
+// The packed package, in a project outside the checkout.
+
+import assert from "node:assert/strict";
+import { mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { PACKAGE, PATIENCE_MS, run, server } from "./support.mjs";
+
+test("the package", async (t) => {
+  const { url } = await server(t);
+  const project = await mkdtemp(join(tmpdir(), "node-package-"));
+  t.after(() => rm(project, { recursive: true }));
+  const options = { cwd: project, timeout: PATIENCE_MS, env: { ...process.env, REDIS_URL: url } };
+  const node = async (...words) => (await run(process.execPath, words, options)).stdout;
+  await writeFile(join(project, "package.json"), "{}");
+  // Its prepack script would replace the build under test with a release build.
+  await run("npm", ["pack", "--ignore-scripts", PACKAGE], options);
+  const packed = (await readdir(project)).find((name) => name.endsWith(".tgz"));
+  await run("npm", ["install", "--offline", "--no-audit", `./${packed}`], options);
+
+  await t.test("is the same to ESM and to CommonJS", async () => {
+    const source = `
+      import * as imported from "redis-semaphore-native";
+      import { createRequire } from "node:module";
+      const required = createRequire(import.meta.url)("redis-semaphore-native");
+      console.log(Object.keys(required).every((name) => imported[name] === required[name]));
+      console.log(await new required.Client("${url}").mutex("m").hold(() => "held"));`;
+    await writeFile(join(project, "both.mjs"), source);
+    assert.equal(await node("both.mjs"), "true\nheld\n");
+  });
+
+  await t.test("compiles and runs the manual's examples as strict TypeScript", async () => {
+    const manual = await readFile(join(PACKAGE, "../../docs/node.md"), "utf8");
+    const [opening, ...rest] = [...manual.matchAll(/^```ts\n(.*?)^```/gms)].map(([, code]) => code);
+    const source = `${opening}\n${rest.map((code) => `{\n${code}}\n`).join("")}`;
+    const prelude = await readFile(join(PACKAGE, "test/manual-prelude.ts"), "utf8");
+    await writeFile(join(project, "manual.mts"), `${prelude}${source}console.log("done");`);
+    const commonJs = `import { Client } from "redis-semaphore-native"; new Client("${url}");`;
+    await writeFile(join(project, "required.cts"), commonJs);
+    const tools = join(PACKAGE, "node_modules");
+    const flags = `--strict --module node16 --target es2022 --types node manual.mts required.cts`;
+    const tsc = [`${tools}/typescript/bin/tsc`, "--typeRoots", `${tools}/@types`];
+    await node(...tsc, ...flags.split(" ")).catch(({ stdout }) => assert.fail(stdout));
+    assert.match(await node("manual.mjs"), /done\n$/);
+  });
+
+  await t.test("says what to do on a platform that it wasn't built for", async () => {
+    const addon = `build/${process.platform}-${process.arch}.node`;
+    await rm(join(project, "node_modules/redis-semaphore-native", addon));
+    await assert.rejects(node("both.mjs"), /no addon that loads on .*make dist-node/);
+  });
+});
