@@ -1,5 +1,9 @@
 PREFIX ?= /usr/local
 PORT ?= 6379
+DIST ?= dist
+# The cargo profile of what is installed or packed, but for the module, which is always optimised.
+PROFILE ?= release
+PROFILE_FOLDER = $(PROFILE:dev=debug)
 # The server that the tests start. Its redis-cli lies beside it.
 export REDIS_SERVER ?= $(CURDIR)/.tools/redis/bin/redis-server
 # Most tests only wait for a server, so even two cores can carry several.
