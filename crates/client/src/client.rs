@@ -7,6 +7,7 @@ use tokio::sync::watch;
 
 use crate::call::Call;
 use crate::error::Result;
+use crate::inspection::Server;
 use crate::listing;
 use crate::mutex::Mutex;
 use crate::network::{Network, Options, Settings};
@@ -70,6 +71,24 @@ impl Client {
     /// It walks the whole keyspace, and leaves out what the user may not read.
     pub fn list(&self, pattern: impl AsRef<[u8]>) -> Call<Result<Vec<(BString, Status)>>> {
         Call::in_background(listing::list(Arc::clone(&self.network), pattern.as_ref().into()))
+    }
+
+    /// The servers that names are sent to: the URL's own, a Sentinel service's primary, or a
+    /// cluster's primaries.
+    pub fn primaries(&self) -> Call<Result<Vec<Server>>> {
+        let network = Arc::clone(&self.network);
+        Call::in_background(async move {
+            Ok(network.retrying(|| network.primaries()).await?.into_iter().map(Server).collect())
+        })
+    }
+
+    /// Every primary and replica that can be found, whether or not it answers. It asks `INFO`,
+    /// `SENTINEL REPLICAS` or `CLUSTER SHARDS`.
+    pub fn servers(&self) -> Call<Result<Vec<Server>>> {
+        let network = Arc::clone(&self.network);
+        Call::in_background(async move {
+            Ok(network.members().await?.into_iter().map(Server).collect())
+        })
     }
 
     /// Returns once this client holds no permit and waits for none.

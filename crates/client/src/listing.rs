@@ -8,8 +8,9 @@ use futures_util::future::join_all;
 use redis::{Value, cmd, from_redis_value};
 
 use crate::error::{Error, Result};
+use crate::inspection::Permission;
 use crate::network::{Network, Node};
-use crate::reply::{Fields, has_module};
+use crate::reply::{Fields, module_version};
 use crate::status::Status;
 use crate::target::Target;
 
@@ -39,7 +40,7 @@ async fn candidates(network: &Arc<Network>, pattern: &[u8]) -> Result<BTreeSet<B
     let mut names = BTreeSet::new();
     for node in network.primaries().await? {
         // Otherwise a server without the module would look like one without semaphores.
-        if !has_module(node.call(&cmd("HELLO")).await?)? {
+        if module_version(node.call(&cmd("HELLO")).await?)?.is_none() {
             return Err(Error::NoModule);
         }
         names.extend(scan(&node, pattern, b"", "hash").await?);
@@ -79,7 +80,7 @@ fn is_not_ours(error: &Error) -> bool {
     let Error::Server { code, message } = error else { return false };
     match code.as_str() {
         "WRONGTYPE" | "CROSSSLOT" => true,
-        "NOPERM" => !message.contains("command"),
+        "NOPERM" => Permission::denied_by(message) == Permission::NotThisKey,
         "ERR" => message.contains("name takes"),
         _ => false,
     }

@@ -57,8 +57,11 @@ pub fn grants(reply: Value, names: usize) -> Result<Vec<Fields>> {
     }
 }
 
-/// Reads the reply to `HELLO`.
-pub fn has_module(hello: Value) -> Result<bool> {
-    let modules = Fields::of(hello)?.list("modules", |mut module| module.bytes("name"))?;
-    Ok(modules.iter().any(|name| name == "semaphore"))
+/// Reads the reply to `HELLO`, which gives version 1.2.3 as 10203.
+pub fn module_version(hello: Value) -> Result<Option<String>> {
+    let read = |mut module: Fields| Ok((module.bytes("name")?, module.take::<u64>("ver")?));
+    let modules = Fields::of(hello)?.list("modules", read)?;
+    let ours = modules.into_iter().find(|(name, _)| name == "semaphore");
+    Ok(ours
+        .map(|(_, number)| format!("{}.{}.{}", number / 10_000, number / 100 % 100, number % 100)))
 }

@@ -173,6 +173,15 @@ impl Semaphore {
         self.repeatable(self.command("SEM.CHECK").arg(owner.as_ref()).arg(token).take())
     }
 
+    /// Restarts a lease that no [`Permit`] keeps alive, for `ttl` or else for the length that it
+    /// last had, and says whether it was still live.
+    pub fn refresh(&self, owner: impl AsRef<[u8]>, ttl: Option<Duration>) -> Call<Result<bool>> {
+        let ttl = ttl.map(|ttl| ("TTL", ttl.as_micros().div_ceil(1000)));
+        let expiry =
+            self.repeatable(self.command("SEM.REFRESH").arg(owner.as_ref()).arg(ttl).take());
+        Call::new(async { expiry.await.map(|expiry: Option<i64>| expiry.is_some()) })
+    }
+
     /// Sets a lasting limit over every caller's own. 0 pauses; lowering evicts nobody.
     pub fn set_limit(&self, limit: u64) -> Call<Result<()>> {
         self.repeatable(self.command("SEM.SETLIMIT").arg(limit).take())

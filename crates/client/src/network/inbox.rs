@@ -22,7 +22,7 @@ use super::connection::{Connection, REPLY_TIMEOUT, Reconnecting};
 use super::endpoint::Endpoint;
 use super::mailboxes::{Addressee, Answer, Mailboxes, News, Notice, Reader};
 use crate::error::{Error, Loss, Result};
-use crate::reply::has_module;
+use crate::reply::module_version;
 
 /// How long one `SEM.LISTEN` blocks. Its empty reply shows that the connection lives.
 const LISTEN_FOR: Duration = Duration::from_secs(2);
@@ -203,7 +203,7 @@ impl Task {
             self.upkeep.call(cmd("HELLO"), REPLY_TIMEOUT),
             self.listener.call(cmd("SEM.LISTEN").arg(&self.name).take(), REPLY_TIMEOUT),
         );
-        if !has_module(hello?)? {
+        if module_version(hello?)?.is_none() {
             return Err(Error::NoModule);
         }
         opened.and(upkeep).map(drop)

@@ -92,19 +92,32 @@ impl Shard {
         let Some([first, last, nodes @ ..]) = entry.as_sequence() else { return Err(malformed()) };
         let mut addresses = Vec::new();
         for node in nodes {
-            let Some([host, port, ..]) = node.as_sequence() else { return Err(malformed()) };
-            let host: Option<String> = from_redis_value(host.clone())?;
-            // No host means "the one that you asked".
-            let host = match (host.filter(|host| !host.is_empty()), asked) {
-                (Some(host), _) => host,
-                (_, ConnectionAddr::Tcp(host, _)) => host.clone(),
-                _ => return Err(malformed()),
+            let Some([endpoint, port, rest @ ..]) = node.as_sequence() else {
+                return Err(malformed());
             };
+            let more = rest.get(1).cloned().and_then(|more| Fields::of(more).ok());
+            let ip = more.and_then(|mut more| more.take("ip").ok());
+            let host = host_for(from_redis_value(endpoint.clone())?, ip, asked)?;
             addresses.push(settings.reach(host, from_redis_value(port.clone())?).await?);
         }
         Ok(Self {
             slots: from_redis_value(first.clone())?..=from_redis_value(last.clone())?,
             nodes: addresses,
         })
+    }
+}
+
+/// Where a cluster says that a node is. No endpoint means "the host that you asked". `?` stands for
+/// a host name that the node lacks, and must not be taken for either, so its IP has to do.
+pub fn host_for(
+    endpoint: Option<String>,
+    ip: Option<String>,
+    asked: &ConnectionAddr,
+) -> Result<String> {
+    let host = if endpoint.as_deref() == Some("?") { ip } else { endpoint.or(Some(String::new())) };
+    match (host, asked) {
+        (Some(host), _) if !host.is_empty() => Ok(host),
+        (Some(_), ConnectionAddr::Tcp(host, _)) => Ok(host.clone()),
+        _ => Err(Error::Protocol("the cluster gives no address for one of its nodes".into())),
     }
 }

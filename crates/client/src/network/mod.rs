@@ -9,6 +9,7 @@ mod endpoint;
 mod inbox;
 mod layout;
 mod mailboxes;
+mod members;
 mod node;
 mod nodes;
 mod options;
@@ -129,6 +130,12 @@ impl Network {
     pub async fn primaries(self: &Arc<Self>) -> Result<Vec<Arc<Node>>> {
         let layout = self.lookup(Duration::ZERO).outcome().await?;
         Ok(distinct(layout.primaries()).map(|address| self.nodes.at(address)).collect())
+    }
+
+    pub async fn members(self: &Arc<Self>) -> Result<Vec<Arc<Node>>> {
+        let layout = self.lookup(Duration::ZERO).outcome().await?;
+        let members = members::find(&self.nodes, &layout).await?;
+        Ok(distinct(&members).map(|address| self.nodes.at(address)).collect())
     }
 
     /// Returns once another server is the primary for `name`. A primary that is frozen or cut off

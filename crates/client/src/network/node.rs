@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use redis::{Cmd, ConnectionAddr, Value};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::connection::{REPLY_TIMEOUT, Reconnecting};
 use super::endpoint::Endpoint;
@@ -33,6 +33,17 @@ impl Node {
     /// Runs a command once.
     pub async fn call(&self, command: &Cmd) -> Result<Value> {
         self.general.call(command.clone(), REPLY_TIMEOUT).await
+    }
+
+    /// Runs a command that is safe to repeat, and again if the connection had died while idle.
+    pub async fn call_afresh(&self, command: &Cmd) -> Result<Value> {
+        let sent = Instant::now();
+        match self.call(command).await {
+            Err(error) if error.outcome_is_unknown() && sent.elapsed() < REPLY_TIMEOUT / 2 => {
+                self.call(command).await
+            }
+            outcome => outcome,
+        }
     }
 
     /// Runs a command once, where no acquire is ahead of it.

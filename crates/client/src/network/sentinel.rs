@@ -117,11 +117,16 @@ async fn followed_by(replica: &Node) -> Option<(String, u16)> {
 
 async fn listed_replicas(sentinel: &Node, service: &str) -> Option<Vec<(String, u16)>> {
     let listed = briefly(sentinel, cmd("SENTINEL").arg(("REPLICAS", service))).await?;
+    read_replicas(listed).ok()
+}
+
+/// Reads the reply to `SENTINEL REPLICAS`.
+pub fn read_replicas(listed: Value) -> Result<Vec<(String, u16)>> {
     let address = |replica| {
-        let mut fields = Fields::of(replica).ok()?;
-        fields.take("ip").ok().zip(fields.take("port").ok())
+        let mut fields = Fields::of(replica)?;
+        Ok((fields.take("ip")?, fields.take("port")?))
     };
-    listed.into_sequence().ok()?.into_iter().map(address).collect()
+    from_redis_value::<Vec<Value>>(listed)?.into_iter().map(address).collect()
 }
 
 async fn briefly(node: &Node, command: &Cmd) -> Option<Value> {

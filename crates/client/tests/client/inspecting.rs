@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use redis_semaphore_client::Error;
-use testbed::{Proxy, Server, wait_until};
+use testbed::{Cluster, Proxy, Server, wait_until};
 
 use crate::support::*;
 
@@ -108,4 +108,36 @@ fn cleanup_counts_what_had_lapsed_and_details_need_no_clock() {
     assert_eq!(ok(semaphore.cleanup()), 1);
     let details = ok(semaphore.details(10));
     assert!(details.leases[0].expires_at > Some(details.server_time));
+}
+
+#[test]
+fn list_skips_a_partly_permitted_semaphore_whatever_its_name() {
+    let server = Server::start();
+    let mut admin = server.connect();
+    for name in ["command", "a has no permissions to run the command", "open"] {
+        admin.call_args(&["SEM.SETLIMIT", name, "1"]);
+    }
+    admin.ok("ACL SETUSER reader on >pw +@all ~*command ~open*");
+    let reader = client(&server.url().replace("//", "//reader:pw@"));
+    assert_eq!(Vec::from_iter(ok(reader.list("*")).into_iter().map(|(name, _)| name)), ["open"]);
+    admin.ok("ACL SETUSER reader -sem.status");
+    assert_eq!(reader.list("*").blocking().unwrap_err().code(), Some("NOPERM"));
+}
+
+#[test]
+fn a_cluster_is_reached_however_it_names_its_nodes() {
+    let cluster = Cluster::start(&[]);
+    // No node has a host name, so the first gives `?` for each. The second gives nil.
+    for kind in ["hostname", "unknown-endpoint"] {
+        for node in &cluster.nodes {
+            node.connect().ok(format!("CONFIG SET cluster-preferred-endpoint-type {kind}"));
+        }
+        let client = client(&cluster.nodes[0].url());
+        for name in ["{a}", "{b}", "{c}"] {
+            ok(client.semaphore(name).set_limit(1));
+        }
+        let servers = ok(client.servers());
+        assert_eq!(servers.len(), 6);
+        assert!(servers.iter().all(|server| ok(server.module_version()).is_some()));
+    }
 }
