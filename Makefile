@@ -52,7 +52,7 @@ check: build debug-build redis $(VENV)/.tests ## Run the core's and the module's
 test: test-rust ## Run every test
 
 test-needs: build debug-build redis $(VENV)/.tests
-	@scripts/setup valgrind openssl
+	@scripts/setup valgrind openssl promtool
 
 test-rust: test-needs
 	cargo test --locked --workspace

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::num::ParseIntError;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint, value_parser};
 use humantime::parse_duration;
 
+use crate::failure::TRY_LATER;
 use crate::wanted::Wanted;
 
 const RUN_STATUSES: &str = "\
@@ -37,6 +39,18 @@ pub enum Action {
     /// Run a command while holding a lease
     #[command(after_help = RUN_STATUSES)]
     Run(Run),
+    /// Take a lease, print its owner, and leave it held
+    Acquire(Acquire),
+    /// Restart a lease that `acquire` took; exits with 76 if it is lost
+    Refresh {
+        /// The semaphore
+        name: OsString,
+        /// The owner, as `acquire` printed it
+        owner: OsString,
+        /// The lease's new length [default: the one that it has]
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        ttl: Option<Duration>,
+    },
     /// Show who holds a semaphore and who waits
     Status(Status),
     /// List semaphores
@@ -49,7 +63,7 @@ pub enum Action {
         #[arg(value_name = "N", allow_negative_numbers = true)]
         change: LimitChange,
         /// Set or remove this group's limit, in place of the semaphore's
-        #[arg(long, value_name = "ID", value_parser = group_id())]
+        #[arg(long, value_name = "ID", value_parser = id())]
         group: Option<OsString>,
         /// Print JSON
         #[arg(long)]
@@ -75,6 +89,24 @@ pub enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Ask a holder to stop, and wait until it has
+    Evict {
+        /// The semaphore
+        name: OsString,
+        /// The owner, as `status` shows it
+        owner: OsString,
+        /// Give up after waiting this long, as in 5m
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// Pause a semaphore, and wait until nobody holds it
+    Drain {
+        /// The semaphore
+        name: OsString,
+        /// Give up after waiting this long, as in 5m
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        timeout: Option<Duration>,
+    },
     /// End every lease and every wait
     Reset {
         /// The semaphore
@@ -83,23 +115,38 @@ pub enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// End the grace periods of every primary; safe only if no earlier holder is at work
+    Endgrace {
+        /// Only those of this primary
+        #[arg(long, value_name = "HOST:PORT")]
+        node: Option<String>,
+    },
+    /// Show the semaphores with the longest waits, live
+    Top(Top),
+    /// Serve Prometheus metrics
+    Exporter(Exporter),
+    /// Check every node; exits with 1 if anything is unsafe
+    Doctor(Doctor),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man {
+        /// It is created if need be
+        folder: PathBuf,
+    },
 }
 
+// What `run` and `acquire` share.
 #[derive(Args)]
-pub struct Run {
+pub struct Wait {
     #[command(flatten)]
     pub wanted: Wanted,
     /// The job's tenant; waiting groups take turns at the first semaphore
-    #[arg(long, value_name = "ID", value_parser = group_id())]
+    #[arg(long, value_name = "ID", value_parser = id())]
     pub group: Option<OsString>,
     /// How many of its permits the group may use at once; a set limit overrides it
     #[arg(long, value_name = "N", requires = "group", value_parser = value_parser!(u64).range(1..))]
     pub group_limit: Option<u64>,
-    /// How long the lease outlives a crash [default: the server's, 30s unless changed]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    pub ttl: Option<Duration>,
     /// Give up after waiting this long, as in 5m
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -112,7 +159,28 @@ pub struct Run {
     /// Queue as though it had already waited this long
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub seniority: Option<Duration>,
-    /// Leave the lease in place until this long after its grant, if the command ends sooner
+    /// What the job is; it becomes the end of the owner's id, which `status` shows
+    #[arg(long, value_name = "TEXT", value_parser = label())]
+    pub label: Option<OsString>,
+    /// Show no progress, and don't say that the semaphore is busy
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// The exit status if the semaphore is busy
+    #[arg(long, short = 'E', value_name = "N", default_value_t = TRY_LATER)]
+    pub conflict_exit_code: u8,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub wait: Wait,
+    /// How long the lease outlives a crash [default: the server's, 30s unless changed]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub ttl: Option<Duration>,
+    /// The time from SIGTERM to SIGKILL, up to a third of the TTL [default: a sixth]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub kill_after: Option<Duration>,
+    /// Keep others out until this long after the grant, even if the command or its machine ends sooner
     #[arg(long, value_name = "TIME", value_parser = parse_minimum_hold)]
     pub hold_at_least: Option<Duration>,
     /// The program and its arguments; no shell reads them
@@ -121,11 +189,67 @@ pub struct Run {
 }
 
 #[derive(Args)]
+pub struct Acquire {
+    #[command(flatten)]
+    pub wait: Wait,
+    /// How long the lease lasts; nothing but `refresh` extends it
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub ttl: Duration,
+    /// The lease's id, such as the pipeline's; an owner that holds already is granted again
+    #[arg(long, value_name = "ID", conflicts_with = "label", value_parser = id())]
+    pub owner: Option<OsString>,
+    /// Print JSON, with the token and slots
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// The most semaphores to show
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
+    pub count: u32,
+    /// Show them once, and exit
+    #[arg(long)]
+    pub once: bool,
+    /// Print JSON, one object a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Exporter {
+    /// Semaphores to report even while nobody waits for them
+    #[arg(value_name = "NAME")]
+    pub names: Vec<OsString>,
+    /// Where to serve /metrics; whoever can connect may read them
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9736")]
+    pub listen: String,
+    /// The most semaphores with waiters to report from each node
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
+    pub count: u32,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Semaphores whose keys the user must be allowed
+    #[arg(value_name = "NAME")]
+    pub names: Vec<OsString>,
+    /// Check this ACL user's permissions, in place of those of the URL's user
+    #[arg(long)]
+    pub user: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
 pub struct Status {
     /// The semaphore
     pub name: OsString,
     /// Show only this group's limit and use
-    #[arg(long, value_name = "ID", value_parser = group_id())]
+    #[arg(long, value_name = "ID", value_parser = id())]
     pub group: Option<OsString>,
     /// Show it again every second
     #[arg(long)]
@@ -175,10 +299,18 @@ impl FromStr for LimitChange {
 }
 
 /// An empty one is most likely an unset shell variable.
-fn group_id() -> impl TypedValueParser<Value = OsString> {
+fn id() -> impl TypedValueParser<Value = OsString> {
     OsStringValueParser::new().try_map(|id| match id.len() {
         1..=512 => Ok(id),
-        _ => Err("a group's id takes 1 to 512 bytes"),
+        _ => Err("an id takes 1 to 512 bytes"),
+    })
+}
+
+/// An owner's id takes 512 bytes, and the host's name and the rest need their part.
+fn label() -> impl TypedValueParser<Value = OsString> {
+    OsStringValueParser::new().try_map(|label| match label.len() {
+        0..=400 => Ok(label),
+        _ => Err("a label takes at most 400 bytes"),
     })
 }
 

@@ -10,7 +10,7 @@ use crate::streams::say;
 pub const USAGE: u8 = 64;
 const UNREACHABLE: u8 = 69;
 const OTHER: u8 = 70;
-const NOT_ACQUIRED: u8 = 75;
+pub const TRY_LATER: u8 = 75;
 const LOST: u8 = 76;
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -21,6 +21,10 @@ pub enum Failure {
     Client(#[from] Error),
     #[error("not acquired: {0}")]
     NotAcquired(String),
+    #[error("not acquired: {names} is busy")]
+    Busy { names: String, status: u8, is_quiet: bool },
+    #[error("{0}")]
+    Unfinished(String),
     #[error("cannot run {program}: {cause}")]
     CannotRun { program: String, cause: io::Error },
     #[error(transparent)]
@@ -39,7 +43,9 @@ impl Failure {
             Self::Client(Error::System(_)) => OTHER,
             Self::Client(Error::Tls(_)) => UNREACHABLE,
             Self::Client(error) if error.is_transient() => UNREACHABLE,
-            Self::NotAcquired(_) => NOT_ACQUIRED,
+            Self::Busy { status, is_quiet: true, .. } => return (*status).into(),
+            Self::Busy { status, .. } => *status,
+            Self::NotAcquired(_) | Self::Unfinished(_) => TRY_LATER,
             Self::CannotRun { cause, .. } if cause.kind() == ErrorKind::NotFound => NOT_FOUND,
             Self::CannotRun { .. } => CANNOT_RUN,
             Self::Client(_) | Self::System(_) => OTHER,

@@ -1,24 +1,32 @@
 //! `redis-sem`: runs a command under a semaphore, and shows or changes a semaphore's state.
 
 mod arguments;
+mod clear;
 mod failure;
+mod manual;
+mod monitor;
 mod operate;
+mod progress;
 #[cfg(target_os = "linux")]
 mod run;
+mod runtime;
 mod show;
+mod steps;
 mod streams;
+mod wait;
 mod wanted;
+mod watch;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
-use clap_complete::Shell;
+use clap::Parser;
 use redis_semaphore_client::Client;
 
 use crate::arguments::{Action, Arguments};
 use crate::failure::Failure;
+use crate::monitor::{doctor, exporter, top};
 use crate::streams::print;
 
 fn main() -> ExitCode {
@@ -40,7 +48,11 @@ fn perform(Arguments { url, action }: Arguments) -> Result<ExitCode, Failure> {
         Action::Run(options) => return run::run(&url, &options),
         #[cfg(not(target_os = "linux"))]
         Action::Run(_) => return Err(std::io::Error::other("`run` needs Linux").into()),
-        Action::Status(options) => return operate::status(&semaphore(&options.name)?, &options),
+        Action::Acquire(options) => return steps::acquire(&client()?, &options),
+        Action::Refresh { name, owner, ttl } => {
+            return steps::refresh(&semaphore(&name)?, &owner, ttl);
+        }
+        Action::Status(options) => operate::status(&semaphore(&options.name)?, &options)?,
         Action::List(options) => operate::list(&client()?, &options)?,
         Action::Limit { name, change, group, json } => {
             operate::limit(&semaphore(&name)?, group.as_deref().map(OsStr::as_bytes), change, json)?
@@ -52,15 +64,17 @@ fn perform(Arguments { url, action }: Arguments) -> Result<ExitCode, Failure> {
             return operate::revoke(&semaphore(&name)?, owner.as_bytes(), json);
         }
         Action::Reset { name, json } => operate::reset(&semaphore(&name)?, json)?,
-        Action::Completions { shell } => completions(shell),
+        Action::Evict { name, owner, timeout } => {
+            return clear::evict(&semaphore(&name)?, owner.as_bytes(), timeout);
+        }
+        Action::Drain { name, timeout } => return clear::drain(&semaphore(&name)?, timeout),
+        Action::Endgrace { node } => return operate::end_grace(&client()?, node.as_deref()),
+        Action::Top(options) => top::top(&client()?, &options)?,
+        Action::Exporter(options) => exporter::serve(client()?, &options)?,
+        Action::Doctor(options) => return doctor::doctor(&client()?, &options),
+        Action::Completions { shell } => manual::completions(shell),
+        Action::Man { folder } => manual::write_pages(&folder).map(|()| String::new())?,
     };
     print(&output)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn completions(shell: Shell) -> String {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "redis-sem", &mut script);
-    // For bash, clap_complete 4.6 spells our hyphen in two ways, and then completes no option.
-    String::from_utf8_lossy(&script).replace("redis__subcmd__sem", "redis__sem")
 }

@@ -1,44 +1,21 @@
 //! The subcommands for an operator.
 
-use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
-use std::thread;
-use std::time::Duration;
 
-use redis_semaphore_client::{Client, Error, Semaphore};
+use redis_semaphore_client::{Client, Error, Semaphore, Server};
 use serde_json::json;
 
 use crate::arguments::{LimitChange, List, Status};
 use crate::failure::Failure;
-use crate::show::text::shown;
+use crate::show::text::{harmless, shown};
 use crate::show::{json, prometheus, table};
 use crate::streams::{print, say};
+use crate::watch::watch;
 
-const WATCH_PERIOD: Duration = Duration::from_secs(1);
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
-
-pub fn status(semaphore: &Semaphore, options: &Status) -> Result<ExitCode, Failure> {
+pub fn status(semaphore: &Semaphore, options: &Status) -> Result<String, Failure> {
     let look = || look_at(semaphore, options);
-    let redraws = options.watch && !options.json && io::stdout().is_terminal();
-    let (first, later) = match (redraws, options.json) {
-        (true, _) => (CLEAR_SCREEN, CLEAR_SCREEN),
-        (_, true) => ("", ""),
-        _ => ("", "\n"),
-    };
-    print(&format!("{first}{}", look()?))?;
-    if !options.watch {
-        return Ok(ExitCode::SUCCESS);
-    }
-    loop {
-        thread::sleep(WATCH_PERIOD);
-        match look() {
-            Ok(view) => print(&format!("{later}{view}"))?,
-            // An outage is just when someone wants to go on watching.
-            Err(error) if error.is_transient() => say(error),
-            Err(error) => return Err(error.into()),
-        }
-    }
+    if options.watch { watch(options.json, look) } else { Ok(look()?) }
 }
 
 fn look_at(semaphore: &Semaphore, options: &Status) -> Result<String, Error> {
@@ -68,6 +45,7 @@ pub fn limit(
     as_json: bool,
 ) -> Result<String, Failure> {
     let limit = match (change, group.map(|id| semaphore.group(id))) {
+        (LimitChange::Set(0), None) => pause(semaphore).map(|_| Some(0)),
         (LimitChange::Set(limit), None) => {
             semaphore.set_limit(limit).blocking().map(|()| Some(limit))
         }
@@ -89,6 +67,51 @@ pub fn limit(
         Some(limit) => format!("{name}: limit {limit}\n"),
         None => format!("{name}: no set limit\n"),
     })
+}
+
+/// Returns the status from before, if the user may read it.
+pub fn pause(semaphore: &Semaphore) -> Result<Option<redis_semaphore_client::Status>, Error> {
+    let before = match semaphore.status().blocking() {
+        Err(error) if error.code() == Some("NOPERM") => None,
+        status => Some(status?),
+    };
+    // An idle semaphore has no keys, so it looks like a slip of the pen, and must be paused too.
+    semaphore.set_limit(0).blocking()?;
+    let is_unknown = before.as_ref().is_some_and(|status| {
+        status.limit.or(status.token).is_none() && status.holders + status.waiters.unwrap_or(0) == 0
+    });
+    if is_unknown {
+        say(format!(
+            "{} did not exist: it is idle or misspelt. It is paused now; `limit NAME none` undoes that",
+            shown(semaphore.name())
+        ));
+    }
+    Ok(before)
+}
+
+pub fn end_grace(client: &Client, node: Option<&str>) -> Result<ExitCode, Failure> {
+    let mut primaries = client.primaries().blocking()?;
+    if let Some(node) = node {
+        let known = Vec::from_iter(primaries.iter().map(Server::address)).join(", ");
+        primaries.retain(|primary| primary.address() == node);
+        if primaries.is_empty() {
+            return Err(
+                Error::Invalid(format!("{node} is not one of the primaries: {known}")).into()
+            );
+        }
+    }
+    // Neither a primary that is down nor a closed pipe keeps the others waiting.
+    let outcomes = Vec::from_iter(primaries.iter().map(|primary| primary.end_grace().blocking()));
+    let mut status = ExitCode::SUCCESS;
+    for (primary, outcome) in primaries.iter().zip(outcomes) {
+        let node = harmless(&primary.address());
+        match outcome {
+            Ok(true) => print(&format!("{node}: ended the grace period\n"))?,
+            Ok(false) => print(&format!("{node}: no grace period\n"))?,
+            Err(error) => status = Failure::from(error).report(),
+        }
+    }
+    Ok(status)
 }
 
 pub fn release(semaphore: &Semaphore, owner: &[u8], as_json: bool) -> Result<ExitCode, Failure> {

@@ -38,7 +38,7 @@ pub fn reap(child: Option<Pid>) -> Reaped {
     }
 }
 
-pub fn signal_all(signals: &[Signal]) {
+pub fn signal_all(signal: Signal, is_meant: impl Fn(Pid) -> bool) {
     let mut children = HashMap::<_, Vec<_>>::new();
     // A process that ends while we look is simply missing.
     for process in procfs::process::all_processes().into_iter().flatten().flatten() {
@@ -48,7 +48,7 @@ pub fn signal_all(signals: &[Signal]) {
     }
     let mut pending = children.remove(&getpid().as_raw()).unwrap_or_default();
     while let Some(pid) = pending.pop() {
-        for &signal in signals {
+        if is_meant(Pid::from_raw(pid)) {
             kill(Pid::from_raw(pid), signal).ok();
         }
         pending.extend(children.remove(&pid).unwrap_or_default());
@@ -59,7 +59,7 @@ pub fn signal_all(signals: &[Signal]) {
 pub fn kill_all() {
     let mut pause = Duration::from_millis(1);
     while !reap(None).none_left {
-        signal_all(&[Signal::SIGKILL]);
+        signal_all(Signal::SIGKILL, |_| true);
         thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_secs(1));
     }

@@ -2,9 +2,8 @@
 
 use std::io;
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use nix::sys::signal::Signal::{SIGCHLD, SIGINT};
+use nix::sys::signal::Signal::SIGINT;
 use nix::sys::signal::{kill, raise};
 use nix::unistd::Pid;
 
@@ -12,15 +11,13 @@ use super::signals::{self, Event, Signals};
 use super::{descendants, stage};
 
 pub fn run() -> io::Result<ExitCode> {
-    // If the caller ignores SIGCHLD, the kernel would throw our children's statuses away.
-    signal_hook::flag::register(SIGCHLD as i32, Arc::default())?;
     let signals = Signals::block()?;
     descendants::adopt_orphans()?;
-    let keeper = Pid::from_raw(stage::command(stage::KEEPER).spawn()?.id() as i32);
+    let keeper = Pid::from_raw(stage::keeper().spawn()?.id() as i32);
 
     let mut interrupted = false;
     let ended = loop {
-        if let Event::Signal { signal, from_keyboard } = signals.next()? {
+        if let Event::Signal { signal, from_keyboard, .. } = signals.next()? {
             interrupted |= signal == SIGINT;
             if !from_keyboard {
                 kill(keeper, signal)?;

@@ -2,21 +2,31 @@
 //!
 //! Nothing here writes to stderr: a full pipe or a paused terminal would hold up the kill.
 
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGTTOU};
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::unistd::{Pid, setpgid};
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGTERM};
+use nix::unistd::{Pid, setsid};
 use redis_semaphore_client::{Error, Loss, Permit};
 use tokio::time::{sleep_until, timeout_at};
 
-use super::signals::{self, Event};
+use super::heritage::{self, Heritage};
+use super::relay::{Reach, Relay};
+use super::signals::{self, ENDING, Event};
 use super::watcher::Watcher;
-use super::{descendants, stage, variables};
+use super::{descendants, variables};
 use crate::failure::Failure;
+use crate::show::text::shown;
 
-/// The signals that ask a process to end.
-const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+pub struct Job<'a> {
+    pub words: &'a [OsString],
+    pub permit: &'a Permit,
+    /// The time from SIGTERM to SIGKILL.
+    pub notice: Duration,
+}
 
 /// Kills whatever is left if we leave early, by an error or a panic.
 struct KillOnDrop;
@@ -27,84 +37,89 @@ impl Drop for KillOnDrop {
     }
 }
 
-/// Returns the command's exit status, once the lease is no longer needed.
-pub async fn run(permit: &Permit, watcher: &mut Watcher) -> Result<u8, Failure> {
-    if let Some(loss) = permit.loss() {
-        return Err(Error::Lost(loss).into());
-    }
-    let killer = KillOnDrop;
-    let command = start(permit)?;
-    let mut told_to_end = false;
-    let outcome = loop {
-        if watcher.front_is_gone() {
-            return Ok(signals::status_of(SIGKILL));
+impl Job<'_> {
+    /// Returns the command's exit status, once the lease is no longer needed.
+    pub async fn run(&self, watcher: &mut Watcher) -> Result<u8, Failure> {
+        let killer = KillOnDrop;
+        let mut relay = Relay::start();
+        if let Some(loss) = self.permit.loss() {
+            return Err(Error::Lost(loss).into());
         }
-        let event = tokio::select! {
-            biased;
-            event = watcher.next() => event,
-            loss = permit.lost() => break Err(loss),
-            () = nearly_lost(permit) => break Err(Loss::Deadline),
+        let command = self.start()?;
+        let ended = loop {
+            if watcher.front_is_gone() {
+                return Ok(signals::status_of(SIGKILL));
+            }
+            let event = tokio::select! {
+                biased;
+                event = watcher.next() => event,
+                loss = self.permit.lost() => break Err(loss),
+                () = self.nearly_lost() => break Err(Loss::Deadline),
+                never = relay.serve(command) => never,
+            };
+            if let Event::Signal { signal, sender, .. } = event {
+                relay.received(signal, watcher.is_front(sender));
+            } else if let Some(status) = descendants::reap(Some(command)).status {
+                break Ok(status);
+            }
         };
-        if let Event::Signal { signal, .. } = event {
-            kill(command, signal).ok();
-            if ENDING.contains(&signal) {
-                told_to_end |= !signals::is_ignored(signal);
-                // A stopped job would never act on it, and would keep its lease for ever.
-                descendants::signal_all(&[SIGCONT]);
+        let status = match ended {
+            Ok(status) => status,
+            Err(loss) => {
+                drop(relay);
+                self.terminate(Reach::None, watcher).await;
+                return Err(Error::Lost(loss).into());
             }
-        } else if let Some(status) = descendants::reap(Some(command)).status {
-            // Ctrl-C passes us by, so the status is all that shows that a script has trapped it.
-            let reports_signal =
-                ENDING.map(signals::status_of).contains(&descendants::shell_status(status));
-            if status.code().is_none() || reports_signal || told_to_end {
-                // It was cut short, so its children are most likely still doing its work.
-                break Ok(descendants::shell_status(status));
-            }
+        };
+        let (aftermath, shell_status) = (relay.finish().await, descendants::shell_status(status));
+        // The status is all that shows that a script has ended for a Ctrl-C that it trapped.
+        let reports_signal = ENDING.map(signals::status_of).contains(&shell_status);
+        if status.code().is_none() || reports_signal || aftermath.was_told_to_end {
+            // It was cut short, so its children are most likely still doing its work.
+            self.terminate(aftermath.sigterms_reach, watcher).await;
+        } else {
             // What a command leaves behind when it is done, such as a daemon, is meant to stay.
             std::mem::forget(killer);
-            return Ok(descendants::shell_status(status));
         }
-    };
-    terminate(permit, watcher).await;
-    drop(killer);
-    Ok(outcome.map_err(Error::Lost)?)
-}
-
-fn start(permit: &Permit) -> std::io::Result<Pid> {
-    let mut command = stage::command(stage::COMMAND);
-    variables::set(&mut command, permit);
-    let child = Pid::from_raw(command.spawn()?.id() as i32);
-    // Outside the caller's group, we go on refreshing through Ctrl-Z, and survive the group's
-    // SIGKILL. We may then write to the terminal only with SIGTTOU blocked.
-    SigSet::from(SIGTTOU).thread_block()?;
-    setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
-    Ok(child)
-}
-
-/// The time from SIGTERM to SIGKILL.
-fn notice(permit: &Permit) -> Duration {
-    permit.ttl().expect("our leases have a TTL") / 6
-}
-
-fn deadline(permit: &Permit) -> Instant {
-    permit.deadline().expect("our leases have a TTL")
-}
-
-/// Returns when there is only just time left to stop the command before the lease's deadline.
-async fn nearly_lost(permit: &Permit) {
-    while Instant::now() + notice(permit) < deadline(permit) {
-        sleep_until((deadline(permit) - notice(permit)).into()).await;
+        Ok(shell_status)
     }
-}
 
-/// Asks every descendant to end, and waits for that as long as the lease allows.
-async fn terminate(permit: &Permit, watcher: &mut Watcher) {
-    let kill_at = deadline(permit).min(Instant::now() + notice(permit));
-    descendants::signal_all(&[SIGTERM, SIGCONT]);
-    let all_gone = async {
-        while !descendants::reap(None).none_left && !watcher.front_is_gone() {
-            watcher.next().await;
+    fn start(&self) -> Result<Pid, Failure> {
+        let mut command = Command::new(&self.words[0]);
+        variables::set(command.args(&self.words[1..]), self.permit);
+        // For when the front and the keeper are killed together.
+        heritage::tie_to_us(&mut command);
+        let child = Heritage::callers().pass_to(&mut command).spawn().map_err(|cause| {
+            Failure::CannotRun { program: shown(self.words[0].as_bytes()), cause }
+        })?;
+        // Outside the caller's group, we go on refreshing through Ctrl-Z, and survive the group's
+        // SIGKILL. Inside its session we would pass for a shell that can resume the job, and the
+        // kernel would not hang up on a stopped job whose real shell has died.
+        setsid().map_err(io::Error::from)?;
+        Ok(Pid::from_raw(child.id() as i32))
+    }
+
+    fn deadline(&self) -> Instant {
+        self.permit.deadline().expect("our leases have a TTL")
+    }
+
+    /// Returns when there is only just time left to stop the command before the lease's deadline.
+    async fn nearly_lost(&self) {
+        while Instant::now() + self.notice < self.deadline() {
+            sleep_until((self.deadline() - self.notice).into()).await;
         }
-    };
-    timeout_at(kill_at.into(), all_gone).await.ok();
+    }
+
+    /// Asks every descendant to end that hasn't been asked, and waits as long as the lease allows.
+    async fn terminate(&self, asked: Reach, watcher: &mut Watcher) {
+        let kill_at = self.deadline().min(Instant::now() + self.notice);
+        descendants::signal_all(SIGTERM, |process| !asked.covers(process));
+        descendants::signal_all(SIGCONT, |_| true);
+        let all_gone = async {
+            while !descendants::reap(None).none_left && !watcher.front_is_gone() {
+                watcher.next().await;
+            }
+        };
+        timeout_at(kill_at.into(), all_gone).await.ok();
+    }
 }

@@ -1,5 +1,4 @@
-//! Signals are blocked and read, not handled. So one that the caller ignores, as `nohup` does,
-//! is still ignored by the command.
+//! Signals are blocked and read, not handled, so that we learn who sent them.
 
 use std::io;
 
@@ -7,15 +6,20 @@ use nix::libc::SI_KERNEL;
 use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use procfs::process::Process;
+use nix::unistd::Pid;
 
-const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
+use super::heritage;
+
+pub const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
+/// The signals that ask a process to end.
+pub const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// What the keeper gets when the front dies. It also wakes a keeper that is stopped.
 pub const PARENT_DIED: Signal = SIGCONT;
 
 pub enum Event {
     Signal {
         signal: Signal,
+        sender: Pid,
         /// A key such as Ctrl-C signals the whole foreground group, the command included.
         from_keyboard: bool,
     },
@@ -28,6 +32,8 @@ pub struct Signals(SignalFd);
 impl Signals {
     /// Call it before any thread starts: threads inherit the mask.
     pub fn block() -> io::Result<Self> {
+        // If the caller ignores SIGCHLD, the kernel would throw our children's statuses away.
+        heritage::set_ignored(SIGCHLD, false)?;
         watched().thread_block()?;
         Ok(Self(SignalFd::with_flags(&watched(), SfdFlags::SFD_CLOEXEC)?))
     }
@@ -37,7 +43,9 @@ impl Signals {
         let signal = Signal::try_from(info.ssi_signo as i32)?;
         let from_keyboard = info.ssi_code == SI_KERNEL && matches!(signal, SIGINT | SIGQUIT);
         Ok(match FORWARDED.contains(&signal) {
-            true => Event::Signal { signal, from_keyboard },
+            true => {
+                Event::Signal { signal, sender: Pid::from_raw(info.ssi_pid as i32), from_keyboard }
+            }
             false => Event::ChildOrParent,
         })
     }
@@ -45,11 +53,6 @@ impl Signals {
 
 pub fn unblock() -> io::Result<()> {
     Ok(watched().thread_unblock()?)
-}
-
-pub fn is_ignored(signal: Signal) -> bool {
-    let status = Process::myself().and_then(|process| process.status());
-    status.is_ok_and(|status| status.sigign & (1 << (signal as u32 - 1)) != 0)
 }
 
 /// The status with which a shell reports death by this signal.

@@ -8,7 +8,8 @@ use nix::unistd::{Pid, getppid};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::descendants;
-use super::signals::{self, Event, PARENT_DIED, Signals};
+use super::heritage::Heritage;
+use super::signals::{Event, PARENT_DIED, Signals};
 
 pub struct Watcher {
     front: Pid,
@@ -31,6 +32,10 @@ impl Watcher {
         self.events.recv().await.expect("signals can be read")
     }
 
+    pub fn is_front(&self, process: Pid) -> bool {
+        process == self.front
+    }
+
     pub fn front_is_gone(&self) -> bool {
         getppid() != self.front
     }
@@ -39,7 +44,9 @@ impl Watcher {
     pub async fn interruption(&mut self) -> Signal {
         while !self.front_is_gone() {
             match self.next().await {
-                Event::Signal { signal, .. } if !signals::is_ignored(signal) => return signal,
+                Event::Signal { signal, .. } if !Heritage::callers().ignores(signal) => {
+                    return signal;
+                }
                 _ => {}
             }
         }

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use redis_semaphore_client::{BStr, BString, Details, GroupStatus, Status};
+use redis_semaphore_client::{BStr, BString, Details, GroupStatus, Permit, Status};
 use serde_json::{Value, json};
 
+use super::Overview;
 use super::text::{escape_invalid, is_steering};
 use super::time::{age, time_left};
 
@@ -52,6 +53,34 @@ fn with_group(mut object: Value, id: &[u8], group: &GroupStatus) -> Value {
     object["group_waiters"] = json!(group.waiters);
     object["group_limit"] = json!(group.limit);
     object
+}
+
+pub fn top(Overview { queues, missing }: &Overview) -> String {
+    let queues = queues.iter().map(|(node, queue)| {
+        json!({
+            "name": text(&queue.name),
+            "waiters": queue.waiters,
+            "waited": ms(queue.waited),
+            "used": queue.used,
+            "limit": queue.limit,
+            "node": node,
+        })
+    });
+    let missing =
+        missing.iter().map(|(node, error)| json!({ "node": node, "error": error.to_string() }));
+    line(&json!({ "queues": Vec::from_iter(queues), "missing": Vec::from_iter(missing) }))
+}
+
+pub fn permit(permit: &Permit) -> String {
+    let leases = permit.shares().iter().map(|share| {
+        json!({ "name": text(share.name()), "token": share.token(), "slots": share.slots() })
+    });
+    line(&json!({
+        "owner": text(permit.owner()),
+        "token": permit.token(),
+        "slot": permit.slot(),
+        "leases": Vec::from_iter(leases),
+    }))
 }
 
 pub fn list(semaphores: &[(BString, Status)]) -> String {

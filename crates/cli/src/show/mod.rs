@@ -2,6 +2,9 @@
 
 pub mod json;
 pub mod prometheus;
+mod readings;
 pub mod table;
 pub mod text;
 pub mod time;
+
+pub use readings::{NodeReading, Overview, Scrape, SemaphoreReading};

@@ -3,6 +3,7 @@
 use redis_semaphore_client::{BString, Status};
 
 use super::text::shown;
+use super::{NodeReading, Scrape};
 
 type Reading = fn(&Status) -> Option<f64>;
 
@@ -16,17 +17,114 @@ const GAUGES: [(&str, &str, Reading); 6] = [
     ("grace_seconds", "Time left of a grace period.", |status| Some(status.grace.as_secs_f64())),
 ];
 
+/// Fields of `INFO semaphore`. One that ends in `_ms` is given in seconds.
+const NODE_GAUGES: [(&str, &str); 12] = [
+    ("waiters", "Waits on this node."),
+    ("bound_leases", "Live leases that end with their connection."),
+    ("long_leases", "Live leases that are longer than the grace period."),
+    ("inboxes", "Open inboxes."),
+    ("inbox_events", "Events that inboxes have yet to deliver."),
+    ("grace_ms", "Time left of the longest grace period."),
+    ("failover_grace_ms", "The length of a whole grace period."),
+    ("crash_detection", "1 if the module can write to its folder."),
+    ("wait_p50_ms", "The median of recent waits that ended in a grant."),
+    ("wait_p90_ms", "The 90th percentile of recent waits that ended in a grant."),
+    ("wait_p99_ms", "The 99th percentile of recent waits that ended in a grant."),
+    ("wait_max_ms", "The longest of recent waits that ended in a grant."),
+];
+
+const NODE_COUNTERS: [(&str, &str); 8] = [
+    ("granted", "Grants."),
+    ("handed_off", "Grants that went to a waiter."),
+    ("refused", "Calls that were refused at once."),
+    ("timed_out", "Waits that timed out."),
+    ("released", "Leases that were released."),
+    ("expired", "Leases that lapsed."),
+    ("refresh_lost", "Refreshes that found their lease gone."),
+    ("evicted_keys", "Keys evicted from semaphores that had holders."),
+];
+
+/// Labels as they stand between the braces, and a value.
+type Sample = (String, f64);
+
 pub fn list(semaphores: &[(BString, Status)]) -> String {
-    let mut text = String::new();
-    for (gauge, help, read) in GAUGES {
-        let metric = format!("redis_semaphore_{gauge}");
-        text += &format!("# HELP {metric} {help}\n# TYPE {metric} gauge\n");
-        for (name, status) in semaphores {
-            if let Some(value) = read(status) {
-                let label = shown(name).replace('\\', "\\\\").replace('"', "\\\"");
-                text += &format!("{metric}{{name=\"{label}\"}} {value}\n");
-            }
+    statuses(&Vec::from_iter(semaphores.iter().map(|(name, status)| (name, status))))
+}
+
+pub fn scrape(Scrape { found_nodes, nodes, semaphores, errors }: &Scrape) -> String {
+    let alone = |value: f64| [(String::new(), value)];
+    let waits =
+        semaphores.iter().map(|one| (label("name", &one.name), one.oldest_wait.as_secs_f64()));
+    let ages =
+        semaphores.iter().map(|one| (label("name", &one.name), one.oldest_holder.as_secs_f64()));
+    [
+        family("discovery_up", "1 if the nodes could be listed.", alone(f64::from(*found_nodes))),
+        family("scrape_errors", "What this scrape could not read.", alone(errors.len() as f64)),
+        node_families(nodes),
+        statuses(&Vec::from_iter(semaphores.iter().map(|one| (&one.name, &one.status)))),
+        family("oldest_wait_seconds", "How long the oldest waiter has waited.", waits),
+        family("oldest_holder_seconds", "How long the oldest holder has held.", ages),
+    ]
+    .concat()
+}
+
+fn statuses(semaphores: &[(&BString, &Status)]) -> String {
+    let gauge = |(gauge, help, read): (_, _, Reading)| {
+        let sample = |&(name, status): &(&BString, _)| Some((label("name", name), read(status)?));
+        family(gauge, help, semaphores.iter().filter_map(sample))
+    };
+    GAUGES.map(gauge).concat()
+}
+
+fn node_families(nodes: &[NodeReading]) -> String {
+    let place = |node: &NodeReading| label("node", node.address.as_bytes());
+    let each = |name: &str, help: &str, read: &dyn Fn(&NodeReading) -> Option<f64>| {
+        let samples = nodes.iter().filter_map(|node| Some((place(node), read(node)?)));
+        family(&format!("node_{name}"), help, samples)
+    };
+    let number = |node: &NodeReading, field: &str| {
+        node.field(&format!("semaphore_{field}"))?.parse::<f64>().ok()
+    };
+    let gauge = |(field, help): (&str, _)| match field.strip_suffix("_ms") {
+        Some(stem) => {
+            each(&format!("{stem}_seconds"), help, &|node| Some(number(node, field)? / 1e3))
         }
+        None => each(field, help, &|node| number(node, field)),
+    };
+    let counter =
+        |(field, help)| each(&format!("{field}_total"), help, &|node| number(node, field));
+    let reasons = nodes.iter().filter_map(|node| {
+        let reason = node.field("semaphore_grace_reason").filter(|&reason| reason != "none")?;
+        Some((format!("{},{}", place(node), label("reason", reason.as_bytes())), 1.0))
+    });
+    [
+        each("up", "1 if the node answered.", &|node| Some(node.info.is_some().into())),
+        each("primary", "1 for a primary, 0 for a replica.", &|node| {
+            Some((node.field("role")? == "master").into())
+        }),
+        each("module_loaded", "1 if the node has the module.", &|node| {
+            Some(node.info.as_ref()?.contains_key("semaphore_waiters").into())
+        }),
+        family("node_grace_reason", "1 for what began the grace period under way.", reasons),
+        NODE_GAUGES.map(gauge).concat(),
+        NODE_COUNTERS.map(counter).concat(),
+    ]
+    .concat()
+}
+
+fn family(name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) -> String {
+    let metric = format!("redis_semaphore_{name}");
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    let mut text = format!("# HELP {metric} {help}\n# TYPE {metric} {kind}\n");
+    for (labels, value) in samples {
+        text += &match labels.is_empty() {
+            true => format!("{metric} {value}\n"),
+            false => format!("{metric}{{{labels}}} {value}\n"),
+        };
     }
     text
+}
+
+fn label(name: &str, value: &[u8]) -> String {
+    format!("{name}=\"{}\"", shown(value).replace('\\', "\\\\").replace('"', "\\\""))
 }

@@ -6,7 +6,8 @@ use std::io::Write;
 use redis_semaphore_client::{BStr, BString, Details, GroupStatus, Status};
 use tabwriter::TabWriter;
 
-use super::text::shown;
+use super::Overview;
+use super::text::{harmless, shown};
 use super::time::{age, grace_period, rounded, time_left};
 
 pub fn details(name: &BStr, details: &Details) -> String {
@@ -68,6 +69,24 @@ fn group_section(groups: &[(BString, GroupStatus)]) -> String {
     section(&["GROUP", "LIMIT", "USED", "WAITERS"], rows.collect(), groups.len() as u64)
 }
 
+pub fn top(Overview { queues, missing }: &Overview) -> String {
+    let rows = queues.iter().map(|(node, queue)| {
+        [
+            shown(&queue.name),
+            queue.waiters.to_string(),
+            rounded(queue.waited),
+            queue.used.to_string(),
+            or_dash(queue.limit),
+            harmless(node),
+        ]
+    });
+    let mut text = table(&["NAME", "WAITERS", "LONGEST WAIT", "USED", "LIMIT", "NODE"], rows);
+    for (node, error) in missing {
+        text += &(harmless(&format!("{node} is left out: {error}")) + "\n");
+    }
+    text
+}
+
 pub fn list(semaphores: &[(BString, Status)]) -> String {
     let rows = semaphores.iter().map(|(name, status)| {
         [
@@ -106,7 +125,10 @@ fn section<const N: usize>(columns: &[&str], rows: Vec<[String; N]>, total: u64)
 }
 
 /// Cells beyond the last column are left out.
-fn table<const N: usize>(columns: &[&str], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(
+    columns: &[&str],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut writer = TabWriter::new(Vec::new());
     let lines = rows.into_iter().map(|row| row[..columns.len()].join("\t"));
     for line in [columns.join("\t")].into_iter().chain(lines) {

@@ -2,10 +2,16 @@
 
 #![cfg(target_os = "linux")]
 
+mod clearing;
 mod deployments;
+mod doctor;
+mod monitoring;
 mod operating;
+mod options;
 mod packaging;
 mod running;
+mod signalling;
+mod steps;
 mod stopping;
 mod support;
 mod terminal;

@@ -1,9 +1,10 @@
-//! Every subcommand but `run`.
+//! The subcommands that show or change one semaphore, and those that describe the program.
 
-use std::io;
 use std::process::Command;
+use std::{fs, io};
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use testbed::{Server, wait_until};
 
 use crate::support::*;
@@ -150,4 +151,16 @@ fn completions_work_in_a_shell() {
     for shell in ["zsh", "fish"] {
         assert!(output("", &format!("completions {shell}")).contains("hold-at-least"));
     }
+}
+
+#[test]
+fn man_writes_a_page_for_each_subcommand() {
+    let folder = TempDir::new().unwrap();
+    let mut command = sem("redis://:hunter2@127.0.0.1:1", "man");
+    Process::start(command.arg(folder.path().join("man1"))).succeeds();
+    let page = |name| fs::read_to_string(folder.path().join(format!("man1/{name}.1"))).unwrap();
+    assert!(page("redis-sem").contains(r"redis\-sem\-doctor(1)"));
+    let run = page("redis-sem-run");
+    assert!(run.contains(r"\-\-kill\-after") && run.contains("lease lost"), "{run}");
+    assert!(!run.contains("hunter2") && !page("redis-sem").contains("hunter2"));
 }

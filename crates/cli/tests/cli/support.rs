@@ -136,6 +136,10 @@ pub fn status(server: &Server) -> Reply {
     server.connect().ok(format!("SEM.STATUS {NAME} FULL"))
 }
 
+pub fn address(server: &Server) -> String {
+    format!("127.0.0.1:{}", server.port())
+}
+
 pub fn expiry(server: &Server) -> i64 {
     status(server)["leases"].list()[0]["expires_at"].int()
 }

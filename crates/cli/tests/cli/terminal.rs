@@ -191,3 +191,26 @@ fn watch_redraws_the_screen() {
     terminal.press(CTRL_C);
     terminal.expect("ready> ");
 }
+
+#[test]
+fn a_suspended_job_ends_with_its_shell() {
+    let server = Server::start();
+    let mut terminal = Terminal::open(&server);
+    let job = format!("\"$SEM\" run {NAME} --ttl 10m -- sh -c 'echo started; exec sleep 100'");
+    terminal.press(&format!("{job}\n"));
+    terminal.expect("started");
+    terminal.press(CTRL_Z);
+    terminal.expect("Stopped");
+    assert_eq!(status(&server)["holders"], 1);
+    terminal.shell.kill().unwrap();
+    wait_until("the lease is released", || status(&server)["holders"] == 0);
+}
+
+#[test]
+fn a_quiet_waiter_shows_nothing() {
+    let server = Server::start();
+    occupy(&server);
+    let terminal = Terminal::open(&server);
+    terminal.press(&format!("\"$SEM\" run {NAME} --quiet --timeout 1s -- true; echo status $?\n"));
+    assert_eq!(terminal.expect("status 75"), "status 75");
+}

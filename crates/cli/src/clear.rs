@@ -1,0 +1,95 @@
+//! `evict` and `drain`: they return only once the holders have left.
+
+use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use redis_semaphore_client::{Semaphore, Status};
+
+use crate::failure::Failure;
+use crate::operate::pause;
+use crate::show::text::shown;
+use crate::show::time::grace_period;
+use crate::streams::{print, say};
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+/// Why the wait goes on, if it does.
+type Obstacle = Option<String>;
+
+pub fn evict(
+    semaphore: &Semaphore,
+    owner: &[u8],
+    timeout: Option<Duration>,
+) -> Result<ExitCode, Failure> {
+    let (name, holder) = (shown(semaphore.name()), shown(owner));
+    let token = semaphore.standing(owner).blocking()?.lease.map(|lease| lease.token);
+    if token.is_none() || !semaphore.revoke(owner).blocking()? {
+        say(format!("{holder} doesn't hold {name}"));
+        return Ok(ExitCode::FAILURE);
+    }
+    wait_out(timeout, || {
+        let standing = semaphore.standing(owner).blocking()?;
+        // Under another token, the same owner has left and come back.
+        let Some(lease) = standing.lease.filter(|lease| Some(lease.token) == token) else {
+            return Ok(unknown_holders(&standing.status));
+        };
+        if !lease.revoked {
+            // A failover has lost the order.
+            semaphore.revoke(owner).blocking()?;
+        }
+        Ok(Some(format!("{holder} is revoked, and still holds {name}")))
+    })?;
+    print(&format!("{name}: {holder} has left\n"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn drain(semaphore: &Semaphore, timeout: Option<Duration>) -> Result<ExitCode, Failure> {
+    let name = shown(semaphore.name());
+    // Said first, since the wait may be interrupted, and the old limit is gone from the server.
+    let before = pause(semaphore)?.filter(|status| status.limit_is_set);
+    print(&match before.and_then(|status| status.limit) {
+        Some(0) => format!("{name}: paused already\n"),
+        Some(limit) => format!("{name}: paused; `limit NAME {limit}` resumes it\n"),
+        None => format!("{name}: paused; `limit NAME none` resumes it\n"),
+    })?;
+    wait_out(timeout, || {
+        let status = semaphore.status().blocking()?;
+        if status.limit != Some(0) {
+            return Err(Failure::Unfinished(format!("{name} is no longer paused")));
+        }
+        Ok(match status.holders {
+            0 => unknown_holders(&status),
+            1 => Some(format!("{name} still has 1 holder, and stays paused")),
+            holders => Some(format!("{name} still has {holders} holders, and stays paused")),
+        })
+    })?;
+    print(&format!("{name}: empty\n"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// During a grace period, a holder may be at work that the server has forgotten.
+fn unknown_holders(status: &Status) -> Obstacle {
+    let period = grace_period(status.grace, status.grace_reason.as_deref());
+    (!status.grace.is_zero()).then(|| format!("the server is in a {period}"))
+}
+
+/// Goes on through outages.
+fn wait_out(
+    timeout: Option<Duration>,
+    look: impl Fn() -> Result<Obstacle, Failure>,
+) -> Result<(), Failure> {
+    let started = Instant::now();
+    loop {
+        let setback = match look() {
+            Ok(None) => return Ok(()),
+            Ok(Some(obstacle)) => Failure::Unfinished(format!("timed out: {obstacle}")),
+            Err(Failure::Client(error)) if error.is_transient() => error.into(),
+            Err(failure) => return Err(failure),
+        };
+        if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+            return Err(setback);
+        }
+        thread::sleep(LOOK_EVERY);
+    }
+}

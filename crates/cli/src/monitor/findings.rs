@@ -1,0 +1,266 @@
+//! What `doctor` makes of the facts.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use redis_semaphore_client::Error;
+
+use self::Severity::{Unsafe, Warning};
+use crate::show::text::shown;
+
+const PERSIST_IT: &str = "and the same in redis.conf";
+
+/// What one node says of itself.
+pub struct Facts {
+    pub module: Option<String>,
+    pub info: HashMap<String, String>,
+    pub settings: Result<BTreeMap<String, String>, Error>,
+    pub denials: Result<Denials, Error>,
+}
+
+/// What a client needs and the user may not use.
+#[derive(Default)]
+pub struct Denials {
+    pub commands: Vec<&'static str>,
+    pub keys: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Unsafe,
+    Warning,
+}
+
+pub struct Finding {
+    pub severity: Severity,
+    /// None for a finding about the whole set-up.
+    pub nodes: Vec<String>,
+    pub problem: String,
+    pub fix: String,
+}
+
+impl Severity {
+    pub fn word(self) -> &'static str {
+        match self {
+            Unsafe => "unsafe",
+            Warning => "warning",
+        }
+    }
+
+    fn finding(self, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
+        Finding { severity: self, nodes: Vec::new(), problem: problem.into(), fix: fix.into() }
+    }
+}
+
+impl Facts {
+    pub fn is_primary(&self) -> bool {
+        self.field("role") == Some("master")
+    }
+
+    pub fn server_version(&self) -> String {
+        // Valkey also gives the Redis version that it forked from.
+        match self.field("valkey_version") {
+            Some(version) => format!("Valkey {version}"),
+            None => format!("Redis {}", self.field("redis_version").unwrap_or("?")),
+        }
+    }
+
+    fn field(&self, name: &str) -> Option<&str> {
+        self.info.get(name).map(String::as_str)
+    }
+
+    fn setting(&self, name: &str) -> Option<&String> {
+        self.settings.as_ref().ok()?.get(name)
+    }
+}
+
+pub fn replicas_unknown(error: &Error) -> Finding {
+    Unsafe.finding(
+        format!("the replicas can't be found, so they are not checked: {error}"),
+        "allow the URL's user +info +cluster|shards, and the Sentinels' user +sentinel|replicas",
+    )
+}
+
+/// A finding that several nodes share is given once.
+pub fn of(nodes: &[(String, Result<Facts, Error>)], user: Option<&str>) -> Vec<Finding> {
+    let mut all = Vec::<Finding>::new();
+    for (address, facts) in nodes {
+        let own = match facts {
+            Ok(facts) => [of_module(facts), of_settings(facts), of_permissions(facts, user)],
+            Err(error) => [vec![unchecked(error)], vec![], vec![]],
+        };
+        for finding in own.into_iter().flatten() {
+            match all.iter_mut().find(|earlier| earlier.problem == finding.problem) {
+                Some(earlier) => earlier.nodes.push(address.clone()),
+                None => all.push(Finding { nodes: vec![address.clone()], ..finding }),
+            }
+        }
+    }
+    let known =
+        nodes.iter().filter_map(|(address, facts)| Some((&**address, facts.as_ref().ok()?)));
+    all.extend(differences(&Vec::from_iter(known)));
+    all
+}
+
+fn unchecked(error: &Error) -> Finding {
+    let fix = match error.code() {
+        Some("NOPERM") => "allow the URL's user +info",
+        Some("WRONGPASS" | "NOAUTH") => "give every node the same users: ACLs are not replicated",
+        _ => "start it, or make the address that it announces reachable from clients",
+    };
+    Unsafe.finding(format!("it can't be checked: {error}"), fix)
+}
+
+fn of_module(facts: &Facts) -> Vec<Finding> {
+    let mut found = Vec::new();
+    if facts.module.is_none() {
+        found.push(Unsafe.finding(
+            "the semaphore module is not loaded",
+            "add `loadmodule /path/to/libredis_semaphore.so` to redis.conf and restart; \
+             a replica needs it too, since it may become the primary",
+        ));
+    }
+    if facts.field("semaphore_crash_detection") == Some("0") {
+        found.push(Unsafe.finding(
+            "the module can't write to `dir`, where it records its long leases and how it stopped",
+            "make the folder that `CONFIG GET dir` names writable for the server, with space to \
+             spare; the server's log has the error",
+        ));
+    }
+    if facts.field("semaphore_failover_grace_ms") == Some("0") {
+        found.push(Unsafe.finding(
+            "grace periods are off, so a crash or a failover can give one permit to two holders",
+            format!("`CONFIG SET semaphore.failover-grace -1`, {PERSIST_IT}"),
+        ));
+    }
+    if facts.is_primary() && facts.field("semaphore_grace_ms").is_some_and(|left| left != "0") {
+        let reason = facts.field("semaphore_grace_reason").unwrap_or("see the log");
+        found.push(Warning.finding(
+            format!("a grace period is holding grants back ({reason})"),
+            "wait it out, or run `redis-sem endgrace` if no earlier holder can still be at work",
+        ));
+    }
+    found
+}
+
+fn of_settings(facts: &Facts) -> Vec<Finding> {
+    let mut found = Vec::new();
+    if let Some(policy) = facts.field("maxmemory_policy").filter(|&policy| policy != "noeviction") {
+        found.push(Unsafe.finding(
+            format!("maxmemory-policy is {policy}, which can evict live leases and set limits"),
+            format!(
+                "`CONFIG SET maxmemory-policy noeviction`, {PERSIST_IT}; keep caches elsewhere"
+            ),
+        ));
+    }
+    let needed = facts.setting("min-replicas-to-write").and_then(|count| count.parse::<u32>().ok());
+    let replicas = facts.field("connected_slaves").and_then(|count| count.parse().ok());
+    if facts.is_primary() && needed > Some(0) && needed >= replicas {
+        found.push(Warning.finding(
+            "min-replicas-to-write leaves no replica to spare: with one down, every lease is lost",
+            format!(
+                "`CONFIG SET min-replicas-to-write 0`, {PERSIST_IT}; the module doesn't need it"
+            ),
+        ));
+    }
+    if let Err(error) = &facts.settings {
+        found.push(Warning.finding(
+            format!("its settings are checked only as far as INFO shows them: {error}"),
+            "allow the URL's user +config|get",
+        ));
+    }
+    found
+}
+
+fn of_permissions(facts: &Facts, user: Option<&str>) -> Vec<Finding> {
+    let Denials { commands, keys } = match &facts.denials {
+        Ok(denials) => denials,
+        Err(error) => {
+            let fix = match error {
+                Error::OldModule => "upgrade the module",
+                _ if error.code() == Some("NOPERM") => "allow the URL's user +acl|dryrun",
+                _ => "give every node the same users and this version of the module",
+            };
+            return vec![Unsafe.finding(format!("permissions can't be checked: {error}"), fix)];
+        }
+    };
+    let who = user.map_or("the URL's user".into(), |user| format!("user {user}"));
+    let allow = |rules: &[String]| {
+        let (user, rules) = (user.unwrap_or("USER"), rules.join(" "));
+        format!("`ACL SETUSER {user} {rules}`, and the same in the ACL file")
+    };
+    let mut found = Vec::new();
+    if !commands.is_empty() {
+        let rules = commands.iter().map(|command| format!("+{}", command.to_lowercase()));
+        let hint =
+            if user.is_none() { "; or check the application's user with --user" } else { "" };
+        found.push(Unsafe.finding(
+            format!("{who} may not run {}, which clients need", commands.join(", ")),
+            allow(&Vec::from_iter(rules)) + hint,
+        ));
+    }
+    if !keys.is_empty() {
+        let keys = Vec::from_iter(keys.iter().map(|key| shown(key)));
+        found.push(Unsafe.finding(
+            format!("{who} may not read and write {}", keys.join(", ")),
+            allow(&["~PREFIX*".into()]) + "; a prefix covers all three keys of a semaphore",
+        ));
+    }
+    found
+}
+
+fn differences(nodes: &[(&str, &Facts)]) -> Vec<Finding> {
+    let compare = |what: &str, fix: &str, read: &dyn Fn(&Facts) -> Option<String>| {
+        let mut having = BTreeMap::<_, Vec<_>>::new();
+        for (address, value) in nodes.iter().filter_map(|&(node, facts)| Some((node, read(facts)?)))
+        {
+            having.entry(value).or_default().push(address);
+        }
+        let sides = having.iter().map(|(value, nodes)| format!("{value} on {}", nodes.join(", ")));
+        let problem = format!("{what} differs: {}", Vec::from_iter(sides).join("; "));
+        (having.len() > 1).then(|| Unsafe.finding(problem, fix))
+    };
+    let upgrade = "finish the upgrade, replicas first";
+    let align = format!("`CONFIG SET` the same value on every node, {PERSIST_IT}");
+    let mut found = vec![
+        compare("the server's version", upgrade, &|facts| Some(facts.server_version())),
+        compare("the module's version", upgrade, &|facts| facts.module.clone()),
+    ];
+    let settings = nodes.iter().flat_map(|(_, facts)| facts.settings.iter().flatten());
+    let ours = settings.map(|(name, _)| name).filter(|name| name.starts_with("semaphore."));
+    for name in BTreeSet::from_iter(ours) {
+        found.push(compare(name, &align, &|facts| facts.setting(name).cloned()));
+    }
+    if nodes.iter().any(|(_, facts)| facts.settings.is_err()) {
+        found.push(compare("the grace period in ms", &align, &|facts| {
+            facts.field("semaphore_failover_grace_ms").map(String::from)
+        }));
+    }
+    found.into_iter().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(address: &str, module: &str, info: &[(&str, &str)]) -> (String, Result<Facts, Error>) {
+        let info = info.iter().map(|&(field, value)| (field.into(), value.into())).collect();
+        let (settings, denials) = (Ok(BTreeMap::new()), Ok(Denials::default()));
+        (address.into(), Ok(Facts { module: Some(module.into()), info, settings, denials }))
+    }
+
+    #[test]
+    fn versions_that_differ_are_named_with_their_nodes() {
+        let redis = ("redis_version", "7.2.4");
+        let nodes = [
+            node("a", "0.2.0", &[redis]),
+            node("b", "0.1.0", &[redis]),
+            node("c", "0.2.0", &[redis, ("valkey_version", "9.0.0")]),
+        ];
+        let problems = Vec::from_iter(of(&nodes, None).into_iter().map(|found| found.problem));
+        let expected = [
+            "the server's version differs: Redis 7.2.4 on a, b; Valkey 9.0.0 on c",
+            "the module's version differs: 0.1.0 on b; 0.2.0 on a, c",
+        ];
+        assert_eq!(problems, expected);
+    }
+}

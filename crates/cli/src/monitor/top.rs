@@ -1,0 +1,41 @@
+//! `top`: the longest waits on every primary.
+
+use std::cmp::Reverse;
+
+use futures_util::future::join_all;
+use redis_semaphore_client::{Client, Error, Server};
+
+use super::briefly;
+use crate::arguments::Top;
+use crate::failure::Failure;
+use crate::runtime;
+use crate::show::{Overview, json, table};
+use crate::watch::watch;
+
+pub fn top(client: &Client, options: &Top) -> Result<String, Failure> {
+    let (runtime, render) = (runtime::new()?, if options.json { json::top } else { table::top });
+    let look = || runtime.block_on(survey(client, options.count)).map(|found| render(&found));
+    if options.once { Ok(look()?) } else { watch(options.json, look) }
+}
+
+async fn survey(client: &Client, most: u32) -> Result<Overview, Error> {
+    let primaries = client.primaries().await?;
+    let ask = async |server: &Server| briefly(&server.address(), server.queues(most)).await;
+    let mut found = Overview { queues: Vec::new(), missing: Vec::new() };
+    for (server, answer) in primaries.iter().zip(join_all(primaries.iter().map(ask)).await) {
+        match answer {
+            Ok(queues) => {
+                found.queues.extend(queues.into_iter().map(|queue| (server.address(), queue)))
+            }
+            Err(error) => found.missing.push((server.address(), error)),
+        }
+    }
+    if found.missing.len() == primaries.len()
+        && let Some((_, error)) = found.missing.pop()
+    {
+        return Err(error);
+    }
+    found.queues.sort_by_key(|(_, queue)| Reverse(queue.waited));
+    found.queues.truncate(most as usize);
+    Ok(found)
+}

@@ -1,0 +1,127 @@
+//! `run`: the command gets the signals that it would get without us, and no more.
+
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use testbed::{Server, wait_until};
+
+use crate::support::*;
+
+/// It reports each TERM and HUP, and ends at a USR1.
+const COUNTING: &str = "trap 'echo got TERM' TERM; trap 'echo got HUP' HUP; trap 'exit 0' USR1; \
+    echo keeper $PPID; echo started; while :; do sleep 0.02; done 2>/dev/null";
+
+/// Signals are forwarded in order, so any second copy arrives before the USR1.
+fn signals_got(mut job: Process, front: Pid) -> Vec<String> {
+    kill_process(front, Signal::USR1).unwrap();
+    job.wait();
+    job.stdout().lines().filter_map(|line| Some(line.strip_prefix("got ")?.into())).collect()
+}
+
+/// The process and all its descendants, parents first.
+fn tree(root: Pid) -> Vec<Pid> {
+    let processes = procfs::process::all_processes().unwrap().flatten();
+    let stats = processes.filter_map(|process| process.stat().ok());
+    let children = Vec::from_iter(stats.filter(|stat| stat.ppid == root.as_raw_pid()));
+    let below = children.iter().flat_map(|child| tree(Pid::from_raw(child.pid).unwrap()));
+    [root].into_iter().chain(below).collect()
+}
+
+fn terminate_each(processes: impl IntoIterator<Item = Pid>) {
+    // A `sleep` may have ended meanwhile.
+    processes.into_iter().for_each(|pid| kill_process(pid, Signal::TERM).unwrap_or_default());
+}
+
+#[test]
+fn one_sigterm_arrives_whomever_it_is_sent_to() {
+    let server = Server::start();
+    let senders: [fn(&Process); 6] = [
+        |job| job.signal(Signal::TERM),
+        |job| terminate_each(job.pids("keeper")),
+        // As `kill $(pidof redis-sem)` does.
+        |job| terminate_each([job.pid(), job.pids("keeper")[0]]),
+        |job| kill_process_group(job.pid(), Signal::TERM).unwrap(),
+        |job| terminate_each(tree(job.pid())),
+        |job| terminate_each(tree(job.pid()).into_iter().rev()),
+    ];
+    // Under `setsid` the command leaves the group, and misses what is sent to that.
+    for wrapper in ["", "setsid"] {
+        for (index, send) in senders.iter().enumerate() {
+            let line = format!("run {NAME} -- {wrapper} sh -c");
+            let job = Process::start(sem(&server.url(), &line).arg(COUNTING));
+            job.wait_for_output("started");
+            send(&job);
+            job.wait_for_output("got TERM");
+            let front = job.pid();
+            assert_eq!(signals_got(job, front), ["TERM"], "sender {index} {wrapper}");
+        }
+    }
+}
+
+#[test]
+fn one_sigterm_arrives_under_timeout() {
+    let server = Server::start();
+    let mut command = Command::new("timeout");
+    command.args(["1h", BINARY, "--url", &server.url(), "run", NAME, "--", "sh", "-c", COUNTING]);
+    let job = Process::start(&mut command);
+    job.wait_for_output("started");
+    let front = tree(job.pid())[1];
+    // This is how its time runs out.
+    job.signal(Signal::ALARM);
+    job.wait_for_output("got TERM");
+    assert_eq!(signals_got(job, front), ["TERM"]);
+}
+
+#[test]
+fn a_signal_that_is_sent_again_arrives_again() {
+    let server = Server::start();
+    let job = running(&server.url(), "", COUNTING);
+    for sent in 1..=2 {
+        kill_process_group(job.pid(), Signal::HUP).unwrap();
+        // Once this has been forwarded, the HUP before it has been dealt with.
+        job.signal(Signal::TERM);
+        wait_until("both arrive", || job.stdout().matches("got").count() >= 2 * sent);
+    }
+    job.signal(Signal::HUP);
+    let front = job.pid();
+    assert_eq!(signals_got(job, front), ["HUP", "TERM", "HUP", "TERM", "HUP"]);
+}
+
+#[test]
+fn a_worker_that_outlives_its_script_gets_one_sigterm_too() {
+    let server = Server::start();
+    let worker = COUNTING.replace("started", "$0");
+    let script = "sh -c \"$0\" inside & setsid sh -c \"$0\" outside & wait";
+    let line = format!("run {NAME} --ttl 30s --kill-after 2s -- sh -c");
+    let mut job = Process::start(sem(&server.url(), &line).args([script, &worker]));
+    job.wait_for_output("inside");
+    job.wait_for_output("outside");
+    kill_process_group(job.pid(), Signal::TERM).unwrap();
+    job.fails(143, "");
+    assert_eq!(job.stdout().matches("got TERM").count(), 2);
+}
+
+#[test]
+fn the_command_ignores_and_blocks_just_what_a_plain_one_would() {
+    let server = Server::start();
+    let mut seen = Vec::new();
+    for setting in [
+        "--default-signal",
+        "--ignore-signal=PIPE",
+        "--ignore-signal=CHLD,HUP,TTOU",
+        "--block-signal=TERM,CHLD,WINCH",
+    ] {
+        let report = |wrapper: &[&str]| {
+            let mut command = Command::new("env");
+            command.arg(setting).args(wrapper).args(["grep", "^Sig[IB]", "/proc/self/status"]);
+            let sets = Process::start(command.env("REDIS_URL", server.url())).succeeds();
+            // Signals 32 and 33 belong to the C library.
+            let set = |line: &str| u64::from_str_radix(&line[8..], 16).unwrap() & !(0b11 << 31);
+            Vec::from_iter(sets.lines().map(set))
+        };
+        let plain = report(&[]);
+        assert_eq!(report(&[BINARY, "run", NAME, "--"]), plain, "{setting}");
+        assert!(!seen.contains(&plain));
+        seen.push(plain);
+    }
+}
