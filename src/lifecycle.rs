@@ -40,10 +40,9 @@ pub fn load(context: &Context, args: &[Str]) -> Result<(), String> {
         context.subscribe(topic);
     }
     if context.is_cluster() {
-        context.subscribe_to_messages()
-    } else {
-        context.overhear_commands()
+        context.subscribe_to_messages();
     }
+    context.overhear_commands();
     Ok(())
 }
 

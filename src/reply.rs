@@ -1,7 +1,7 @@
 //! The shapes of the replies that are more than one value.
 
 use redis_semaphore_core::scheduler::{Letter, News};
-use redis_semaphore_core::{FOREVER, Grant, Lease, UnixMs, Waiter};
+use redis_semaphore_core::{FOREVER, Grant, Lease, Name, UnixMs, Waiter};
 
 use crate::server::{Context, Reply};
 
@@ -12,12 +12,12 @@ pub fn shown_expiry(expires_at: UnixMs) -> i64 {
 
 pub struct GrantReply<'a> {
     pub owner: &'a [u8],
-    pub grant: Grant,
+    pub grant: &'a Grant,
 }
 
 impl Reply for GrantReply<'_> {
     fn send(&self, context: &Context) {
-        let grant = &self.grant;
+        let grant = self.grant;
         context.reply_map(&[
             ("owner", Some(&self.owner)),
             ("token", Some(&grant.token)),
@@ -26,18 +26,26 @@ impl Reply for GrantReply<'_> {
             ("waited", Some(&grant.waited_ms)),
             ("used", Some(&grant.used)),
             ("limit", Some(&grant.limit)),
-            ("slot", grant.slot.as_ref().map(|slot| slot as _)),
+            ("slot", grant.slots.as_deref().and_then(<[i64]>::first).map(|slot| slot as _)),
+            ("slots", if_any(&grant.slots.as_deref().map(<[i64]>::to_vec))),
         ]);
     }
+}
+
+/// For a field that is left out when there is nothing to say.
+pub fn if_any(value: &Option<impl Reply>) -> Option<&dyn Reply> {
+    value.as_ref().map(|value| value as _)
 }
 
 /// A letter as the reply to a parked call.
 impl Reply for Letter {
     fn send(&self, context: &Context) {
+        let mut grants = self.grants().map(|(_, grant)| GrantReply { owner: &self.owner, grant });
         match &self.news {
             News::Answer(Err(error)) => context.reply_error(error),
-            News::Number(number) => shown_expiry(*number).send(context),
-            _ => self.grant().map(|&grant| GrantReply { owner: &self.owner, grant }).send(context),
+            News::Number(number) => number.send(context),
+            News::Grants(_) => grants.collect::<Vec<_>>().send(context),
+            _ => grants.next().send(context),
         }
     }
 }
@@ -57,9 +65,7 @@ impl Reply for EventReply<'_> {
             ]);
         };
         match news {
-            News::Answer(Ok(Some(grant))) => {
-                send("granted", "grant", Some(&GrantReply { owner, grant: *grant }))
-            }
+            News::Answer(Ok(Some(_))) | News::Grants(_) => send("granted", "grant", Some(self.0)),
             News::Answer(Ok(None)) | News::Number(_) => send("refused", "", None),
             News::Answer(Err(error)) => {
                 send("failed", "error", Some(&error.to_string().as_bytes()))
@@ -80,8 +86,10 @@ impl Reply for (Vec<u8>, Lease) {
             ("permits", Some(&record.permits)),
             ("acquired_at", Some(&record.acquired_at)),
             ("expires_at", Some(&shown_expiry(*expires_at))),
-            ("slot", Some(&record.slot)),
+            ("slot", Some(&record.slots().first().copied())),
             ("revoked", Some(&record.is_revoked)),
+            ("slots", if_any(&record.slots.as_deref().map(<[i64]>::to_vec))),
+            ("group", Some(&record.group.as_deref())),
         ]);
     }
 }
@@ -102,6 +110,27 @@ impl Reply for WaiterReply<'_> {
             ("waited", Some(&self.waited_ms)),
             ("client_id", Some(&self.client_id.map(u64::cast_signed))),
             ("limit", Some(&request.limit)),
+            ("group", Some(&request.group.as_ref().map(|member| &*member.id))),
+        ]);
+    }
+}
+
+pub struct QueueReply {
+    pub name: Name,
+    pub waiters: i64,
+    pub waited_ms: i64,
+    pub used: i64,
+    pub limit: Option<i64>,
+}
+
+impl Reply for QueueReply {
+    fn send(&self, context: &Context) {
+        context.reply_map(&[
+            ("name", Some(&self.name.bytes())),
+            ("waiters", Some(&self.waiters)),
+            ("waited", Some(&self.waited_ms)),
+            ("used", Some(&self.used)),
+            ("limit", Some(&self.limit)),
         ]);
     }
 }

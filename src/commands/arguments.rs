@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use redis_semaphore_core::Ttl;
+use redis_semaphore_core::{GroupId, Ttl};
 
 use super::error::Failure;
 use super::number::Number;
@@ -12,6 +12,7 @@ use crate::text::{Shown, integer_in};
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_OWNER_BYTES: usize = 512;
 const MAX_INBOX_BYTES: usize = 512;
+const MAX_GROUP_BYTES: usize = 512;
 
 pub struct Arguments<'a> {
     rest: slice::Iter<'a, Str>,
@@ -34,6 +35,15 @@ impl<'a> Arguments<'a> {
 
     pub fn inbox(&mut self) -> Result<&'a Str, Failure> {
         self.text("the inbox", MAX_INBOX_BYTES)
+    }
+
+    pub fn group(&mut self) -> Result<GroupId, Failure> {
+        self.text("GROUP", MAX_GROUP_BYTES).map(|id| id.bytes().into())
+    }
+
+    /// Lets the first `count` known options be given again.
+    pub fn allow_again(&mut self, count: usize) {
+        self.given &= u32::MAX << count;
     }
 
     fn text(&mut self, what: &'static str, max_bytes: usize) -> Result<&'a Str, Failure> {

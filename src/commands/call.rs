@@ -1,5 +1,7 @@
 //! What every command on one semaphore goes through.
 
+use std::sync::Arc;
+
 use redis_semaphore_core::scheduler::{Caller, Response, Site};
 use redis_semaphore_core::{Error, Now, Recipient, Scheduler, Semaphore, View};
 
@@ -39,7 +41,7 @@ impl Call<'_> {
     ) -> Result<(), Failure> {
         with_engine(context, |engine, now| {
             let names = &*engine.namer.get(context.db(), name.bytes());
-            if let Some(key) = context.forbidden_key([&names.owners, &names.fencing], access) {
+            if let Some(key) = context.forbidden_key(&[&names.owners, &names.fencing], access) {
                 return Err(Failure::NoPermission(Shown::new(key.bytes())));
             }
             // A writable replica would grant permits that its primary knows nothing of.
@@ -87,6 +89,27 @@ impl Call<'_> {
     }
 }
 
+/// The checks for the semaphores of one wait, whose first is the call's own.
+pub fn check_all(call: &mut Call, listed: &[&Str]) -> Result<Vec<Arc<KeyNames>>, Failure> {
+    let context = call.context;
+    let all: Vec<_> =
+        listed.iter().map(|name| call.engine.namer.get(context.db(), name.bytes())).collect();
+    let keys: Vec<_> = all.iter().flat_map(|names| names.keys()).collect();
+    // Two handles on one key would not see each other delete it.
+    let is_shared =
+        |name: &&&Str| keys.iter().filter(|key| key.bytes() == name.bytes()).count() > 1;
+    if let Some(name) = listed.iter().find(is_shared) {
+        return Err(Failure::SharedKey(Shown::new(name.bytes())));
+    }
+    if let Some(key) = context.forbidden_key(&keys, KeyAccess::Write) {
+        return Err(Failure::NoPermission(Shown::new(key.bytes())));
+    }
+    if context.is_cluster() && all.iter().any(|names| names.name.slot() != call.names.name.slot()) {
+        return Err(Failure::SeveralSlots);
+    }
+    Ok(all)
+}
+
 /// The server routes by the name alone, and doesn't know that the other two keys may have left.
 fn check_slot(context: &Context, names: &KeyNames, access: KeyAccess) -> Result<(), Failure> {
     if names.name.slot().is_none() {
@@ -99,14 +122,20 @@ fn check_slot(context: &Context, names: &KeyNames, access: KeyAccess) -> Result<
     if is_settled { Ok(()) } else { Err(Failure::SlotOnTheMove) }
 }
 
-/// For commands whose reply is just what the operation returns.
+/// For an operator's commands, whose reply is just what the operation returns. The log gets what
+/// `describe` makes of that.
 pub fn write_and_reply<T: Reply>(
     context: &Context,
     name: &Str,
     operation: impl FnOnce(&mut Semaphore<Keys>) -> Result<T, Error>,
+    describe: impl FnOnce(&T) -> Option<String>,
 ) -> Result<(), Failure> {
     Call::run(context, name, KeyAccess::Write, |call| {
-        call.write(None, |scheduler, site| scheduler.operate(site, operation))?.send(context);
+        let outcome = call.write(None, |scheduler, site| scheduler.operate(site, operation))?;
+        outcome.send(context);
+        if let Some(change) = describe(&outcome) {
+            call.engine.log.change(context, &call.names.name, &change, call.now.steady_us);
+        }
         Ok(())
     })
 }

@@ -22,6 +22,12 @@ pub enum Failure {
     NoPermission(Shown),
     #[error("CROSSSLOT in a cluster a semaphore's name needs a hash tag, such as '{{{0}}}'")]
     NoHashTag(Shown),
+    #[error("CROSSSLOT the names must share a hash tag")]
+    SeveralSlots,
+    #[error("ERR '{0}' is listed twice, or is a key of another of the semaphores")]
+    SharedKey(Shown),
+    #[error("ERR FOR takes each of the listed names at most once, which '{0}' is not")]
+    BadFor(Shown),
     #[error("TRYAGAIN this semaphore's slot is being moved")]
     SlotOnTheMove,
     #[error("READONLY this command needs the primary: a replica may be behind")]

@@ -7,10 +7,11 @@ use redis_semaphore_core::{Error, Token};
 use super::arguments::{Arguments, lease_length};
 use super::call::{Call, write_and_reply};
 use super::error::Failure;
-use super::number::{TOKEN, TTL};
-use super::{DO_NOT_CACHE, SINCE_FIRST, SINCE_INBOXES};
+use super::number::{PERMITS, TOKEN, TTL};
+use super::{DO_NOT_CACHE, SINCE_FIRST, SINCE_SECOND};
 use crate::reply::shown_expiry;
 use crate::server::{Argument, Command, Context, KeyAccess, Reply, Spec, Str};
+use crate::text::Shown;
 
 pub const LENGTH_ARGUMENT: Argument = Argument::OneOf(
     c"length",
@@ -61,11 +62,15 @@ impl Command for Refresh {
 /// `name owner [TOKEN t]`
 fn parse_lease(args: &[Str]) -> Result<(&Str, &Str, Option<Token>), Failure> {
     let mut args = Arguments::new(args);
-    let (name, owner, mut token) = (args.name()?, args.owner()?, None);
+    Ok((args.name()?, args.owner()?, parse_token(args)?))
+}
+
+fn parse_token(mut args: Arguments) -> Result<Option<Token>, Failure> {
+    let mut token = None;
     while args.option(&["TOKEN"])?.is_some() {
         token = Some(args.number(&TOKEN)?);
     }
-    Ok((name, owner, token))
+    Ok(token)
 }
 
 pub struct Release;
@@ -103,13 +108,51 @@ impl Command for Revoke {
         name: c"sem.revoke",
         summary: c"Asks a holder to leave. Its lease counts until it is released or ends.",
         complexity: c"O(log N) for N holders",
-        since: SINCE_INBOXES,
+        since: SINCE_SECOND,
         ..Release::SPEC
     };
 
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
         let (name, owner, token) = parse_lease(args)?;
-        write_and_reply(context, name, |semaphore| Ok(semaphore.revoke(owner.bytes(), token)))
+        write_and_reply(
+            context,
+            name,
+            |semaphore| Ok(semaphore.revoke(owner.bytes(), token)),
+            |was_live| {
+                was_live.then(|| format!("revoked the lease of '{}'", Shown::new(owner.bytes())))
+            },
+        )
+    }
+}
+
+pub struct Resize;
+
+impl Command for Resize {
+    const SPEC: Spec = Spec {
+        name: c"sem.resize",
+        summary: c"Changes a live lease's permits. Returns those now held, or nil if it is lost.",
+        since: SINCE_SECOND,
+        arguments: &[
+            Argument::Name,
+            Argument::Text(c"owner"),
+            Argument::Integer(c"permits"),
+            TOKEN_ARGUMENT,
+        ],
+        ..Release::SPEC
+    };
+
+    fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
+        let mut args = Arguments::new(args);
+        let (name, owner, wanted) =
+            (args.name()?, args.owner()?, (args.number(&PERMITS)?, parse_token(args)?));
+        Call::run(context, name, KeyAccess::Write, |call| {
+            let caller = call.caller(true);
+            let response = call.write(Some(owner), |scheduler, site| {
+                scheduler.resize(site, owner.bytes(), wanted, &caller)
+            })?;
+            call.respond(response, |held| held);
+            Ok(())
+        })
     }
 }
 

@@ -2,12 +2,17 @@
 
 use std::fmt::Display;
 
+use redis_semaphore_core::{GroupId, Semaphore};
+
 use super::SINCE_FIRST;
 use super::arguments::Arguments;
 use super::call::write_and_reply;
 use super::number::{DELTA, SET_LIMIT};
 use crate::server::{Argument, Command, Context, KeyAccess, Spec, Str};
+use crate::store::Keys;
+use crate::text::Shown;
 
+pub const GROUP_ARGUMENT: Argument = Argument::TextOption(c"GROUP", c"id");
 const COMPLEXITY: &std::ffi::CStr = c"O(log N) for N holders and waiters, and as much for each waiter that gets in or is turned away";
 
 pub struct SetLimit;
@@ -22,17 +27,35 @@ impl Command for SetLimit {
         acl_categories: c"write slow",
         tips: None,
         access: Some(KeyAccess::Write),
-        arguments: &[Argument::Name, Argument::Integer(c"limit"), Argument::Flag(c"NX")],
+        arguments: &[
+            Argument::Name,
+            Argument::Integer(c"limit"),
+            Argument::Flag(c"NX"),
+            GROUP_ARGUMENT,
+        ],
     };
 
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
         let mut args = Arguments::new(args);
         let (name, limit) = (args.name()?, args.number(&SET_LIMIT)?);
-        let mut only_if_unset = false;
-        while args.option(&["NX"])?.is_some() {
-            only_if_unset = true;
+        let (mut only_if_unset, mut group) = (false, None);
+        while let Some(option) = args.option(&["NX", "GROUP"])? {
+            match option {
+                "NX" => only_if_unset = true,
+                _ => group = Some(args.group()?),
+            }
         }
-        write_and_reply(context, name, |semaphore| Ok(semaphore.set_limit(limit, only_if_unset)))
+        let set = |semaphore: &mut Semaphore<Keys>| {
+            Ok(match &group {
+                Some(id) => {
+                    !(semaphore.limit_group(id, Some(limit), only_if_unset) && only_if_unset)
+                }
+                None => semaphore.set_limit(limit, only_if_unset),
+            })
+        };
+        write_and_reply(context, name, set, |is_set| {
+            is_set.then(|| format!("set {} to {limit}", whose_limit(&group)))
+        })
     }
 }
 
@@ -54,7 +77,12 @@ impl Command for IncrLimit {
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
         let mut args = Arguments::new(args);
         let (name, delta) = (args.name()?, args.number(&DELTA)?);
-        write_and_reply(context, name, |semaphore| semaphore.add_to_limit(delta))
+        write_and_reply(
+            context,
+            name,
+            |semaphore| semaphore.add_to_limit(delta),
+            |limit| Some(format!("set the limit to {limit}")),
+        )
     }
 }
 
@@ -70,12 +98,29 @@ impl Command for UnsetLimit {
         acl_categories: c"write slow",
         tips: None,
         access: Some(KeyAccess::Write),
-        arguments: &[Argument::Name],
+        arguments: &[Argument::Name, GROUP_ARGUMENT],
     };
 
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
-        write_and_reply(context, Arguments::new(args).name()?, |semaphore| {
-            Ok(semaphore.unset_limit())
+        let mut args = Arguments::new(args);
+        let (name, mut group) = (args.name()?, None);
+        while args.option(&["GROUP"])?.is_some() {
+            group = Some(args.group()?);
+        }
+        let unset = |semaphore: &mut Semaphore<Keys>| {
+            Ok(match &group {
+                Some(id) => semaphore.limit_group(id, None, false),
+                None => semaphore.unset_limit(),
+            })
+        };
+        write_and_reply(context, name, unset, |was_set| {
+            was_set.then(|| format!("unset {}", whose_limit(&group)))
         })
     }
+}
+
+fn whose_limit(group: &Option<GroupId>) -> String {
+    group
+        .as_ref()
+        .map_or("the limit".into(), |id| format!("the limit of group '{}'", Shown::new(id)))
 }

@@ -6,7 +6,7 @@ use super::arguments::Arguments;
 use super::call::with_engine;
 use super::error::Failure;
 use super::number::{BLOCK, COUNT};
-use super::{DO_NOT_CACHE, SINCE_INBOXES};
+use super::{DO_NOT_CACHE, SINCE_SECOND};
 use crate::server::{Argument, Command, Context, Spec, Str, Topic};
 
 const DEFAULT_COUNT: i64 = 1_000;
@@ -19,7 +19,7 @@ impl Command for Listen {
         summary:
             c"Opens this connection's inbox, and returns the answers and events that are in it.",
         complexity: c"O(E log N) for E events returned, of N",
-        since: SINCE_INBOXES,
+        since: SINCE_SECOND,
         flags: "deny-script blocking",
         acl_categories: c"write slow blocking",
         tips: Some(DO_NOT_CACHE),

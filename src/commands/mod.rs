@@ -9,6 +9,8 @@ mod limit;
 mod listen;
 mod number;
 mod operator;
+mod options;
+mod queues;
 mod status;
 
 use crate::server::Context;
@@ -17,10 +19,13 @@ use crate::server::Context;
 const DO_NOT_CACHE: &std::ffi::CStr = c"nondeterministic_output dont_cache";
 
 const SINCE_FIRST: &std::ffi::CStr = c"0.1.0";
-const SINCE_INBOXES: &std::ffi::CStr = c"0.2.0";
+const SINCE_SECOND: &std::ffi::CStr = c"0.2.0";
 
 pub fn register(context: &Context) -> Result<(), String> {
     context.register::<acquire::Acquire>()?;
+    context.register::<acquire::AcquireAll>()?;
+    context.register::<lease::Resize>()?;
+    context.register::<queues::Queues>()?;
     context.register::<lease::Refresh>()?;
     context.register::<lease::Release>()?;
     context.register::<lease::Check>()?;

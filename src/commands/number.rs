@@ -1,4 +1,4 @@
-use redis_semaphore_core::{MAX_DURATION_MS, MAX_PERMITS, MAX_TOKEN};
+use redis_semaphore_core::{MAX_DURATION_MS, MAX_NAMES, MAX_PERMITS, MAX_TOKEN};
 
 /// A numeric argument, and what it takes.
 #[derive(Debug)]
@@ -18,6 +18,8 @@ const fn milliseconds(name: &'static str, min: i64) -> Number {
 }
 
 pub const LIMIT: Number = count("LIMIT", 1, MAX_PERMITS);
+pub const GROUP_LIMIT: Number = count("GROUPLIMIT", 1, MAX_PERMITS);
+pub const NUMKEYS: Number = count("numkeys", 1, MAX_NAMES as i64);
 pub const PERMITS: Number = count("PERMITS", 1, MAX_PERMITS);
 pub const PRIORITY: Number = count("PRIORITY", i32::MIN as i64, i32::MAX as i64);
 pub const TOKEN: Number = count("TOKEN", 0, MAX_TOKEN);

@@ -24,7 +24,12 @@ impl Command for Cleanup {
     };
 
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
-        write_and_reply(context, Arguments::new(args).name()?, |semaphore| Ok(semaphore.clean_up()))
+        write_and_reply(
+            context,
+            Arguments::new(args).name()?,
+            |semaphore| Ok(semaphore.clean_up()),
+            |_| None,
+        )
     }
 }
 
@@ -44,7 +49,12 @@ impl Command for Reset {
     };
 
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
-        write_and_reply(context, Arguments::new(args).name()?, |semaphore| Ok(semaphore.reset()))
+        write_and_reply(
+            context,
+            Arguments::new(args).name()?,
+            |semaphore| Ok(semaphore.reset()),
+            |ended| Some(format!("reset it, which ended {ended} leases")),
+        )
     }
 }
 

@@ -1,14 +1,15 @@
 use std::fmt::Display;
 
-use redis_semaphore_core::Queue;
+use redis_semaphore_core::{GroupId, Queue};
 
 use super::arguments::Arguments;
 use super::call::Call;
 use super::error::Failure;
+use super::limit::GROUP_ARGUMENT;
 use super::number::COUNT;
 use super::{DO_NOT_CACHE, SINCE_FIRST};
-use crate::reply::WaiterReply;
-use crate::server::{Argument, Command, Context, KeyAccess, Reply, Spec, Str};
+use crate::reply::{WaiterReply, if_any};
+use crate::server::{Argument, Command, Context, KeyAccess, Spec, Str};
 
 const DEFAULT_COUNT: i64 = 100;
 
@@ -31,17 +32,19 @@ impl Command for Status {
                 c"lists",
                 &[Argument::Flag(c"FULL"), Argument::IntegerOption(c"COUNT", c"count")],
             ),
+            GROUP_ARGUMENT,
         ],
     };
 
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
         let mut args = Arguments::new(args);
         let name = args.name()?;
-        let (mut owner, mut full, mut count) = (None, false, None);
-        while let Some(option) = args.option(&["OWNER", "FULL", "COUNT"])? {
+        let (mut owner, mut full, mut count, mut group) = (None, false, None, None);
+        while let Some(option) = args.option(&["OWNER", "FULL", "COUNT", "GROUP"])? {
             match option {
                 "OWNER" => owner = Some(args.owner()?),
                 "FULL" => full = true,
+                "GROUP" => group = Some(args.group()?),
                 _ => count = Some(args.number(&COUNT)?),
             }
         }
@@ -49,16 +52,28 @@ impl Command for Status {
             return Err(Failure::Conflict("COUNT needs FULL"));
         }
         let most = full.then_some(count.unwrap_or(DEFAULT_COUNT) as usize);
-        Call::run(context, name, KeyAccess::Read, |call| report(call, owner, most))
+        Call::run(context, name, KeyAccess::Read, |call| report(call, owner, most, group))
     }
 }
 
-fn report(call: &mut Call, owner: Option<&Str>, most: Option<usize>) -> Result<(), Failure> {
-    let (status, lease, leases, awaits_repair) = call.read(owner, |view| {
+fn report(
+    call: &mut Call,
+    owner: Option<&Str>,
+    most: Option<usize>,
+    group: Option<GroupId>,
+) -> Result<(), Failure> {
+    let (status, lease, leases, in_group, awaits_repair) = call.read(owner, |view| {
         let lease = owner.map(|owner| {
             view.lease(owner.bytes(), None).map(|lease| (owner.bytes().to_vec(), lease))
         });
-        Ok((view.status()?, lease, most.map(|most| view.leases(most)), view.awaits_repair()))
+        let in_group = group.as_ref().map(|id| view.group(id));
+        Ok((
+            view.status()?,
+            lease,
+            most.map(|most| view.leases(most)),
+            in_group,
+            view.awaits_repair(),
+        ))
     })?;
     let (name, now) = (&call.names.name, call.now);
     if awaits_repair {
@@ -80,6 +95,10 @@ fn report(call: &mut Call, owner: Option<&Str>, most: Option<usize>) -> Result<(
     let line = most
         .map(|most| queue.unwrap_or(&nobody).iter().take(most).map(describe).collect::<Vec<_>>());
 
+    let waiting = queue.zip(group).map(|(queue, id)| queue.group(&id));
+    let group_waiters = in_group.map(|_| waiting.map(|(waiters, _)| waiters as i64));
+    let group_limit = in_group.map(|group| group.limit.or(waiting.and_then(|(_, limit)| limit)));
+
     call.context.reply_map(&[
         ("limit", Some(&status.limit)),
         ("limit_set", Some(&status.limit_is_set)),
@@ -89,15 +108,14 @@ fn report(call: &mut Call, owner: Option<&Str>, most: Option<usize>) -> Result<(
         ("waiters", Some(&queue.map(|queue| queue.len() as i64))),
         ("token", Some(&status.token)),
         ("grace", Some(&grace)),
-        ("lease", if_asked(&lease)),
-        ("position", if_asked(&position)),
-        ("leases", if_asked(&leases)),
-        ("queue", if_asked(&line)),
-        ("grace_reason", if_asked(&reason.as_ref().map(String::as_bytes))),
+        ("lease", if_any(&lease)),
+        ("position", if_any(&position)),
+        ("leases", if_any(&leases)),
+        ("queue", if_any(&line)),
+        ("group_used", if_any(&in_group.map(|group| group.used))),
+        ("group_waiters", if_any(&group_waiters)),
+        ("group_limit", if_any(&group_limit)),
+        ("grace_reason", if_any(&reason.as_ref().map(String::as_bytes))),
     ]);
     Ok(())
-}
-
-fn if_asked(value: &Option<impl Reply>) -> Option<&dyn Reply> {
-    value.as_ref().map(|value| value as _)
 }

@@ -1,18 +1,29 @@
 //! `INFO semaphore`.
 
 use std::ffi::CStr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use redis_semaphore_core::Reason;
 
+use super::ABANDONED;
 use super::state::Engine;
-use crate::server::InfoSection;
+use crate::server::{self, InfoSection};
 use crate::{clock, settings};
 
-/// `abandoned` counts the semaphores whose keys expired under their holders.
-pub fn report(engine: &mut Engine, abandoned: i64, section: &InfoSection) {
+/// The server has no event for it, but its own counts show whether the command has run.
+pub fn follow_resetstat(engine: &mut Engine) {
+    if std::mem::take(&mut engine.has_heard_resetstat) && server::resetstat_has_run() {
+        engine.scheduler.reset_counters();
+        engine.evictions = 0;
+        ABANDONED.store(0, Relaxed);
+    }
+}
+
+pub fn report(engine: &mut Engine, section: &InfoSection) {
+    follow_resetstat(engine);
     let pause = engine.authority.longest_pause(clock::now());
-    let (gauges, counters) = (engine.scheduler.gauges(), &engine.scheduler.counters);
-    let waits_ms = &counters.waits_ms.0;
+    let (gauges, counters) = (engine.scheduler.gauges(), engine.scheduler.counters());
+    let waits_ms = counters.recent_waits_ms();
     for (field, value) in [
         (c"waiters", gauges.waits as i64),
         (c"bound_leases", gauges.bound_leases as i64),
@@ -21,11 +32,11 @@ pub fn report(engine: &mut Engine, abandoned: i64, section: &InfoSection) {
         (c"crash_detection", engine.journal.failure().is_none().into()),
         (c"evicted_keys", engine.evictions),
         (c"granted", counters.granted),
-        (c"handed_off", waits_ms.len() as i64),
+        (c"handed_off", counters.handed_off),
         (c"refused", counters.refused),
         (c"timed_out", counters.timed_out),
         (c"released", counters.released),
-        (c"expired", counters.expired + abandoned),
+        (c"expired", counters.expired + ABANDONED.load(Relaxed)),
         (c"refresh_lost", counters.refresh_lost),
         (c"wait_p50_ms", waits_ms.value_at_quantile(0.5) as i64),
         (c"wait_p90_ms", waits_ms.value_at_quantile(0.9) as i64),

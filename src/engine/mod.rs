@@ -12,6 +12,7 @@ mod runs;
 mod search;
 mod state;
 mod timers;
+mod writes;
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, TryLockError};
@@ -69,11 +70,15 @@ pub fn overhear(words: &Words) {
     if let Some(overheard) = Overheard::recognise(words) {
         with(|engine| {
             let now = engine.now();
-            overheard.tell(&mut engine.authority, now);
+            match overheard {
+                Overheard::ResetStat => engine.has_heard_resetstat = true,
+                _ if engine.is_cluster => {}
+                _ => overheard.tell(&mut engine.authority, now),
+            }
         });
     }
 }
 
 pub fn report(section: &InfoSection) {
-    with(|engine| info::report(engine, ABANDONED.load(Relaxed), section));
+    with(|engine| info::report(engine, section));
 }

@@ -11,8 +11,10 @@ use crate::text::integer_in;
 
 const HELLO_CHANNEL: &[u8] = b"__sentinel__:hello";
 
-/// A command, sent by another server, that says something about this one's role.
+/// A command that the server gives modules no event for. Most come from another server, and say something
+/// about this one's role.
 pub enum Overheard {
+    ResetStat,
     Hello(Hello),
     SentinelConnected,
     Appointed,
@@ -28,6 +30,9 @@ impl Overheard {
         let is = |name: &str| command.eq_ignore_ascii_case(name.as_bytes());
         match count {
             2 if is("PING") => Bulletin::parse(words.get(1)).map(Self::Bulletin),
+            2 if is("CONFIG") && words.get(1).eq_ignore_ascii_case(b"RESETSTAT") => {
+                Some(Self::ResetStat)
+            }
             2 if is("SUBSCRIBE") && words.get(1) == HELLO_CHANNEL => Some(Self::SentinelConnected),
             3 if is("PUBLISH") && words.get(1) == HELLO_CHANNEL => {
                 Hello::parse(words.get(2)).map(Self::Hello)
@@ -47,6 +52,7 @@ impl Overheard {
 
     pub fn tell(self, authority: &mut Authority, now: Now) {
         match self {
+            Self::ResetStat => {}
             Self::Hello(hello) => authority.hear_hello(hello, now),
             Self::SentinelConnected => authority.hear_sentinel_connect(),
             Self::Appointed => authority.hear_appointment(now),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use redis_semaphore_core::scheduler::{self, Letter};
+use redis_semaphore_core::scheduler::{self, Letter, News};
 use redis_semaphore_core::{Error, Name, Now, Scheduler, Ticket};
 
 use crate::reply::EventReply;
@@ -67,7 +67,7 @@ impl Parked {
             }
             None => return None::<i64>.send(context),
         };
-        if letter.grant().is_some() && !may_use(context, namer, &letter.name) {
+        if !may_use(context, namer, &letter) {
             withdraw(&mut letter, scheduler, now);
         }
         letter.send(context);
@@ -93,15 +93,18 @@ impl Parked {
         now: Now,
     ) {
         let mut permitted: Option<Name> = None;
-        for letter in events.iter_mut().filter(|letter| letter.grant().is_some()) {
-            if permitted.as_ref() == Some(&letter.name) || may_use(context, namer, &letter.name) {
-                permitted = Some(letter.name.clone());
+        for letter in events.iter_mut().filter(|letter| letter.has_grants()) {
+            let is_single = matches!(letter.news, News::Answer(_));
+            if is_single && permitted.as_ref() == Some(&letter.name)
+                || may_use(context, namer, letter)
+            {
+                permitted = is_single.then(|| letter.name.clone());
             } else {
                 withdraw(letter, scheduler, now);
             }
         }
         events.iter().map(EventReply).collect::<Vec<_>>().send(context);
-        if permitted.is_some() && self.reply_is_dropped(context) {
+        if events.iter().any(Letter::has_grants) && self.reply_is_dropped(context) {
             events.iter().for_each(|letter| scheduler.take_back(letter, now));
         }
     }
@@ -132,10 +135,18 @@ impl Parked {
 }
 
 /// A user's permissions may have changed while it waited.
-fn may_use(context: &Context, namer: &mut Namer, name: &Name) -> bool {
-    let names = namer.of(name);
-    context.may_run(b"sem.acquire", &names.details)
-        && context.forbidden_key([&names.owners, &names.fencing], KeyAccess::Write).is_none()
+fn may_use(context: &Context, namer: &mut Namer, letter: &Letter) -> bool {
+    letter.grants().all(|(name, _)| {
+        let names = namer.of(name);
+        let may_run = match letter.news {
+            News::Grants(_) => {
+                context.may_run(&[&Str::new(b"sem.macquire"), &Str::new(b"1"), &names.details])
+            }
+            _ => context.may_run(&[&Str::new(b"sem.acquire"), &names.details]),
+        };
+        may_run
+            && context.forbidden_key(&[&names.owners, &names.fencing], KeyAccess::Write).is_none()
+    })
 }
 
 fn withdraw(letter: &mut Letter, scheduler: &mut Scheduler, now: Now) {

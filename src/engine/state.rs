@@ -1,11 +1,9 @@
-//! The module's memory, and the one path by which a semaphore is written.
+//! The module's memory.
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use redis_semaphore_core::scheduler::{Letter, Site};
-use redis_semaphore_core::{
-    Authority, BATCH, Error, Name, Now, Reason, Scheduler, Tally, Terms, Ticket,
-};
+use redis_semaphore_core::scheduler::Letter;
+use redis_semaphore_core::{Authority, Name, Now, Reason, Scheduler, Terms, Ticket};
 use uuid::Uuid;
 
 use super::alarm::Alarm;
@@ -14,10 +12,10 @@ use super::lookout::Keyspace;
 use super::parked::Parked;
 use super::runs::Run;
 use super::search::Adoption;
-use super::{guards, neighbours};
+use super::{guards, info, neighbours};
 use crate::journal::Journal;
-use crate::server::{self, Context, Mode, Str, Topic};
-use crate::store::{KeyNames, Keys, Namer};
+use crate::server::{self, Context, Topic};
+use crate::store::{KeyNames, Namer};
 use crate::{clock, settings};
 
 /// A search of the keyspace takes about a tenth of the server's time.
@@ -32,10 +30,13 @@ pub struct Engine {
     pub(super) parked: Parked,
     pub(super) alarm: Alarm,
     pub(super) adoption: Adoption,
-    pub(super) log: Log,
+    pub log: Log,
     pub(super) pace: Pace,
+    pub(super) is_cluster: bool,
     pub(super) cluster_is_down: bool,
     pub(super) evictions: i64,
+    /// A client has sent `CONFIG RESETSTAT`, which the server may have refused.
+    pub(super) has_heard_resetstat: bool,
     /// Not the thread's own generator, whose destructor would keep an unloaded library mapped.
     random: StdRng,
 }
@@ -78,8 +79,10 @@ impl Engine {
             adoption: Adoption::default(),
             log: Log::default(),
             pace: Pace::default(),
+            is_cluster: context.is_cluster(),
             cluster_is_down: false,
             evictions: 0,
+            has_heard_resetstat: false,
             random,
         }
     }
@@ -90,6 +93,7 @@ impl Engine {
 
     /// Reads the clocks, and first deals with a stall or a step of the wall clock.
     pub fn now(&mut self) -> Now {
+        info::follow_resetstat(self);
         let mut now = clock::now();
         if self.authority.clock_has_stepped(now) && guards::is_on("clock") {
             now = clock::exact_now();
@@ -137,32 +141,6 @@ impl Engine {
 
     pub fn refuses_long_leases(&self) -> bool {
         self.journal.refuses_leases()
-    }
-
-    /// Runs one operation on a semaphore. `owner` is the caller's own string for the owner that it
-    /// concerns, which saves making one.
-    pub fn write<T>(
-        &mut self,
-        context: &Context,
-        names: &KeyNames,
-        owner: Option<&Str>,
-        now: Now,
-        operation: impl FnOnce(&mut Scheduler, &mut Site<Keys>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let terms = self.terms(&names.name, now);
-        let mut keys = Keys::open(context, names, owner, Mode::Write)?;
-        let mut site = Site::new(&names.name, &mut keys, &terms);
-        let outcome = operation(&mut self.scheduler, &mut site);
-        let tally = site.tally;
-        if site.has_weights_or_slots {
-            self.authority.saw_weights_or_slots(&names.name);
-        }
-        if keys.are_modified() {
-            self.note_write(context);
-        }
-        drop(keys);
-        publish(context, names, &tally);
-        outcome
     }
 
     /// From here on a crash may lose leases. The file is on disk before any reply leaves.
@@ -289,20 +267,5 @@ impl Engine {
         self.write_notes();
         self.journal.close(Run::stop_for_unload(context, now));
         self.remove_served_files(now);
-    }
-}
-
-fn publish(context: &Context, names: &KeyNames, tally: &Tally) {
-    let events = [
-        (c"sem.expire", tally.expired),
-        (c"sem.release", tally.released),
-        (c"sem.limit", tally.limit_changed.into()),
-        (c"sem.acquire", tally.granted),
-    ];
-    for (event, count) in events {
-        // Leases that are dropped wholesale must not cost time one by one.
-        for _ in 0..count.min(2 * BATCH as i64) {
-            context.notify(event, &names.details);
-        }
     }
 }

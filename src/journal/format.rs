@@ -27,7 +27,8 @@ pub enum Record<'a> {
         /// -1 is for ever, and none is a lease that was revoked.
         ttl_ms: Option<i64>,
         permits: i64,
-        slot: Option<i64>,
+        slots: Cow<'a, [i64]>,
+        group: Option<Cow<'a, [u8]>>,
     },
     Dropped {
         db: i32,
@@ -106,7 +107,8 @@ impl<'a> Record<'a> {
                 acquired_at: record.acquired_at,
                 ttl_ms: record.ttl.map(Ttl::ms_or_minus_one),
                 permits: record.permits,
-                slot: record.slot,
+                slots: record.slots().into(),
+                group: record.group.as_deref().map(Into::into),
             },
             Note::Dropped(name, owner, token) => Self::Dropped {
                 db: name.db(),
@@ -130,10 +132,14 @@ impl<'a> Record<'a> {
                 acquired_at,
                 ttl_ms,
                 permits,
-                slot,
+                slots,
+                group,
             } => {
+                let (slots, group) =
+                    ((!slots.is_empty()).then(|| slots.into()), group.map(Into::into));
                 let (ttl, is_revoked) = (ttl_ms.map(Ttl::from_ms_or_minus_one), ttl_ms.is_none());
-                let record = core::Record { token, acquired_at, ttl, permits, slot, is_revoked };
+                let record =
+                    core::Record { token, acquired_at, ttl, permits, slots, group, is_revoked };
                 Note::Held(Name::new(db, &name), owner.into(), Lease { expires_at, record })
             }
             Self::Dropped { db, name, owner, token } => {

@@ -9,47 +9,76 @@ use super::{Context, OK, Str};
 /// The last caller that was a connection with a user. Ids are never reused, and no command's caller has 0.
 static LAST_CONNECTION: AtomicU64 = AtomicU64::new(0);
 
+/// It lives while `ask_user` asks its question.
+#[derive(Clone, Copy)]
+struct User(*mut raw::RedisModuleUser);
+
+fn permits(user: User, key: &Str, access: KeyAccess) -> bool {
+    // SAFETY: the user and the key are live.
+    unsafe {
+        api!(RedisModule_ACLCheckKeyPermissions(
+            user.0,
+            key.as_ptr(),
+            access.permissions() as c_int
+        )) == OK
+    }
+}
+
 impl Context {
     /// The first of these keys that the caller may not use, which also goes into `ACL LOG`.
     /// The server itself checks only the keys that stand among a command's arguments.
-    pub fn forbidden_key<'a>(&self, keys: [&'a Str; 2], access: KeyAccess) -> Option<&'a Str> {
-        // A client without a user is the server's own, and may do anything.
-        let name = self.user_name()?;
+    pub fn forbidden_key<'a>(&self, keys: &[&'a Str], access: KeyAccess) -> Option<&'a Str> {
+        let find = |user: User| {
+            let key = *keys.iter().find(|key| !permits(user, key, access))?;
+            let reason = raw::RedisModuleACLLogEntryReason_REDISMODULE_ACL_LOG_KEY;
+            // SAFETY: the context, the user and the key are live.
+            unsafe { api!(RedisModule_ACLAddLogEntry(self.0, user.0, key.as_ptr(), reason)) };
+            Some(key)
+        };
+        self.ask_user(find, None, keys.first().copied())
+    }
+
+    /// Whether the caller may read all these keys. A refusal is not logged.
+    pub fn may_see(&self, keys: &[&Str]) -> bool {
+        self.ask_user(
+            |user| keys.iter().all(|key| permits(user, key, KeyAccess::Read)),
+            true,
+            false,
+        )
+    }
+
+    /// Whether the caller may still run the command that these words are.
+    pub fn may_run(&self, words: &[&Str]) -> bool {
+        let mut words: Vec<_> = words.iter().map(|word| word.as_ptr()).collect();
+        // SAFETY: the user and the words are live, and their count is right.
+        let check = |user: User| unsafe {
+            api!(RedisModule_ACLCheckCommandPermissions(
+                user.0,
+                words.as_mut_ptr(),
+                words.len() as c_int
+            )) == OK
+        };
+        self.ask_user(check, true, false)
+    }
+
+    /// A client without a user is the server's own, and may do anything. The permissions of a user that
+    /// another module made can't be read.
+    fn ask_user<T>(
+        &self,
+        question: impl FnOnce(User) -> T,
+        without_user: T,
+        if_unreadable: T,
+    ) -> T {
+        let Some(name) = self.user_name() else { return without_user };
         // SAFETY: the name is live. The user is checked for null, and freed after its last use.
         unsafe {
             let user = api!(RedisModule_GetModuleUserFromUserName(name.as_ptr()));
             if user.is_null() {
-                // Another module made this user, and its permissions can't be read.
-                return Some(keys[0]);
+                return if_unreadable;
             }
-            let permissions = access.permissions() as c_int;
-            let forbidden = keys.into_iter().find(|key| {
-                api!(RedisModule_ACLCheckKeyPermissions(user, key.as_ptr(), permissions)) != OK
-            });
-            if let Some(key) = forbidden {
-                let reason = raw::RedisModuleACLLogEntryReason_REDISMODULE_ACL_LOG_KEY;
-                api!(RedisModule_ACLAddLogEntry(self.0, user, key.as_ptr(), reason));
-            }
+            let answer = question(User(user));
             api!(RedisModule_FreeModuleUser(user));
-            forbidden
-        }
-    }
-
-    /// Whether the caller may still run this command on this key.
-    pub fn may_run(&self, command: &[u8], key: &Str) -> bool {
-        let Some(name) = self.user_name() else { return true };
-        let command = Str::new(command);
-        // SAFETY: as in `forbidden_key`, and both words are live.
-        unsafe {
-            let user = api!(RedisModule_GetModuleUserFromUserName(name.as_ptr()));
-            if user.is_null() {
-                return false;
-            }
-            let mut words = [command.as_ptr(), key.as_ptr()];
-            let may_run =
-                api!(RedisModule_ACLCheckCommandPermissions(user, words.as_mut_ptr(), 2)) == OK;
-            api!(RedisModule_FreeModuleUser(user));
-            may_run
+            answer
         }
     }
 

@@ -37,6 +37,7 @@ required! {
     RedisModule_GetModuleUserFromUserName RedisModule_GetSelectedDb RedisModule_GetServerInfo
     RedisModule_GetServerVersion RedisModule_HashGet RedisModule_HashSet
     RedisModule_InfoAddFieldCString RedisModule_InfoAddFieldLongLong RedisModule_InfoAddSection
+    RedisModule_IsKeysPositionRequest RedisModule_KeyAtPosWithFlags
     RedisModule_KeyType RedisModule_LoadConfigs RedisModule_Log RedisModule_NotifyKeyspaceEvent
     RedisModule_OpenKey RedisModule_RegisterClusterMessageReceiver
     RedisModule_RegisterCommandFilter RedisModule_RegisterInfoFunc

@@ -14,6 +14,11 @@ pub(super) const PANIC_REPLY: &str =
 pub trait Command {
     const SPEC: Spec;
 
+    /// For a command with [`Argument::Names`]: how many follow its first argument.
+    fn count_names(_args: &[Str]) -> usize {
+        0
+    }
+
     /// Sends the reply, unless it fails or parks the client. `args` lacks the command's name.
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display>;
 }
@@ -25,7 +30,7 @@ pub struct Spec {
     pub flags: &'static str,
     pub acl_categories: &'static CStr,
     pub tips: Option<&'static CStr>,
-    /// What it does with the semaphore that its first argument names, if it takes one.
+    /// What it does with the semaphores that it names, if any.
     pub access: Option<KeyAccess>,
     pub arguments: &'static [Argument],
     /// The release that brought it.
@@ -39,6 +44,15 @@ pub enum KeyAccess {
 }
 
 impl KeyAccess {
+    fn key_flags(self) -> u32 {
+        self.permissions()
+            | if self == Self::Read {
+                raw::REDISMODULE_CMD_KEY_RO
+            } else {
+                raw::REDISMODULE_CMD_KEY_RW
+            }
+    }
+
     pub(super) fn permissions(self) -> u32 {
         match self {
             Self::Read => raw::REDISMODULE_CMD_KEY_ACCESS,
@@ -47,9 +61,11 @@ impl KeyAccess {
     }
 }
 
-/// One part of a command's syntax. The first three are required, the others optional.
+/// One part of a command's syntax. The first four are required, the others optional.
 pub enum Argument {
     Name,
+    /// As many as the argument before says.
+    Names,
     Text(&'static CStr),
     Integer(&'static CStr),
     Flag(&'static CStr),
@@ -59,11 +75,19 @@ pub enum Argument {
     OneOf(&'static CStr, &'static [Argument]),
     /// A flag, and options that only come with it.
     Group(&'static CStr, &'static [Argument]),
+    /// The same, any number of times.
+    Repeated(&'static CStr, &'static [Argument]),
+}
+
+impl Spec {
+    const fn has_several_names(&self) -> bool {
+        matches!(self.arguments, [_, Argument::Names, ..])
+    }
 }
 
 impl Argument {
     fn is_required(&self) -> bool {
-        matches!(self, Self::Name | Self::Text(_) | Self::Integer(_))
+        matches!(self, Self::Name | Self::Names | Self::Text(_) | Self::Integer(_))
     }
 }
 
@@ -86,7 +110,7 @@ impl Arena {
         for (index, (argument, entry)) in arguments.iter().zip(&mut list).enumerate() {
             use raw::*;
             let (name, token, kind) = match *argument {
-                Argument::Name => {
+                Argument::Name | Argument::Names => {
                     (c"name", None, RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY)
                 }
                 Argument::Text(name) => {
@@ -108,7 +132,7 @@ impl Arena {
                     entry.subargs = self.describe(choices, |_, _| false);
                     (name, None, RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF)
                 }
-                Argument::Group(name, parts) => {
+                Argument::Group(name, parts) | Argument::Repeated(name, parts) => {
                     entry.subargs = self.describe(parts, |index, _| index > 0);
                     (name, None, RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK)
                 }
@@ -117,12 +141,12 @@ impl Arena {
             entry.name = self.names[self.names.len() - 1].as_ptr();
             entry.token = token.map_or(ptr::null(), CStr::as_ptr);
             entry.type_ = kind;
-            entry.key_spec_index = if matches!(argument, Argument::Name) { 0 } else { -1 };
-            entry.flags = if is_optional(index, argument) {
-                REDISMODULE_CMD_ARG_OPTIONAL as c_int
-            } else {
-                0
-            };
+            entry.key_spec_index =
+                if matches!(argument, Argument::Name | Argument::Names) { 0 } else { -1 };
+            let repeats = matches!(argument, Argument::Names | Argument::Repeated(..));
+            entry.flags = (REDISMODULE_CMD_ARG_OPTIONAL * u32::from(is_optional(index, argument))
+                + REDISMODULE_CMD_ARG_MULTIPLE * u32::from(repeats))
+                as c_int;
         }
         let start = list.as_mut_ptr();
         self.lists.push(list);
@@ -141,10 +165,12 @@ impl Context {
         } else {
             spec.flags.replace(" blocking", "")
         };
-        let flags = CString::new(flags).unwrap_or_default();
-        let key = spec.access.is_some().into();
+        // A cluster routes by fixed positions or by asking the command, and never by a key spec.
+        let asks = if spec.has_several_names() { " getkeys-api" } else { "" };
+        let flags = CString::new(flags + asks).unwrap_or_default();
+        let key = (spec.access.is_some() && !spec.has_several_names()).into();
         let mut arena = Arena::default();
-        let mut key_specs = key_specs(spec.access);
+        let mut key_specs = key_specs(&spec);
         let version = raw::RedisModuleCommandInfoVersion {
             version: 1,
             sizeof_historyentry: size_of::<raw::RedisModuleCommandHistoryEntry>(),
@@ -198,22 +224,24 @@ impl Context {
     }
 }
 
-fn key_specs(access: Option<KeyAccess>) -> [raw::RedisModuleCommandKeySpec; 2] {
+fn key_specs(spec: &Spec) -> [raw::RedisModuleCommandKeySpec; 2] {
     // SAFETY: all zeroes is a valid key spec, and the one that ends a list.
     let mut specs: [raw::RedisModuleCommandKeySpec; 2] = unsafe { mem::zeroed() };
-    if let Some(access) = access {
-        let mode = if access == KeyAccess::Read {
-            raw::REDISMODULE_CMD_KEY_RO
-        } else {
-            raw::REDISMODULE_CMD_KEY_RW
-        };
+    if let Some(access) = spec.access {
         specs[0].notes = c"Also uses <name>:owners and <name>:fencing".as_ptr();
-        specs[0].flags = (mode | access.permissions()).into();
+        specs[0].flags = access.key_flags().into();
         specs[0].begin_search_type =
             raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
         specs[0].bs.index.pos = 1;
-        specs[0].find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
-        specs[0].fk.range.keystep = 1;
+        if spec.has_several_names() {
+            specs[0].find_keys_type =
+                raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
+            (specs[0].fk.keynum.firstkey, specs[0].fk.keynum.keystep) = (1, 1);
+        } else {
+            specs[0].find_keys_type =
+                raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+            specs[0].fk.range.keystep = 1;
+        }
     }
     specs
 }
@@ -226,6 +254,18 @@ unsafe extern "C" fn on_command<C: Command>(
     let context = Context::new(context);
     // SAFETY: the server lends the arguments for this call.
     let args = unsafe { Str::borrow_all(argv, argc) };
+    // SAFETY: the context is live.
+    if const { C::SPEC.has_several_names() }
+        && unsafe { api!(RedisModule_IsKeysPositionRequest(context.0)) } != 0
+    {
+        let flags = C::SPEC.access.map_or(0, KeyAccess::key_flags) as c_int;
+        let count = guarded(|| C::count_names(&args[1..])).unwrap_or(0) as c_int;
+        for position in 2..argc.min(2 + count) {
+            // SAFETY: the position is that of an argument.
+            unsafe { api!(RedisModule_KeyAtPosWithFlags(context.0, position, flags)) };
+        }
+        return OK;
+    }
     if guarded(|| C::run(&context, &args[1..]).unwrap_or_else(|error| context.reply_error(error)))
         .is_none()
     {

@@ -60,3 +60,13 @@ unsafe extern "C" fn on_info(info: *mut raw::RedisModuleInfoCtx, _for_crash_repo
         }
     });
 }
+
+/// Whether the last `CONFIG RESETSTAT` ran. One that does counts itself, and clears the refusals.
+pub fn resetstat_has_run() -> bool {
+    // Reading `INFO` is one of the few calls that need no context.
+    let context = Context::new(std::ptr::null_mut());
+    let stats = context.server_info(c"commandstats");
+    stats
+        .text("cmdstat_config|resetstat")
+        .is_some_and(|line| line.starts_with("calls=1,") && line.contains("rejected_calls=0,"))
+}

@@ -1,17 +1,21 @@
-//! Format 1 of the details hash. Each value is decimal numbers between spaces, `-` standing for none.
+//! The details hash. Each value is decimal numbers between spaces, `-` standing for none.
 //!
-//! | Field | Value |
-//! |---|---|
-//! | `semaphore` | format, set limit, latest limit, balance, extra permits, slots taken, token seen |
-//! | `o:<owner>` | token, TTL (-1 for ever; none, or 0 without a token, if revoked), slot, extra permits, ms from `acquired_at` to the token |
-//! | `s:<level>:<index>` | 64 bits of the tree of slots, as a signed number |
+//! | Field | Format 1 | Format 2 adds |
+//! |---|---|---|
+//! | `semaphore` | format, set limit, latest limit, balance, extra permits, slots taken, token seen | grouped permits, limited groups, wide leases |
+//! | `o:<owner>` | token, TTL (-1 for ever; none, or 0 without a token, if revoked), slot, extra permits, ms from `acquired_at` to the token | a bar, further slots, a bar, the group |
+//! | `s:<level>:<index>` | 64 bits of the tree of slots, as a signed number | |
+//! | `g:<group>` | | used, set limit, latest limit |
 //!
-//! A value leaves out trailing `-`s. A record writes its two counts as `-` when they are 0, so that
-//! a plain lease takes some 22 bytes.
+//! A value leaves out trailing `-`s, and writes a count of 0 as `-`, so that a plain lease takes some 22
+//! bytes. A semaphore is in format 2 only while it has something that format 1 can't say.
+
+use std::sync::Arc;
 
 use atoi::FromRadix10SignedChecked;
 use redis_semaphore_core::{
-    Error, MAX_DURATION_MS, MAX_PERMITS, MAX_TOKEN, Record, SlotWord, Summary, Ttl,
+    Error, GroupState, MAX_DURATION_MS, MAX_PERMITS, MAX_SLOTS, MAX_TOKEN, Record, SlotWord,
+    Summary, Ttl,
 };
 use smallvec::SmallVec;
 
@@ -19,7 +23,9 @@ use crate::text::integer;
 
 pub const SUMMARY_FIELD: &[u8] = b"semaphore";
 pub const RECORD_PREFIX: &[u8] = b"o:";
-const FORMAT: i64 = 1;
+pub const GROUP_PREFIX: &[u8] = b"g:";
+const NEWEST_FORMAT: i64 = 2;
+const BAR: u8 = b'|';
 const PERSIST: i64 = -1;
 const REVOKED_WITHOUT_TOKEN: i64 = 0;
 
@@ -34,50 +40,68 @@ pub fn slot_field(word: SlotWord) -> Text {
 }
 
 pub fn write_summary(summary: &Summary) -> Text {
+    let is_plain = !summary.has_groups() && summary.wide_leases == 0;
     join(&[
-        Some(FORMAT),
+        Some(if is_plain { 1 } else { NEWEST_FORMAT }),
         summary.set_limit,
         summary.latest_limit,
         Some(summary.balance),
         nonzero(summary.extra_permits),
         nonzero(summary.slots_taken),
         summary.token_seen,
+        nonzero(summary.grouped_permits),
+        nonzero(summary.limited_groups),
+        nonzero(summary.wide_leases),
     ])
 }
 
 pub fn read_summary(text: &[u8]) -> Result<Summary, Error> {
-    let summary = match split(text) {
-        Some(
-            [
-                Some(FORMAT),
-                set_limit,
-                latest_limit,
-                Some(balance),
-                extra_permits,
-                slots_taken,
-                token_seen,
-            ],
-        ) => {
-            let (extra_permits, slots_taken) =
-                (extra_permits.unwrap_or(0), slots_taken.unwrap_or(0));
-            Summary { set_limit, latest_limit, balance, extra_permits, slots_taken, token_seen }
-        }
-        _ => {
-            let format = text.split(|&byte| byte == b' ').next().and_then(integer);
-            return Err(format
-                .filter(|&format| format > FORMAT)
-                .map_or(Error::WrongType, Error::NewerFormat));
-        }
+    let Some(
+        [
+            Some(1..=NEWEST_FORMAT),
+            set_limit,
+            latest_limit,
+            Some(balance),
+            extra,
+            slots,
+            token_seen,
+            grouped,
+            limited,
+            wide,
+        ],
+    ) = split(text)
+    else {
+        let format = text.split(|&byte| byte == b' ').next().and_then(integer);
+        return Err(format
+            .filter(|&format| format > NEWEST_FORMAT)
+            .map_or(Error::WrongType, Error::NewerFormat));
     };
-    let counts = [
-        summary.set_limit,
-        summary.latest_limit,
-        Some(summary.extra_permits),
-        Some(summary.slots_taken),
-    ];
-    let is_sane = counts.into_iter().all(|count| within(count, 0, MAX_PERMITS))
-        && within(Some(summary.balance), -MAX_PERMITS, MAX_PERMITS);
+    let is_sane = [set_limit, latest_limit, extra, slots, grouped, limited, wide]
+        .iter()
+        .all(|&count| within(count, 0, MAX_PERMITS))
+        && within(Some(balance), -MAX_PERMITS, MAX_PERMITS);
+    let summary = Summary {
+        set_limit,
+        latest_limit,
+        balance,
+        extra_permits: extra.unwrap_or(0),
+        slots_taken: slots.unwrap_or(0),
+        token_seen,
+        grouped_permits: grouped.unwrap_or(0),
+        limited_groups: limited.unwrap_or(0),
+        wide_leases: wide.unwrap_or(0),
+    };
     if is_sane { Ok(summary) } else { Err(Error::WrongType) }
+}
+
+pub fn write_group(state: GroupState) -> Text {
+    join(&[nonzero(state.used), state.set_limit, state.latest_limit])
+}
+
+pub fn read_group(text: &[u8]) -> Option<GroupState> {
+    let [used, set_limit, latest_limit] =
+        split(text).filter(|counts| counts.iter().all(|&count| within(count, 0, MAX_PERMITS)))?;
+    Some(GroupState { used: used.unwrap_or(0), set_limit, latest_limit })
 }
 
 pub fn write_record(record: &Record) -> Text {
@@ -89,27 +113,52 @@ pub fn write_record(record: &Record) -> Text {
     // A token is nearly always the time of its grant, in microseconds.
     let lead =
         record.token.zip(record.acquired_at).and_then(|(token, at)| nonzero(token / 1000 - at));
-    join(&[record.token, ttl, record.slot, nonzero(record.permits - 1), lead])
+    let slots = record.slots();
+    let mut text =
+        join(&[record.token, ttl, slots.first().copied(), nonzero(record.permits - 1), lead]);
+    if slots.len() > 1 || record.group.is_some() {
+        text.push(BAR);
+        text.extend(join(&slots.iter().skip(1).copied().map(Some).collect::<Vec<_>>()));
+        text.push(BAR);
+        text.extend_from_slice(record.group.as_deref().unwrap_or_default());
+    }
+    text
 }
 
 pub fn read_record(text: &[u8]) -> Option<Record> {
-    let [token, ttl, slot, extra_permits, lead] = split(text)?;
+    let mut parts = text.splitn(3, |&byte| byte == BAR);
+    let [token, ttl, slot, extra_permits, lead] = split(parts.next()?)?;
+    let slots = match slot {
+        Some(first) => Some(read_slots(first, parts.next().unwrap_or_default())?),
+        None => None,
+    };
+    let group = parts.nth(usize::from(slots.is_none())).filter(|id| !id.is_empty());
     let is_revoked =
         if token.is_some() { ttl.is_none() } else { ttl == Some(REVOKED_WITHOUT_TOKEN) };
     let ttl = ttl.filter(|_| !is_revoked);
     let is_sane = within(token, 0, MAX_TOKEN)
         && (ttl == Some(PERSIST) || within(ttl, 1, MAX_DURATION_MS))
         && within(lead, -MAX_TOKEN, MAX_TOKEN)
-        && within(extra_permits, 0, MAX_PERMITS - 1)
-        && within(slot, 0, MAX_PERMITS - 1);
+        && within(extra_permits, 0, MAX_PERMITS - 1);
     is_sane.then(|| Record {
         token,
         acquired_at: token.map(|token| token / 1000 - lead.unwrap_or(0)),
         ttl: ttl.map(Ttl::from_ms_or_minus_one),
         permits: extra_permits.unwrap_or(0) + 1,
-        slot,
+        slots,
+        group: group.map(Into::into),
         is_revoked,
     })
+}
+
+fn read_slots(first: i64, further: &[u8]) -> Option<Arc<[i64]>> {
+    let mut slots = vec![first];
+    if !further.is_empty() {
+        slots.extend(split::<{ MAX_SLOTS as usize - 1 }>(further)?.into_iter().flatten());
+    }
+    let is_sane = slots.is_sorted_by(|low, high| low < high)
+        && slots.iter().all(|slot| (0..MAX_PERMITS).contains(slot));
+    is_sane.then(|| slots.into())
 }
 
 fn nonzero(number: i64) -> Option<i64> {
@@ -121,7 +170,8 @@ fn within(number: Option<i64>, min: i64, max: i64) -> bool {
 }
 
 fn join(numbers: &[Option<i64>]) -> Text {
-    let kept = numbers.iter().rposition(Option::is_some).unwrap_or(0) + 1;
+    let kept =
+        numbers.iter().rposition(Option::is_some).map_or(numbers.len().min(1), |last| last + 1);
     let mut text = Text::new();
     for number in &numbers[..kept] {
         match number {

@@ -7,7 +7,8 @@ use std::ops::ControlFlow;
 use std::ptr;
 
 use redis_semaphore_core::{
-    self as core, Error, FOREVER, Owners, Record, SlotWord, Store, Summary, Token, UnixMs,
+    self as core, Error, FOREVER, GroupState, Owners, Record, SlotWord, Store, Summary, Token,
+    UnixMs,
 };
 
 pub use name::{FENCING_SUFFIX, KeyNames, Namer, OWNERS_SUFFIX};
@@ -217,6 +218,20 @@ impl Store for Keys<'_> {
     fn remove_record(&mut self, owner: &[u8]) {
         if self.exists(core::Key::Details) {
             self.details.remove_field(self.strings.field(owner));
+        }
+    }
+
+    fn group(&mut self, id: &[u8]) -> GroupState {
+        let text = self.details.field(&Str::joined(format::GROUP_PREFIX, id));
+        text.and_then(|text| format::read_group(text.bytes())).unwrap_or_default()
+    }
+
+    fn put_group(&mut self, id: &[u8], state: GroupState) {
+        let field = Str::joined(format::GROUP_PREFIX, id);
+        if state != GroupState::default() {
+            self.details.set_field(&field, &Str::new(&format::write_group(state)));
+        } else if self.exists(core::Key::Details) {
+            self.details.remove_field(&field);
         }
     }
 

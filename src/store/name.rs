@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use redis_semaphore_core::Name;
@@ -8,6 +9,7 @@ use crate::server::Str;
 
 pub const OWNERS_SUFFIX: &[u8] = b":owners";
 pub const FENCING_SUFFIX: &[u8] = b":fencing";
+const RECENT_NAMES: usize = 8;
 
 /// One semaphore's keys' names, in the server's own form.
 pub struct KeyNames {
@@ -21,6 +23,10 @@ pub struct KeyNames {
 }
 
 impl KeyNames {
+    pub fn keys(&self) -> [&Str; 3] {
+        [&self.details, &self.owners, &self.fencing]
+    }
+
     /// Two keys in the semaphore's slot that nobody else would name, and that are never created: to
     /// block on, and to probe the slot with.
     pub fn phantoms(&self) -> &[Str; 2] {
@@ -32,15 +38,15 @@ impl KeyNames {
     }
 }
 
-/// Makes [`KeyNames`]. Traffic tends to stay with one semaphore, so it keeps the last.
+/// Makes [`KeyNames`]. Traffic tends to stay with a few semaphores, so it keeps the last few.
 pub struct Namer {
     phantom_id: Uuid,
-    last: Option<Arc<KeyNames>>,
+    recent: VecDeque<Arc<KeyNames>>,
 }
 
 impl Namer {
     pub fn new(phantom_id: Uuid) -> Self {
-        Self { phantom_id, last: None }
+        Self { phantom_id, recent: VecDeque::new() }
     }
 
     pub fn get(&mut self, db: i32, text: &[u8]) -> Arc<KeyNames> {
@@ -52,7 +58,10 @@ impl Namer {
     }
 
     fn find(&self, db: i32, text: &[u8]) -> Option<Arc<KeyNames>> {
-        self.last.as_ref().filter(|last| last.name.db() == db && last.name.bytes() == text).cloned()
+        self.recent
+            .iter()
+            .find(|names| names.name.db() == db && names.name.bytes() == text)
+            .cloned()
     }
 
     fn make(&mut self, name: Name) -> Arc<KeyNames> {
@@ -65,6 +74,9 @@ impl Namer {
             phantoms: OnceLock::new(),
             name,
         };
-        Arc::clone(self.last.insert(Arc::new(names)))
+        let names = Arc::new(names);
+        self.recent.truncate(RECENT_NAMES - 1);
+        self.recent.push_front(Arc::clone(&names));
+        names
     }
 }

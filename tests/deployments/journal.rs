@@ -14,13 +14,14 @@ fn files(server: &Server) -> Vec<PathBuf> {
 }
 
 /// The file comes from a server that was killed after these calls, the first of them in database 3:
-/// `SEM.ACQUIRE a LIMIT 5 OWNER heavy PERMITS 3 PERSIST`, `SEM.ACQUIRE b LIMIT 1 OWNER seat SLOT PERSIST`,
+/// `SEM.ACQUIRE a LIMIT 5 OWNER heavy PERMITS 3 PERSIST GROUP acme`,
+/// `SEM.ACQUIRE b LIMIT 2 OWNER seat SLOT PERMITS 2 PERSIST`,
 /// `SEM.ACQUIRE c LIMIT 1 OWNER gone PERSIST`, `SEM.RELEASE c gone`, the same acquire on `d`, `SEM.RESET d`.
 #[test]
 fn a_file_in_format_1_opens_whole() {
     let mut server = Server::with(&[BRIEF_GRACE]);
     server.kill();
-    let fixture = paths::root().join("tests/deployments/journal-format-1.bin");
+    let fixture = paths::root().join("tests/deployments/fixtures/journal-format-1.bin");
     fs::copy(fixture, server.dir().join("semaphore-fixture-1.marker")).unwrap();
     server.restart();
     let mut client = server.connect();
@@ -28,9 +29,9 @@ fn a_file_in_format_1_opens_whole() {
         assert_eq!(client.ok(format!("SEM.ACQUIRE {name} LIMIT 1 BLOCK 0"))["used"], 1);
     }
     let seat = &client.ok("SEM.STATUS b OWNER seat")["lease"];
-    assert!(seat["slot"] == 0 && seat["expires_at"] == -1, "{seat:?}");
+    assert!(seat["slots"].list() == [0, 1] && seat["expires_at"] == -1, "{seat:?}");
     client.ok("SELECT 3");
-    assert_eq!(client.ok("SEM.STATUS a")["used"], 3);
+    assert_eq!(client.ok("SEM.STATUS a GROUP acme")["group_used"], 3);
 }
 
 #[test]

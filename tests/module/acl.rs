@@ -3,7 +3,7 @@ use testbed::{Connection, Server};
 use crate::bad_input::COMMANDS;
 use crate::support::*;
 
-fn log_in(server: &Server, rules: &str) -> Connection {
+pub fn log_in(server: &Server, rules: &str) -> Connection {
     let mut connection = server.connect();
     connection.ok(format!("ACL SETUSER worker reset on >secret {rules}"));
     connection.ok("AUTH worker secret");

@@ -4,8 +4,10 @@ use crate::support::*;
 
 const TEN_YEARS_MS: i64 = 3653 * 86_400_000;
 
-pub const COMMANDS: [&str; 11] = [
+pub const COMMANDS: [&str; 13] = [
     "SEM.ACQUIRE s LIMIT 9",
+    "SEM.MACQUIRE 1 s LIMIT 9",
+    "SEM.RESIZE s a 2",
     "SEM.REFRESH s a",
     "SEM.RELEASE s a",
     "SEM.REVOKE s a",
@@ -36,7 +38,23 @@ fn each_mistake_gets_an_err_that_names_it_and_changes_nothing() {
         ("ACQUIRE s LIMIT 1 TTL 5 PERSIST OWNER b", "TTL and PERSIST"),
         ("ACQUIRE s LIMIT 1 PERSIST", "PERSIST needs OWNER"),
         ("ACQUIRE s LIMIT 1 PERSIST OWNER b BIND", "BIND"),
-        ("ACQUIRE s LIMIT 5 SLOT PERMITS 2", "SLOT can't be used with PERMITS"),
+        ("ACQUIRE s LIMIT 99 SLOT PERMITS 65", "SLOT can't be used with PERMITS above 64"),
+        ("ACQUIRE s LIMIT 1 GROUPLIMIT 1", "GROUPLIMIT needs GROUP"),
+        ("ACQUIRE s LIMIT 1 GROUP", "GROUP takes 1 to 512 bytes"),
+        ("ACQUIRE s LIMIT 1 FOR s", "unknown option 'FOR'"),
+        ("MACQUIRE s t LIMIT 1", "numkeys takes an integer from 1 to 16"),
+        ("MACQUIRE 17 s t", "numkeys takes"),
+        ("MACQUIRE 3 s t", "the name takes"),
+        ("MACQUIRE 2 s s LIMIT 1", "'s' is listed twice"),
+        ("MACQUIRE 2 t t:owners LIMIT 1", "'t:owners' is listed twice, or is a key of another"),
+        ("MACQUIRE 2 s t LIMIT 1 FOR u", "FOR takes each of the listed names at most once"),
+        ("MACQUIRE 2 s t FOR s LIMIT 1 FOR s", "FOR takes"),
+        ("MACQUIRE 2 s t FOR s LIMIT 1 LIMIT 2", "LIMIT is given more than once"),
+        ("MACQUIRE 2 s t NX FOR s NX", "NX is given more than once"),
+        ("MACQUIRE 2 s t LIMIT 1 FOR t PERSIST", "PERSIST needs OWNER"),
+        ("RESIZE s a 0", "PERMITS takes"),
+        ("UNSETLIMIT s GROUP", "GROUP takes"),
+        ("QUEUES COUNT 0", "COUNT takes"),
         ("REFRESH s a TTL 5 PERSIST", "TTL and PERSIST"),
         ("REFRESH s a 5000", "unknown option '5000'"),
         ("REFRESH s a TOKEN x", "TOKEN takes"),

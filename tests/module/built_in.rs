@@ -13,6 +13,9 @@ fn each_command_has_its_arity_flags_keys_and_docs() {
     let (_server, mut redis) = start();
     let commands = [
         ("acquire", -2, "denyoom"),
+        ("macquire", -3, "movablekeys"),
+        ("resize", -4, "write"),
+        ("queues", -1, "readonly"),
         ("refresh", -3, "write"),
         ("release", -3, "write"),
         ("revoke", -3, "write"),
@@ -21,7 +24,7 @@ fn each_command_has_its_arity_flags_keys_and_docs() {
         ("check", 4, "readonly"),
         ("setlimit", -3, "write"),
         ("incrlimit", 3, "write"),
-        ("unsetlimit", 2, "write"),
+        ("unsetlimit", -2, "write"),
         ("cleanup", 2, "write"),
         ("reset", 2, "write"),
         ("endgrace", 1, "admin"),
@@ -31,8 +34,9 @@ fn each_command_has_its_arity_flags_keys_and_docs() {
         let info = redis.ok(format!("COMMAND INFO sem.{name}")).list()[0].list().to_vec();
         assert_eq!(info[1], arity, "{name}");
         assert!(texts(&info[2]).contains(&flag.into()), "{name}");
-        let key = i64::from(!["endgrace", "listen"].contains(&name));
-        assert_eq!([&info[3], &info[4], &info[5]].map(Reply::int), [key; 3]);
+        let key = i64::from(!["endgrace", "listen", "queues"].contains(&name));
+        let fixed_key = key * i64::from(name != "macquire");
+        assert_eq!([&info[3], &info[4], &info[5]].map(Reply::int), [fixed_key; 3]);
         assert_eq!(info[8].list().len() as i64, key);
         let reads_the_clock = !name.ends_with("limit");
         assert_eq!(
@@ -46,6 +50,7 @@ fn each_command_has_its_arity_flags_keys_and_docs() {
         );
     }
     assert_eq!(texts(&redis.ok("COMMAND GETKEYS SEM.ACQUIRE {s} OWNER a")), ["{s}"]);
+    assert_eq!(texts(&redis.ok("COMMAND GETKEYS SEM.MACQUIRE 2 s t OWNER a FOR t")), ["s", "t"]);
 }
 
 #[test]

@@ -41,6 +41,10 @@ const OPTIONS: &[&str] = &[
     "BIND",
     "INBOX",
     "SENIORITY",
+    "GROUP",
+    "GROUPLIMIT",
+    "FOR",
+    "s",
     "TOKEN",
     "FULL",
     "COUNT",
@@ -71,10 +75,10 @@ fn plant() -> impl Strategy<Value = Args> {
         move |(first, second)| [words(command), vec![first, second]].concat()
     };
     let scores = word(&["inf", "-inf", "0", "1e300", "-1.5", "99999999999999"]);
-    let fields = word(&["o:a", "o:b", "o:", "s:0:0", "s:1:0", "s:7:0", "other"]);
+    let fields = word(&["o:a", "o:b", "o:", "s:0:0", "s:1:0", "s:7:0", "g:a", "other"]);
     prop_oneof![
-        2 => (word(&["semaphore"]), prop_oneof![3 => numbers("1 "), 1 => bytes()]).prop_map(set("HSET s")),
-        6 => (fields, prop_oneof![numbers(""), word(NUMBERS), bytes()]).prop_map(set("HSET s")),
+        2 => (word(&["semaphore"]), prop_oneof![2 => numbers("1 "), 2 => numbers("2 - 9 3 "), 1 => bytes()]).prop_map(set("HSET s")),
+        6 => (fields, prop_oneof![numbers(""), numbers("5 9 0 1|"), word(&["5 9 - 8||a"]), word(NUMBERS), bytes()]).prop_map(set("HSET s")),
         4 => (scores, prop_oneof![word(&["a", "b", ""]), bytes()]).prop_map(set("ZADD s:owners")),
         2 => (word(&["s:fencing"]), prop_oneof![word(NUMBERS), bytes()]).prop_map(set("SET")),
         1 => (word(&["SET", "SADD", "RPUSH"]), word(&KEYS), bytes()).prop_map(|(command, key, value)| vec![command, key, value]),
@@ -91,6 +95,12 @@ fn call() -> impl Strategy<Value = Args> {
             "SEM.RELEASE s b",
             "SEM.ACQUIRE s LIMIT 1 INBOX a BLOCK 1 SENIORITY 5",
             "SEM.LISTEN a COUNT 2",
+            "SEM.ACQUIRE s LIMIT 9 GROUP a GROUPLIMIT 3 SLOT PERMITS 2",
+            "SEM.MACQUIRE 2 t s LIMIT 9 OWNER b GROUP a INBOX a BLOCK 1",
+            "SEM.SETLIMIT s 1 GROUP a",
+            "SEM.STATUS s GROUP a",
+            "SEM.RESIZE s b 1",
+            "SEM.QUEUES",
         ];
         select([crate::bad_input::COMMANDS.as_slice(), &extra, &extra].concat()).prop_map(words)
     };
@@ -121,6 +131,7 @@ fn the_server_stays_up_and_an_error_leaves_the_data_as_it_was() {
             redis.pipeline([
                 "FLUSHALL",
                 "SEM.RESET s",
+                "SEM.RESET t",
                 "SEM.LISTEN a",
                 "SEM.ACQUIRE s LIMIT 9 OWNER a SLOT",
                 "SEM.ACQUIRE s LIMIT 9 OWNER b PERMITS 3",

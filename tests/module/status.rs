@@ -55,7 +55,17 @@ fn owner_shows_a_lease_or_a_place() {
     assert_eq!(field_names(&status)[8..], ["lease", "position"]);
     assert_eq!(
         field_names(&status["lease"]),
-        ["owner", "token", "permits", "acquired_at", "expires_at", "slot", "revoked"]
+        [
+            "owner",
+            "token",
+            "permits",
+            "acquired_at",
+            "expires_at",
+            "slot",
+            "revoked",
+            "slots",
+            "group"
+        ]
     );
     let expected = [
         grant["token"].clone(),
@@ -64,6 +74,8 @@ fn owner_shows_a_lease_or_a_place() {
         grant["expires_at"].clone(),
         Int(0),
         Int(0),
+        grant["slots"].clone(),
+        Nil,
     ];
     assert_eq!(values(&status["lease"])[1..], expected);
     assert_eq!(status["position"], Nil);
@@ -85,7 +97,10 @@ fn full_lists_leases_by_expiry_and_waiters_in_serving_order_up_to_count() {
     let status = redis.ok("SEM.STATUS s FULL");
     assert_eq!(owners_in(&status["leases"]), ["soon", "later", "never"]);
     let head = &status["queue"].list()[0];
-    assert_eq!(field_names(head), ["owner", "permits", "priority", "waited", "client_id", "limit"]);
+    assert_eq!(
+        field_names(head),
+        ["owner", "permits", "priority", "waited", "client_id", "limit", "group"]
+    );
     assert_eq!([&head["permits"], &head["priority"], &head["client_id"]], [&Int(2), &Int(4), &id]);
     let short = redis.ok("SEM.STATUS s FULL COUNT 2");
     assert_eq!(

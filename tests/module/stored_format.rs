@@ -57,13 +57,34 @@ fn format_1_is_what_gets_written() {
 }
 
 #[test]
+fn format_2_is_written_only_while_it_is_needed() {
+    let (_server, mut redis) = start();
+    redis.take("LIMIT 9 OWNER plain");
+    let wide = redis.take("LIMIT 9 OWNER wide SLOT PERMITS 3")["token"].int();
+    let member = redis.take("LIMIT 9 OWNER member GROUP a|b GROUPLIMIT 4")["token"].int();
+    redis.ok("SEM.SETLIMIT s 0 GROUP idle");
+    let hash = redis.ok("HGETALL s");
+    assert_eq!(hash["semaphore"].text(), format!("2 - 9 4 2 3 {member} 1 1 1"));
+    assert_eq!(hash["o:wide"].text(), format!("{wide} 30000 0 2|1 2|"));
+    assert_eq!(hash["o:member"].text(), format!("{member} 30000||a|b"));
+    assert!(hash["g:a|b"] == "1 - 4" && hash["g:idle"] == "- 0", "{hash:?}");
+    assert_eq!(redis.ok("SEM.STATUS s OWNER member")["lease"]["group"], "a|b");
+
+    for call in ["SEM.RELEASE s wide", "SEM.RELEASE s member", "SEM.UNSETLIMIT s GROUP idle"] {
+        assert!(redis.ok("HGET s semaphore").text().starts_with("2 "));
+        assert_eq!(redis.call(call), 1);
+    }
+    assert!(redis.call("HGET s semaphore") == "1 - 9 1" && redis.call("HLEN s") == 2);
+}
+
+#[test]
 fn a_newer_format_is_refused_by_name() {
     let (_server, mut redis) = start();
-    redis.call_args(&["HSET", "s", "semaphore", "2 whatever comes"]);
+    redis.call_args(&["HSET", "s", "semaphore", "3 whatever comes"]);
     assert!(
         redis
             .call("SEM.ACQUIRE s LIMIT 1")
             .error()
-            .contains("format 2, which needs a newer module")
+            .contains("format 3, which needs a newer module")
     );
 }

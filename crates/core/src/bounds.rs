@@ -12,3 +12,7 @@ pub const BATCH: usize = 256;
 
 /// Freeing the keys of more holders than this would stall the server.
 pub(crate) const CROWD: i64 = 1_000;
+
+/// The most semaphores in one wait, and the most slots in one lease.
+pub const MAX_NAMES: usize = 16;
+pub const MAX_SLOTS: i64 = 64;

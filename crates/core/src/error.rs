@@ -17,6 +17,10 @@ pub enum Error {
     HeldWithOtherPermits { permits: i64 },
     #[error("SEMHELD this owner already holds, without a SLOT: release it first")]
     HeldWithoutSlot,
+    #[error("SEMHELD this owner already holds, in another GROUP: release it first")]
+    HeldInOtherGroup,
+    #[error("ERR a lease with slots can't be resized")]
+    ResizeWithSlots,
     #[error("SEMHELD this owner's lease is revoked: release it first")]
     HeldButRevoked,
     #[error("SEMHELD another connection has this inbox open")]

@@ -2,7 +2,7 @@
 
 use crate::bounds::CROWD;
 use crate::ledger::Ledger;
-use crate::{Error, Key, Lease, Now, Owners, Queue, Store, Token, UnixMs};
+use crate::{Error, Key, Lease, Now, Owners, Queue, Record, Store, Token, UnixMs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -11,6 +11,13 @@ pub struct Status {
     pub used: i64,
     pub holders: i64,
     pub token: Option<Token>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupStatus {
+    pub used: i64,
+    /// The set limit, or else the latest grant's while the group holds.
+    pub limit: Option<i64>,
 }
 
 /// One semaphore's live leases at one moment. It never writes.
@@ -31,6 +38,16 @@ impl<'a, S: Store> View<'a, S> {
             holders,
             token,
         })
+    }
+
+    /// It reads the lapsed leases or the live ones, whichever are fewer.
+    pub fn group(&mut self, id: &[u8]) -> GroupStatus {
+        let (state, now) = (self.0.store.group(id), self.0.now.lapse_line());
+        let holders = self.0.store.live_count(now);
+        let used = self.live_part(state.used, holders, |record| {
+            if record.group.as_deref() == Some(id) { record.permits } else { 0 }
+        });
+        GroupStatus { used, limit: state.set_limit.or(state.latest_limit.filter(|_| used > 0)) }
     }
 
     /// The owner's live lease; with `token`, only that very grant.
@@ -65,26 +82,31 @@ impl<'a, S: Store> View<'a, S> {
 
     /// Whether only a write can tell how much is in use, since another program removed owners.
     pub fn awaits_repair(&mut self) -> bool {
-        self.0.summary.extra_permits > 0 && !self.0.can_recount() && self.0.may_have_drifted()
+        self.0.summary.has_weights_or_slots() && !self.0.can_recount() && self.0.may_have_drifted()
     }
 
     /// When an operation would next move this queue. It rests on the keys alone, and so misses no
     /// way in which another program may have changed them.
     pub fn next_move(&mut self, queue: &Queue, may_grant: bool) -> Option<UnixMs> {
-        let ((place, head), now) = (queue.head()?, self.0.now.unix_ms());
-        let (summary, next_lapse) = (self.0.summary, self.0.next_change());
+        let (summary, next_lapse, now) =
+            (self.0.summary, self.0.next_change(), self.0.now.unix_ms());
         if next_lapse.is_some_and(|at| at <= now)
-            || !queue.is_screened_for(summary.set_limit)
+            || !queue.agrees_with(&summary)
             || self.awaits_repair()
         {
             return Some(now);
         }
         let holders = self.0.store.owner_count();
         let used = holders.saturating_add(self.live_extra_permits(holders));
-        let limit = head.request.limit_under(summary.set_limit);
-        let is_stuck =
-            place.needs_room && limit.is_ok_and(|limit| used > limit - head.request.permits());
-        if may_grant && !is_stuck { Some(now) } else { next_lapse }
+        // A removal that only the next write will count may have been in a group that waits.
+        let has_drifted =
+            summary.grouped_permits > 0 && (used != self.0.used() || self.0.is_out_of_balance());
+        let can_move = queue.next(self.0.ungrouped_used()).is_some_and(|next| {
+            let has_room = |limit| queue.has_room(used, next.need(), limit, summary.set_limit);
+            !next.place.needs_room
+                || next.request.limit_under(summary.set_limit).map_or(true, has_room)
+        });
+        if has_drifted || may_grant && can_move { Some(now) } else { next_lapse }
     }
 
     /// Whether there were owners when the details were last written, whatever has become of them.
@@ -92,24 +114,26 @@ impl<'a, S: Store> View<'a, S> {
         self.0.store.field_count() > self.0.summary.balance.max(0)
     }
 
-    /// Adds up whichever is fewer, the live leases or the lapsed ones.
     fn live_extra_permits(&mut self, holders: i64) -> i64 {
-        let (now, total) = (self.0.now.lapse_line(), self.0.summary.extra_permits);
+        self.live_part(self.0.summary.extra_permits, holders, |record| record.permits - 1)
+    }
+
+    /// How much of a stored total the live leases have. It adds up whichever are fewer, they or the lapsed.
+    fn live_part(&mut self, total: i64, holders: i64, share: impl Fn(&Record) -> i64) -> i64 {
+        let now = self.0.now.lapse_line();
+        let sum = |view: &mut Self, which| {
+            let leases = view.read(which, usize::MAX);
+            leases.iter().fold(0_i64, |sum, (_, lease)| sum.saturating_add(share(&lease.record)))
+        };
         if total == 0 {
             0
         } else if 2 * holders <= self.0.store.owner_count()
             || (self.0.can_recount() && self.0.may_have_drifted())
         {
-            self.extra_permits(Owners::Live(now))
+            sum(self, Owners::Live(now))
         } else {
-            (total - self.extra_permits(Owners::Lapsed(now))).max(0)
+            (total - sum(self, Owners::Lapsed(now))).max(0)
         }
-    }
-
-    fn extra_permits(&mut self, which: Owners) -> i64 {
-        self.read(which, usize::MAX)
-            .iter()
-            .fold(0, |sum, (_, lease)| sum.saturating_add(lease.record.permits - 1))
     }
 
     fn read(&mut self, which: Owners, most: usize) -> Vec<(Vec<u8>, Lease)> {

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use crate::{Error, Token, Ttl, UnixMs};
 
 /// A semaphore's three keys.
@@ -5,7 +7,7 @@ use crate::{Error, Token, Ttl, UnixMs};
 pub enum Key {
     /// Owner to expiry. Other programs may write it, and it alone says who holds.
     Owners,
-    /// The [`Summary`], a [`Record`] per lease, and the [`SlotWord`]s.
+    /// The [`Summary`], a [`Record`] per lease, a [`GroupState`] per group, and the [`SlotWord`]s.
     Details,
     /// The last token.
     Fencing,
@@ -16,18 +18,20 @@ impl Key {
 }
 
 /// What is known of a lease besides its expiry. The default describes another program's lease.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub token: Option<Token>,
     pub acquired_at: Option<UnixMs>,
     pub ttl: Option<Ttl>,
     pub permits: i64,
-    pub slot: Option<i64>,
+    /// In rising order, one for each permit.
+    pub slots: Option<Arc<[i64]>>,
+    pub group: Option<GroupId>,
     /// It still counts, but is never extended again, and so has no `ttl`.
     pub is_revoked: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
     pub expires_at: UnixMs,
     pub record: Record,
@@ -40,10 +44,28 @@ impl Default for Record {
             acquired_at: None,
             ttl: None,
             permits: 1,
-            slot: None,
+            slots: None,
+            group: None,
             is_revoked: false,
         }
     }
+}
+
+impl Record {
+    pub fn slots(&self) -> &[i64] {
+        self.slots.as_deref().unwrap_or_default()
+    }
+}
+
+pub type GroupId = Arc<[u8]>;
+
+/// What the keys say of one group. They say nothing of one in the default state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GroupState {
+    pub used: i64,
+    pub set_limit: Option<i64>,
+    /// The `GROUPLIMIT` of its latest grant, while it holds.
+    pub latest_limit: Option<i64>,
 }
 
 /// Totals over the records, chosen so that one-permit leases leave them unchanged.
@@ -59,12 +81,31 @@ pub struct Summary {
     pub slots_taken: i64,
     /// The last token, while weights or slots are in use. A Lua client's grant moves past it.
     pub token_seen: Option<Token>,
+    /// Permits of the leases that have a group.
+    pub grouped_permits: i64,
+    /// Groups with a set limit.
+    pub limited_groups: i64,
+    /// Leases with more than one slot.
+    pub wide_leases: i64,
 }
 
 impl Summary {
     /// Whether a record left behind would keep permits or a slot from being used.
     pub fn has_weights_or_slots(&self) -> bool {
-        self.extra_permits > 0 || self.slots_taken > 0
+        self.extra_permits > 0 || self.slots_taken > 0 || self.grouped_permits > 0
+    }
+
+    pub fn has_groups(&self) -> bool {
+        self.grouped_permits > 0 || self.limited_groups > 0
+    }
+
+    /// Whether the details must outlast the leases.
+    pub(crate) fn has_set_limits(&self) -> bool {
+        self.set_limit.is_some() || self.limited_groups > 0
+    }
+
+    pub(crate) fn group_totals(&self) -> (i64, i64) {
+        (self.grouped_permits, self.limited_groups)
     }
 }
 
@@ -100,7 +141,7 @@ pub trait Store {
     }
     fn remove_owner(&mut self, owner: &[u8]);
 
-    /// The summary, the records and the slot words that are not 0, counted together.
+    /// The summary, the records, and the groups and slot words that are not 0, counted together.
     fn field_count(&self) -> i64;
     fn summary(&mut self) -> Result<Option<Summary>, Error>;
     fn put_summary(&mut self, summary: &Summary);
@@ -112,6 +153,8 @@ pub trait Store {
     fn scan_records(&mut self, cursor: u64) -> (Vec<(Vec<u8>, Record)>, u64);
     fn put_record(&mut self, owner: &[u8], record: &Record);
     fn remove_record(&mut self, owner: &[u8]);
+    fn group(&mut self, id: &[u8]) -> GroupState;
+    fn put_group(&mut self, id: &[u8], state: GroupState);
     fn slot_word(&mut self, word: SlotWord) -> u64;
     fn put_slot_word(&mut self, word: SlotWord, bits: u64);
 

@@ -3,6 +3,7 @@
 mod deadlines;
 mod restore;
 mod slots;
+mod totals;
 mod upkeep;
 
 use deadlines::Deadlines;
@@ -11,8 +12,8 @@ use smallvec::SmallVec;
 pub use upkeep::Repair;
 
 use crate::{
-    Error, FOREVER, Key, Lease, Now, Owners, Record, Request, Store, Summary, Token, TokenFloor,
-    Ttl, UnixMs,
+    Error, FOREVER, GroupId, GroupState, Key, Lease, Now, Owners, Record, Request, Store, Summary,
+    Token, TokenFloor, Ttl, UnixMs,
 };
 
 /// A lease that lapsed longer ago than this is no evidence that a sorted set is a semaphore's.
@@ -25,11 +26,13 @@ pub struct Change {
     pub fate: Fate,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fate {
     Granted(Lease),
     Refreshed(Lease),
     Revoked(Lease),
+    Grown(Lease),
+    Shrunk(Lease),
     Ended(Ending),
 }
 
@@ -53,6 +56,15 @@ pub struct Tally {
     pub limit_changed: bool,
 }
 
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.granted += other.granted;
+        self.released += other.released;
+        self.expired += other.expired;
+        self.limit_changed |= other.limit_changed;
+    }
+}
+
 pub(crate) struct Ledger<'a, S> {
     pub store: &'a mut S,
     pub now: Now,
@@ -60,6 +72,9 @@ pub(crate) struct Ledger<'a, S> {
     pub tally: Tally,
     /// In order. Leases that end wholesale, by a reset or as a lapsed crowd, are not named.
     pub changes: Vec<Change>,
+    /// For the queue to follow. After a rebuild, any other group may have changed too.
+    pub changed_groups: Vec<(GroupId, GroupState)>,
+    pub was_rebuilt: bool,
     pub repair: Option<Repair>,
     stored_summary: Option<Summary>,
     /// Lapsed leases that are still stored, because there were too many to purge at once.
@@ -84,6 +99,8 @@ impl<'a, S: Store> Ledger<'a, S> {
             summary,
             tally,
             changes: Vec::new(),
+            changed_groups: Vec::new(),
+            was_rebuilt: false,
             repair: None,
             stored_summary,
             backlog: 0,
@@ -119,7 +136,7 @@ impl<'a, S: Store> Ledger<'a, S> {
         &mut self,
         owner: &[u8],
         request: &Request,
-        held: Option<Lease>,
+        held: Option<&Lease>,
         tokens: &mut TokenFloor,
     ) -> Result<(Token, Lease), Error> {
         let stored_token = self.store.last_token()?;
@@ -127,7 +144,8 @@ impl<'a, S: Store> Ledger<'a, S> {
         self.store.put_token(token);
         self.deadlines.token_issued(token, stored_token.is_none());
 
-        let mut record = held.map_or_else(|| self.enrol(owner, request), |lease| lease.record);
+        let mut record =
+            held.map_or_else(|| self.enrol(owner, request), |lease| lease.record.clone());
         record.token = Some(token);
         record.acquired_at = Some(self.now.unix_ms());
         record.ttl = Some(request.ttl);
@@ -135,9 +153,17 @@ impl<'a, S: Store> Ledger<'a, S> {
         if held.is_none() || request.limit.is_some() {
             self.summary.latest_limit = request.limit;
         }
+        if let Some(member) =
+            request.group.as_ref().filter(|member| held.is_none() || member.limit.is_some())
+        {
+            self.change_group(&member.id, |state| state.latest_limit = member.limit);
+        }
         self.tally.granted += 1;
-        let lease = Lease { expires_at: self.set_expiry(owner, request.ttl, held), record };
-        self.note(owner, Fate::Granted(lease));
+        let lease = Lease {
+            expires_at: self.set_expiry(owner, request.ttl, held.map(|lease| lease.expires_at)),
+            record,
+        };
+        self.note(owner, Fate::Granted(lease.clone()));
         Ok((token, lease))
     }
 
@@ -150,18 +176,21 @@ impl<'a, S: Store> Ledger<'a, S> {
         if self.repair.is_some() {
             self.drop_orphan(owner);
         }
-        let slot = request.slot.then(|| self.lowest_free_slot());
-        let record = Record { permits: request.permits(), slot, ..Record::default() };
-        self.count_in(&record);
+        let (permits, group) =
+            (request.permits(), request.group.as_ref().map(|member| member.id.clone()));
+        let slots = request.slot.then(|| (0..permits).map(|_| self.take_lowest_slot()).collect());
+        let record = Record { permits, slots, group, ..Record::default() };
+        self.count_permits(&record, 1);
         record
     }
 
     pub fn refresh(&mut self, owner: &[u8], lease: Lease, ttl: Ttl) -> UnixMs {
-        let record = Record { ttl: Some(ttl), ..lease.record };
-        if record != lease.record {
+        let (is_new_ttl, record) =
+            (lease.record.ttl != Some(ttl), Record { ttl: Some(ttl), ..lease.record });
+        if is_new_ttl {
             self.store.put_record(owner, &record);
         }
-        let expires_at = self.set_expiry(owner, ttl, Some(lease));
+        let expires_at = self.set_expiry(owner, ttl, Some(lease.expires_at));
         self.note(owner, Fate::Refreshed(Lease { expires_at, record }));
         expires_at
     }
@@ -173,24 +202,42 @@ impl<'a, S: Store> Ledger<'a, S> {
         // The record may be the first thing in its key, which then needs a deadline.
         self.deadlines.refit();
         let expires_at = match lease.expires_at {
-            FOREVER => self.set_expiry(owner, ttl, Some(lease)),
+            FOREVER => self.set_expiry(owner, ttl, Some(lease.expires_at)),
             expires_at => expires_at,
         };
         self.note(owner, Fate::Revoked(Lease { expires_at, record }));
+    }
+
+    pub fn resize(&mut self, owner: &[u8], lease: Lease, permits: i64) {
+        let record = Record { permits, ..lease.record.clone() };
+        // In this order, the group never falls to nothing in between.
+        self.count_permits(&record, 1);
+        self.count_permits(&lease.record, -1);
+        self.store.put_record(owner, &record);
+        self.deadlines.extend_to(lease.expires_at);
+        let resized = Lease { record, ..lease };
+        self.note(
+            owner,
+            if permits > lease.record.permits {
+                Fate::Grown(resized)
+            } else {
+                Fate::Shrunk(resized)
+            },
+        );
     }
 
     fn note(&mut self, owner: &[u8], fate: Fate) {
         self.changes.push(Change { owner: SmallVec::from_slice(owner), fate });
     }
 
-    fn set_expiry(&mut self, owner: &[u8], ttl: Ttl, held: Option<Lease>) -> UnixMs {
+    fn set_expiry(&mut self, owner: &[u8], ttl: Ttl, old_expiry: Option<UnixMs>) -> UnixMs {
         let expires_at = ttl.expiry_from(self.now.unix_ms());
-        match held {
+        match old_expiry {
             Some(_) => self.store.move_owner(owner, expires_at),
             None => self.store.put_owner(owner, expires_at),
         }
         self.deadlines.extend_to(expires_at);
-        if held.is_some_and(|lease| lease.expires_at > expires_at) {
+        if old_expiry > Some(expires_at) {
             self.deadlines.refit();
         }
         expires_at
@@ -213,7 +260,13 @@ impl<'a, S: Store> Ledger<'a, S> {
         let live = self.store.live_count(self.now.lapse_line());
         self.tally.released += live;
         self.tally.expired += self.store.owner_count() - live;
-        self.rebuild(&[]);
+        if self.can_rebuild() {
+            self.rebuild(&[]);
+        } else {
+            self.store.delete(Key::Owners);
+            self.follow_other_programs();
+            self.changes.clear();
+        }
         live
     }
 
@@ -240,26 +293,12 @@ impl<'a, S: Store> Ledger<'a, S> {
         self.note(owner, Fate::Ended(ending));
     }
 
-    fn count_in(&mut self, record: &Record) {
-        self.summary.extra_permits = self.summary.extra_permits.saturating_add(record.permits - 1);
-        if let Some(slot) = record.slot {
-            self.take_slot(slot);
-        }
-    }
-
-    fn count_out(&mut self, record: &Record) {
-        self.summary.extra_permits = (self.summary.extra_permits - (record.permits - 1)).max(0);
-        if let Some(slot) = record.slot {
-            self.free_slot(slot);
-        }
-    }
-
     /// Writes the summary and the keys' deadlines, where they changed.
     pub fn commit(&mut self) {
         if !self.is_tidy {
             return;
         }
-        let has_set_limit = self.summary.set_limit.is_some();
+        let has_set_limit = self.summary.has_set_limits();
         if self.tally.limit_changed && !has_set_limit && self.store.owner_count() == 0 {
             self.store.delete(Key::Details);
         }

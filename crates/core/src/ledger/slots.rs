@@ -10,7 +10,13 @@ const WORD_BITS: i64 = 64;
 const LEVELS: u32 = 8;
 
 impl<S: Store> Ledger<'_, S> {
-    pub(super) fn lowest_free_slot(&mut self) -> i64 {
+    pub(super) fn take_lowest_slot(&mut self) -> i64 {
+        let slot = self.lowest_free_slot();
+        self.take_slot(slot);
+        slot
+    }
+
+    fn lowest_free_slot(&mut self) -> i64 {
         let mut level = 0;
         let mut bits = self.store.slot_word(SlotWord { level, index: 0 });
         while bits == u64::MAX && level + 1 < LEVELS {

@@ -38,7 +38,7 @@ impl<S: Store> Ledger<'_, S> {
     /// Whether the records may no longer match the owners.
     pub fn may_have_drifted(&mut self) -> bool {
         self.stored_summary.is_some()
-            && (self.balance() != self.summary.balance
+            && (self.is_out_of_balance()
                 || self.summary.has_weights_or_slots()
                     && (self.store.owner_count() <= ALWAYS_COMPARED || self.token_has_moved()))
     }
@@ -46,6 +46,10 @@ impl<S: Store> Ledger<'_, S> {
     /// Whether the totals can be doubted and checked within one operation.
     pub fn can_recount(&self) -> bool {
         self.store.field_count() <= COMPARED_AT_ONCE
+    }
+
+    pub fn is_out_of_balance(&self) -> bool {
+        self.balance() != self.summary.balance
     }
 
     fn token_has_moved(&mut self) -> bool {
@@ -60,7 +64,8 @@ impl<S: Store> Ledger<'_, S> {
     fn reconcile(&mut self) {
         let (owners, fields) = (self.store.owner_count(), self.store.field_count());
         let mostly_orphans = fields > 2 * owners + BATCH as i64;
-        if (owners == 0 && fields > 1) || (mostly_orphans && owners <= BATCH as i64) {
+        let are_few = (owners == 0 && fields > 1) || (mostly_orphans && owners <= BATCH as i64);
+        if are_few && self.can_rebuild() {
             return self.keep_only_live();
         }
         // A plain record costs only memory, so among many they wait until a scan pays for itself.
@@ -73,17 +78,23 @@ impl<S: Store> Ledger<'_, S> {
 
     fn recount(&mut self) {
         self.repair = None;
-        let (mut extra_permits, mut slots_taken) = (0_i64, 0);
+        let (mut extra_permits, mut slots_taken, mut wide_leases) = (0_i64, 0, 0);
         for (owner, record) in self.store.records() {
             if self.store.expiry(&owner).is_some() {
                 extra_permits = extra_permits.saturating_add(record.permits - 1);
-                slots_taken += i64::from(record.slot.is_some());
+                slots_taken += record.slots().len() as i64;
+                wide_leases += i64::from(record.slots().len() > 1);
             } else {
                 self.drop_record(&owner, &record);
             }
         }
-        self.summary =
-            Summary { extra_permits, slots_taken, balance: self.balance(), ..self.summary };
+        self.summary = Summary {
+            extra_permits,
+            slots_taken,
+            wide_leases,
+            balance: self.balance(),
+            ..self.summary
+        };
     }
 
     fn repair_a_batch(&mut self) {
@@ -134,7 +145,7 @@ impl<S: Store> Ledger<'_, S> {
         }
         let live = self.store.live_count(now);
         let to_remove = most.min((self.store.owner_count() - live).max(0) as usize);
-        if live as usize <= to_remove {
+        if live as usize <= to_remove && self.can_rebuild() {
             return self.keep_only_live();
         }
         self.store
@@ -142,6 +153,11 @@ impl<S: Store> Ledger<'_, S> {
             .iter()
             .for_each(|(owner, _)| self.expire(owner));
         self.backlog = (self.store.owner_count() - live).max(0);
+    }
+
+    /// The groups' set limits would have to be searched for among all the records.
+    pub(super) fn can_rebuild(&self) -> bool {
+        self.summary.limited_groups == 0
     }
 
     /// Copying a few survivors into new keys is quicker than removing the rest one by one.
@@ -155,7 +171,15 @@ impl<S: Store> Ledger<'_, S> {
             })
             .collect();
         self.tally.expired += self.store.owner_count() - survivors.len() as i64;
+        let groups: Vec<_> = survivors
+            .iter()
+            .filter_map(|(_, _, record)| record.group.as_ref())
+            .map(|id| (id, self.store.group(id)))
+            .collect();
         self.rebuild(&survivors);
+        for (id, before) in groups {
+            self.change_group(id, |state| state.latest_limit = before.latest_limit);
+        }
     }
 
     pub(super) fn rebuild(&mut self, survivors: &[(Vec<u8>, UnixMs, Record)]) {
@@ -165,7 +189,9 @@ impl<S: Store> Ledger<'_, S> {
             self.stored_summary = None;
         }
         self.store.delete(Key::Owners);
-        self.summary = Summary { balance: 1, extra_permits: 0, slots_taken: 0, ..self.summary };
+        let Summary { set_limit, latest_limit, .. } = self.summary;
+        self.summary = Summary { balance: 1, set_limit, latest_limit, ..Summary::default() };
+        self.was_rebuilt = true;
         (self.backlog, self.is_tidy, self.repair) = (0, true, None);
         for (owner, expires_at, record) in survivors {
             self.store.put_owner(owner, *expires_at);

@@ -82,11 +82,16 @@ impl Delivery {
     pub fn next_us(&self) -> Option<i64> {
         let held = self.held.front().map(|held| match held.since_us < self.confirmed_us {
             true => 0,
-            false => held.since_us + HOLD_US,
+            false => self.gives_up_at_us(held.since_us),
         });
         let timeouts = [self.timeouts.keys().next(), self.listener_timeouts.first()];
         let timeouts = timeouts.into_iter().flatten().map(|&(at_us, _)| at_us);
         timeouts.chain(held).chain(self.inboxes.has_leftovers().then_some(0)).min()
+    }
+
+    /// A stall of our own is no failure of the disk or the replicas.
+    fn gives_up_at_us(&self, held_since_us: i64) -> i64 {
+        held_since_us.max(self.inboxes.served_since_us) + HOLD_US
     }
 
     pub fn enqueue(&mut self, waiter: Arc<Waiter>) {
@@ -121,8 +126,7 @@ impl Delivery {
         now: Now,
     ) {
         if !recipient.is_inbox() && (is_new || self.is_parked(ticket)) {
-            let cut_short =
-                if letter.grant().is_some() { Ok(None) } else { Err(Error::Unconfirmed) };
+            let cut_short = if letter.has_grants() { Ok(None) } else { Err(Error::Unconfirmed) };
             let reply = Letter { news: News::Answer(cut_short), ..letter.clone() };
             self.parked.insert(ticket, Parked::Held(reply));
         }
@@ -180,7 +184,7 @@ impl Delivery {
         self.post(
             call.ticket,
             call.recipient,
-            Letter::new(&call.name, &waiter.owner, news),
+            Letter::new(waiter.first_name(), &waiter.owner, news),
             lines,
             now,
         );
@@ -225,7 +229,7 @@ impl Delivery {
     pub fn release_one(&mut self, lines: &mut Lines, now: Now) -> bool {
         let Some(since_us) = self.held.front().map(|held| held.since_us) else { return false };
         let is_safe = since_us < self.confirmed_us;
-        let is_due = is_safe || now.steady_us >= since_us + HOLD_US;
+        let is_due = is_safe || now.steady_us >= self.gives_up_at_us(since_us);
         let Some(mut held) = is_due.then(|| self.held.pop_front()).flatten() else { return false };
         if !is_safe {
             lines.take_back(&held.letter, now);
@@ -269,7 +273,7 @@ impl Delivery {
         Some(match self.parked.remove(&ticket)? {
             Parked::Queued(waiter) => {
                 self.cancel(&waiter, lines, now);
-                let nil = Letter::new(&waiter.call.name, &waiter.owner, News::Answer(Ok(None)));
+                let nil = Letter::new(waiter.first_name(), &waiter.owner, News::Answer(Ok(None)));
                 (Reply::Letter(nil), true)
             }
             Parked::Held(letter) => (Reply::Letter(letter), true),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, LinkedList};
 use std::sync::Arc;
 
 use super::Letter;
-use crate::{BATCH, Error, Now, Recipient, Ticket, Waiter};
+use crate::{BATCH, Error, Name, Now, Recipient, Ticket, Waiter};
 
 /// How long an inbox may go without a listener, and a grant lie unread while others wait.
 const PATIENCE_US: i64 = 10_000_000;
@@ -43,7 +43,7 @@ impl Inbox {
     }
 
     /// Looks through a batch of the events that are overdue.
-    fn holds_others_up(&mut self, now: Now, is_awaited: &impl Fn(&Letter) -> bool) -> bool {
+    fn holds_others_up(&mut self, now: Now, is_awaited: &impl Fn(&Name) -> bool) -> bool {
         let from = std::mem::take(&mut self.searched_to);
         let overdue = self
             .events
@@ -51,7 +51,7 @@ impl Inbox {
             .take_while(|(_, (at_us, _))| now.steady_us - at_us >= PATIENCE_US);
         overdue.take(BATCH).any(|(&serial, (_, letter))| {
             self.searched_to = serial + 1;
-            letter.grant().is_some() && is_awaited(letter)
+            letter.grants().any(|(name, _)| is_awaited(name))
         })
     }
 }
@@ -154,7 +154,7 @@ impl Inboxes {
     pub fn close_neglected(
         &mut self,
         now: Now,
-        is_awaited: impl Fn(&Letter) -> bool,
+        is_awaited: impl Fn(&Name) -> bool,
     ) -> Vec<Recipient> {
         let mut neglected = Vec::new();
         if now.steady_us - self.served_since_us < PATIENCE_US {

@@ -8,11 +8,13 @@ pub struct Letter {
     pub news: News,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum News {
     /// How an acquire ended.
     Answer(Answer),
-    /// The reply to a refresh or a release that had to be confirmed first.
+    /// How an acquire of several semaphores was granted.
+    Grants(Box<[(Name, Grant)]>),
+    /// The reply to a refresh, a resize or a release that had to be confirmed first.
     Number(i64),
     Revoked(Option<Token>),
     Ended(Option<Token>),
@@ -25,15 +27,23 @@ impl Letter {
 
     /// Turns an answer into this error. An event stays as it is.
     pub fn fail(&mut self, error: Error) {
-        if let News::Answer(_) | News::Number(_) = self.news {
+        if let News::Answer(_) | News::Grants(_) | News::Number(_) = self.news {
             self.news = News::Answer(Err(error));
         }
     }
 
-    pub fn grant(&self) -> Option<&Grant> {
-        match &self.news {
-            News::Answer(Ok(grant)) => grant.as_ref(),
-            _ => None,
-        }
+    pub fn grants(&self) -> impl Iterator<Item = (&Name, &Grant)> {
+        let (one, several) = match &self.news {
+            News::Answer(Ok(grant)) => (grant.as_ref(), &[][..]),
+            News::Grants(grants) => (None, &**grants),
+            _ => (None, &[][..]),
+        };
+        one.map(|grant| (&self.name, grant))
+            .into_iter()
+            .chain(several.iter().map(|(name, grant)| (name, grant)))
+    }
+
+    pub fn has_grants(&self) -> bool {
+        self.grants().next().is_some()
     }
 }

@@ -17,6 +17,8 @@ pub(super) struct Line {
     pub repair: Option<Repair>,
     /// Grants to release, because nobody is left to use them. A list never moves as it grows.
     pub reclaims: LinkedList<(Box<[u8]>, Token)>,
+    /// Waits for several semaphores whose attempts had to be put off.
+    pub put_off: Vec<Arc<Waiter>>,
     /// Its keys may lack long leases, which the next operation puts back.
     pub has_lost_leases: bool,
     /// The server redirects parked calls by itself, but knows nothing of these.
@@ -131,16 +133,37 @@ impl Lines {
         self.plan(name, Some(at_us));
     }
 
-    /// Takes a call out of its queue, and says whether it was still there.
+    /// Takes a wait out of its queues, and says whether it was still waiting.
     pub fn leave(&mut self, waiter: &Waiter, now: Now) -> bool {
-        let (name, ticket) = (&waiter.call.name, waiter.call.ticket);
+        let Some(joint) = &waiter.call.joint else {
+            return self.take_out(&waiter.call.name, waiter, now);
+        };
+        let was_waiting = joint.end();
+        self.take_out_claims(waiter, now);
+        was_waiting
+    }
+
+    pub fn take_out_claims(&mut self, waiter: &Waiter, now: Now) {
+        for (name, _) in waiter.call.joint.iter().flat_map(|joint| &joint.parts) {
+            self.take_out(name, waiter, now);
+        }
+    }
+
+    fn take_out(&mut self, name: &Name, waiter: &Waiter, now: Now) -> bool {
         let Some(line) = self.get_mut(name) else { return false };
-        let was_head = line.queue.head().is_some_and(|(_, head)| head.call.ticket == ticket);
-        let was_there = line.queue.leave(&waiter.owner, ticket).is_some();
-        if was_head {
+        let held_up_others = line.queue.may_hold_up_others(waiter.call.ticket);
+        let was_there = line.queue.leave(&waiter.owner, waiter.call.ticket).is_some();
+        if was_there && held_up_others {
             self.plan(name, Some(now.steady_us));
         }
         was_there
+    }
+
+    /// The semaphores that have waiters in this database.
+    pub fn waited_for(&self, db: i32) -> impl Iterator<Item = (&Name, &Queue)> {
+        let lines =
+            self.by_name.range(Name::new(db, b"")..).take_while(move |(name, _)| name.db() == db);
+        lines.map(|(name, line)| (name, &line.queue)).filter(|(_, queue)| !queue.is_empty())
     }
 
     /// Has a visit release this very grant.
@@ -152,8 +175,8 @@ impl Lines {
     /// For a letter that nobody will read. A renewed lease stays: its owner knew of it before, and
     /// may be at work.
     pub fn take_back(&mut self, letter: &Letter, now: Now) {
-        if let Some(grant) = letter.grant().filter(|grant| !grant.renewed) {
-            self.reclaim(&letter.name, &letter.owner, grant.token, now);
+        for (name, grant) in letter.grants().filter(|(_, grant)| !grant.renewed) {
+            self.reclaim(name, &letter.owner, grant.token, now);
         }
     }
 

@@ -48,7 +48,15 @@ struct Entry {
     lease: Lease,
     ties: Ties,
     is_long: bool,
+    /// An older copy of its keys would show a smaller weight, so it counts as long whatever its TTL.
+    has_grown: bool,
     serial: u64,
+}
+
+impl Entry {
+    fn new(lease: Lease, ties: Ties, is_long: bool) -> Self {
+        Self { lease, ties, is_long, has_grown: false, serial: 0 }
+    }
 }
 
 #[derive(Default)]
@@ -103,9 +111,13 @@ impl Roster {
         ties: Ties,
         ordinary_ms: i64,
     ) -> Option<(Recipient, News)> {
-        let exceeds = |lease: &Lease| lease.record.ttl.is_some_and(|ttl| ttl.exceeds(ordinary_ms));
-        let is_long =
-            matches!(&fate, Fate::Granted(lease) | Fate::Refreshed(lease) if exceeds(lease));
+        let is_long = match &fate {
+            Fate::Granted(lease) | Fate::Refreshed(lease) => {
+                lease.record.ttl.is_some_and(|ttl| ttl.exceeds(ordinary_ms))
+            }
+            Fate::Grown(_) => ordinary_ms < i64::MAX,
+            _ => false,
+        };
         if self.entries.is_empty() && !is_long && ties.bound_to.or(ties.inbox).is_none() {
             return None;
         }
@@ -113,38 +125,42 @@ impl Roster {
         let old = self.remove(&id);
         let (was_long, old_token) =
             old.as_ref().map_or((false, None), |old| (old.is_long, old.lease.record.token));
+        let has_ended = !matches!(fate, Fate::Refreshed(_) | Fate::Ended(Ending::Lapsed));
+        let old_inbox = old.as_ref().and_then(|old| old.ties.inbox);
         // An entry with another token is left from a lease that ended unseen.
-        let ties_of = |lease: &Lease| {
-            old.as_ref()
-                .filter(|_| old_token == lease.record.token)
-                .map_or_else(Ties::default, |old| old.ties)
+        let carried_on = |lease: Lease| match old.filter(|_| old_token == lease.record.token) {
+            Some(old) => Entry { lease, ..*old },
+            None => Entry::new(lease, Ties::default(), false),
         };
         let (kept, event) = match fate {
-            Fate::Granted(lease) => (Some((lease, ties, is_long)), None),
-            Fate::Refreshed(lease) => (Some((lease, ties_of(&lease), is_long)), None),
-            Fate::Revoked(lease) => {
-                let ties = ties_of(&lease);
-                (
-                    Some((lease, ties, was_long)),
-                    ties.inbox.map(|inbox| (inbox, News::Revoked(old_token))),
-                )
+            Fate::Granted(lease) => (Some(Entry::new(lease, ties, is_long)), None),
+            Fate::Refreshed(lease) => {
+                let entry = carried_on(lease);
+                (Some(Entry { is_long: is_long || entry.has_grown, ..entry }), None)
             }
-            Fate::Ended(Ending::Evicted) => (
-                None,
-                old.and_then(|old| old.ties.inbox).map(|inbox| (inbox, News::Ended(old_token))),
-            ),
+            Fate::Grown(lease) => {
+                (Some(Entry { is_long, has_grown: is_long, ..carried_on(lease) }), None)
+            }
+            Fate::Shrunk(lease) => (Some(carried_on(lease)), None),
+            Fate::Revoked(lease) => {
+                let entry = carried_on(lease);
+                let event = entry.ties.inbox.map(|inbox| (inbox, News::Revoked(old_token)));
+                (Some(entry), event)
+            }
+            Fate::Ended(Ending::Evicted) => {
+                (None, old_inbox.map(|inbox| (inbox, News::Ended(old_token))))
+            }
             Fate::Ended(_) => (None, None),
         };
-        if was_long && !kept.is_some_and(|(.., is_long)| is_long) {
-            let has_ended = !matches!(fate, Fate::Refreshed(_) | Fate::Ended(Ending::Lapsed));
+        if was_long && !kept.as_ref().is_some_and(|entry| entry.is_long) {
             self.notes.push(Note::Dropped(
                 id.0.clone(),
                 Arc::clone(&id.1),
                 old_token.filter(|_| has_ended),
             ));
         }
-        if let Some((lease, ties, is_long)) = kept {
-            self.insert(id, lease, ties, is_long);
+        if let Some(entry) = kept {
+            self.insert(id, entry);
         }
         event
     }
@@ -153,19 +169,19 @@ impl Roster {
     pub fn adopt(&mut self, name: &Name, owner: &[u8], lease: Lease) {
         let id = (name.clone(), Arc::from(owner));
         let old = self.remove(&id).filter(|old| old.lease.record.token == lease.record.token);
-        self.insert(id, lease, old.map_or_else(Ties::default, |old| old.ties), true);
+        self.insert(id, Entry::new(lease, old.map_or_else(Ties::default, |old| old.ties), true));
     }
 
-    fn insert(&mut self, id: LeaseId, lease: Lease, ties: Ties, is_long: bool) {
-        if is_long {
+    fn insert(&mut self, id: LeaseId, entry: Entry) {
+        if entry.is_long {
             self.long_leases += 1;
-            self.notes.push(Note::Held(id.0.clone(), Arc::clone(&id.1), lease));
-        } else if ties.bound_to.or(ties.inbox).is_none() {
+            self.notes.push(Note::Held(id.0.clone(), Arc::clone(&id.1), entry.lease.clone()));
+        } else if entry.ties.bound_to.or(entry.ties.inbox).is_none() {
             return;
         }
-        self.bindings.extend(ties.bound_to.map(|recipient| (recipient, Some(id.clone()))));
+        self.bindings.extend(entry.ties.bound_to.map(|recipient| (recipient, Some(id.clone()))));
         self.last_serial += 1;
-        self.entries.insert(id, Box::new(Entry { lease, ties, is_long, serial: self.last_serial }));
+        self.entries.insert(id, Box::new(Entry { serial: self.last_serial, ..entry }));
     }
 
     fn remove(&mut self, id: &LeaseId) -> Option<Box<Entry>> {
@@ -188,12 +204,12 @@ impl Roster {
     }
 
     /// The long leases that a semaphore's keys should hold.
-    pub fn long_leases_of(&self, name: &Name) -> impl Iterator<Item = (&[u8], Lease)> {
+    pub fn long_leases_of(&self, name: &Name) -> impl Iterator<Item = (&[u8], &Lease)> {
         let resets = self.resets.iter().filter(|(id, _)| id.0 == *name);
         let reset_up_to = resets.map(|&(_, serial)| serial).max().unwrap_or(0);
         let kept =
             self.of(name).filter(move |(_, entry)| entry.is_long && entry.serial > reset_up_to);
-        kept.map(|(id, entry)| (&*id.1, entry.lease))
+        kept.map(|(id, entry)| (&*id.1, &entry.lease))
     }
 
     /// Makes every entry last as long as it would have without a step of the clock, and gives the
@@ -293,7 +309,7 @@ impl Roster {
             self.audits_owed = 0;
             return false;
         };
-        let (id, lease, is_long) = (id.clone(), entry.lease, entry.is_long);
+        let (id, lease, is_long) = (id.clone(), entry.lease.clone(), entry.is_long);
         // Another program may have extended the lease, so its keys decide, unless they lost it.
         let is_live = match lines.get(&id.0).is_some_and(|line| line.has_lost_leases) {
             true => lease.expires_at > now.lapse_line(),

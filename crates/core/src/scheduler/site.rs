@@ -27,12 +27,11 @@ pub struct Caller {
     /// How long it stands in a queue; 0 is for ever.
     pub block_ms: Option<i64>,
     pub seniority_ms: i64,
-    pub binds: bool,
 }
 
 impl Caller {
     pub fn new(recipient: Recipient, can_wait: bool) -> Self {
-        Self { recipient, can_wait, block_ms: None, seniority_ms: 0, binds: false }
+        Self { recipient, can_wait, block_ms: None, seniority_ms: 0 }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The rules, run over keys in memory.
 
+mod commands;
 mod crowds;
 mod inbox_transcripts;
 mod memory;
@@ -7,6 +8,8 @@ mod model;
 mod properties;
 mod rig;
 mod schedules;
+mod several;
 mod stage;
+mod steps;
 mod tokens;
 mod transcripts;

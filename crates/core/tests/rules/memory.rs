@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use redis_semaphore_core::{
-    BATCH, Error, Key, Owners, Record, SlotWord, Store, Summary, Token, UnixMs,
+    BATCH, Error, GroupState, Key, Owners, Record, SlotWord, Store, Summary, Token, UnixMs,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -10,6 +10,7 @@ pub struct Contents {
     pub owners: BTreeMap<Vec<u8>, UnixMs>,
     pub summary: Option<Summary>,
     pub records: BTreeMap<Vec<u8>, Record>,
+    pub groups: BTreeMap<Vec<u8>, GroupState>,
     pub slot_words: BTreeMap<SlotWord, u64>,
     pub token: Option<Token>,
     pub deadlines: [Option<UnixMs>; 3],
@@ -88,6 +89,7 @@ impl Store for Memory {
     fn field_count(&self) -> i64 {
         (usize::from(self.keys.summary.is_some())
             + self.keys.records.len()
+            + self.keys.groups.len()
             + self.keys.slot_words.len()) as i64
     }
 
@@ -106,7 +108,7 @@ impl Store for Memory {
 
     fn record(&mut self, owner: &[u8]) -> Record {
         self.work += 1;
-        self.keys.records.get(owner).copied().unwrap_or_default()
+        self.keys.records.get(owner).cloned().unwrap_or_default()
     }
 
     fn records(&mut self) -> Vec<(Vec<u8>, Record)> {
@@ -117,7 +119,7 @@ impl Store for Memory {
     /// The cursor is the digest of the next owner, since removals shift positions.
     fn scan_records(&mut self, cursor: u64) -> (Vec<(Vec<u8>, Record)>, u64) {
         let digest = |owner: &[u8]| BuildHasherDefault::<DefaultHasher>::new().hash_one(owner);
-        let all = self.keys.records.iter().map(|(owner, record)| (owner.clone(), *record));
+        let all = self.keys.records.iter().map(|(owner, record)| (owner.clone(), record.clone()));
         let mut rest: Vec<_> = all.filter(|(owner, _)| digest(owner) >= cursor).collect();
         rest.sort_by_cached_key(|(owner, _)| digest(owner));
         let next = rest.get(BATCH).map_or(0, |(owner, _)| digest(owner));
@@ -127,12 +129,23 @@ impl Store for Memory {
     }
 
     fn put_record(&mut self, owner: &[u8], record: &Record) {
-        self.keys.records.insert(owner.to_vec(), *record);
+        self.keys.records.insert(owner.to_vec(), record.clone());
         self.wrote(Key::Details);
     }
 
     fn remove_record(&mut self, owner: &[u8]) {
         self.keys.records.remove(owner);
+        self.wrote(Key::Details);
+    }
+
+    fn group(&mut self, id: &[u8]) -> GroupState {
+        self.work += 1;
+        self.keys.groups.get(id).copied().unwrap_or_default()
+    }
+
+    fn put_group(&mut self, id: &[u8], state: GroupState) {
+        self.keys.groups.insert(id.to_vec(), state);
+        self.keys.groups.retain(|_, state| *state != GroupState::default());
         self.wrote(Key::Details);
     }
 
@@ -179,7 +192,9 @@ impl Store for Memory {
         let keys = &mut self.keys;
         match key {
             Key::Owners => keys.owners.clear(),
-            Key::Details => (keys.summary, keys.records, keys.slot_words) = Default::default(),
+            Key::Details => {
+                (keys.summary, keys.records, keys.groups, keys.slot_words) = Default::default()
+            }
             Key::Fencing => keys.token = None,
         }
         self.wrote(key);

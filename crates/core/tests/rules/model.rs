@@ -1,10 +1,11 @@
 //! The promises written as plainly as possible: two lists, searched from the start every time.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use redis_semaphore_core::{
-    Admission, Answer, Error, FOREVER, Grant, MAX_PERMITS, Now, Pause, Request, Ticket, Token, Ttl,
-    UnixMs,
+    Admission, Answer, Error, FOREVER, Grant, GroupId, MAX_PERMITS, Now, Pause, Request, Ticket,
+    Token, Ttl, UnixMs,
 };
 
 #[derive(Clone, Debug)]
@@ -14,7 +15,8 @@ pub struct Lease {
     /// The number of the grant, from 1, in place of a real token.
     pub token: Option<Token>,
     pub permits: i64,
-    pub slot: Option<i64>,
+    pub slots: Vec<i64>,
+    pub group: Option<GroupId>,
     pub ttl: Option<Ttl>,
     pub is_revoked: bool,
 }
@@ -23,7 +25,7 @@ pub struct Lease {
 pub struct Waiter {
     pub ticket: Ticket,
     pub owner: u8,
-    request: Request,
+    pub request: Request,
     /// When it came, less its seniority, and then its first ticket.
     arrival: (i64, Ticket),
     since: Now,
@@ -39,12 +41,51 @@ pub struct Model {
     pub now: Now,
     pub pause: Option<Pause>,
     pub answers: Vec<(Ticket, Answer)>,
+    pub group_limits: BTreeMap<GroupId, i64>,
+    latest_group_limits: BTreeMap<GroupId, Option<i64>>,
+    /// When each group that waits was last served, and by which grant.
+    turns: BTreeMap<Option<GroupId>, (i64, Ticket)>,
     grants: Token,
+}
+
+fn group_of(request: &Request) -> Option<GroupId> {
+    request.group.as_ref().map(|member| member.id.clone())
 }
 
 impl Model {
     pub fn used(&self) -> i64 {
         self.leases.iter().map(|lease| lease.permits).sum()
+    }
+
+    pub fn used_by(&self, group: &Option<GroupId>) -> i64 {
+        self.leases.iter().filter(|lease| lease.group == *group).map(|lease| lease.permits).sum()
+    }
+
+    fn group_limit(&self, request: &Request) -> Option<i64> {
+        let member = request.group.as_ref()?;
+        self.group_limits.get(&member.id).copied().or(member.limit)
+    }
+
+    fn fits_in_group(&self, request: &Request) -> bool {
+        self.group_limit(request)
+            .is_none_or(|limit| self.used_by(&group_of(request)) + request.permits() <= limit)
+    }
+
+    /// Holders come first. Then of each group's first, if its group has room: the highest priority, the
+    /// fewest permits held, the longest wait for a turn.
+    pub fn next(&self) -> Option<&Waiter> {
+        let first_of = |group| self.queue.iter().find(|waiter| group_of(&waiter.request) == group);
+        let firsts = self.queue.iter().filter_map(|waiter| first_of(group_of(&waiter.request)));
+        let rank = |waiter: &&Waiter| {
+            let group = group_of(&waiter.request);
+            let since =
+                self.turns.get(&group).map_or(waiter.arrival, |&turn| turn.max(waiter.arrival));
+            (Reverse(waiter.request.priority), self.used_by(&group), since)
+        };
+        let may_come = |waiter: &&Waiter| {
+            self.fits_in_group(&waiter.request) || self.check_group(&waiter.request).is_err()
+        };
+        self.queue.iter().find(|waiter| waiter.holds).or(firsts.filter(may_come).min_by_key(rank))
     }
 
     pub fn lease(&self, owner: u8) -> Option<Lease> {
@@ -56,41 +97,69 @@ impl Model {
         owner: u8,
         request: Request,
         seniority_ms: i64,
-        ticket: Option<Ticket>,
+        (ticket, blocks): (Ticket, bool),
     ) -> Result<Admission, Error> {
         let older = self.queue.iter().find(|waiter| waiter.owner == owner).cloned();
         if request.only_if_new && (older.is_some() || self.lease(owner).is_some()) {
             return Err(Error::AlreadyPresent);
         }
         self.check(owner, &request)?;
-        if let (Some(pause), None) = (self.pause, ticket) {
+        if let (Some(pause), false) = (self.pause, blocks) {
             return Err(Error::Grace(pause));
         }
         let holds = self.lease(owner).is_some();
         let arrival_us = self.now.steady_us - seniority_ms * 1000;
-        let Some(ticket) = ticket else {
-            let rank = (Reverse(request.priority), arrival_us);
-            let is_first = (self.queue.iter())
-                .all(|waiter| rank < (Reverse(waiter.request.priority), waiter.arrival.0));
-            let Some(grant) =
-                (if holds || is_first { self.try_grant(owner, &request) } else { None })
-            else {
-                return Ok(Admission::Refused);
-            };
+        let kept = older.filter(|older| blocks && older.request.priority == request.priority);
+        let arrival =
+            kept.map_or((arrival_us, ticket), |older| older.arrival.min((arrival_us, ticket)));
+        if blocks {
             self.answer(owner, Err(Error::Replaced));
-            self.serve();
-            return Ok(Admission::Granted(grant));
-        };
-        self.answer(owner, Err(Error::Replaced));
-        let arrival = older
-            .filter(|older| older.request.priority == request.priority)
-            .map_or((arrival_us, ticket), |older| older.arrival.min((arrival_us, ticket)));
-        self.queue.push(Waiter { ticket, owner, request, arrival, since: self.now, holds });
-        self.serve();
-        match self.answers.iter().position(|&(answered, _)| answered == ticket) {
-            Some(index) => Ok(Admission::Granted(self.answers.remove(index).1?.unwrap())),
-            None => Ok(Admission::Queued),
         }
+        self.queue.push(Waiter { ticket, owner, request, arrival, since: self.now, holds });
+        self.serve_up_to(Some(ticket));
+        let index = self.answers.iter().position(|&(answered, _)| answered == ticket);
+        let admission = match index.map(|index| self.answers.remove(index).1) {
+            Some(answer) => {
+                self.answer(owner, Err(Error::Replaced));
+                Admission::Granted(answer?.unwrap())
+            }
+            None if blocks => Admission::Queued,
+            None => {
+                self.queue.retain(|waiter| waiter.ticket != ticket);
+                Admission::Refused
+            }
+        };
+        self.serve();
+        Ok(admission)
+    }
+
+    pub fn resize(
+        &mut self,
+        owner: u8,
+        permits: i64,
+        token: Option<Token>,
+    ) -> Result<Option<i64>, Error> {
+        let Some(lease) = self.find(owner, token).cloned() else { return Ok(None) };
+        if !lease.slots.is_empty() {
+            return Err(Error::ResizeWithSlots);
+        }
+        let more = permits - lease.permits;
+        let group_limit = lease
+            .group
+            .as_ref()
+            .and_then(|id| self.group_limits.get(id).copied().or(self.latest_group_limits[id]));
+        let may_grow = self.queue.is_empty()
+            && self.pause.is_none()
+            && !lease.is_revoked
+            && self
+                .set_limit
+                .or(self.latest_limit)
+                .is_some_and(|limit| self.used() + more <= limit)
+            && group_limit.is_none_or(|limit| self.used_by(&lease.group) + more <= limit);
+        let permits = if more < 0 || may_grow { permits } else { lease.permits };
+        self.find(owner, token).unwrap().permits = permits;
+        self.serve();
+        Ok(Some(permits))
     }
 
     pub fn refresh(
@@ -139,9 +208,21 @@ impl Model {
     }
 
     pub fn change_limit(&mut self, limit: Option<i64>) {
-        if std::mem::replace(&mut self.set_limit, limit) == limit {
-            return;
+        if std::mem::replace(&mut self.set_limit, limit) != limit {
+            self.screen();
         }
+    }
+
+    pub fn limit_group(&mut self, id: &GroupId, limit: Option<i64>) -> bool {
+        let before = self.group_limits.remove(id);
+        self.group_limits.extend(limit.map(|limit| (id.clone(), limit)));
+        if before != limit {
+            self.screen();
+        }
+        before.is_some()
+    }
+
+    fn screen(&mut self) {
         for waiter in self.queue.clone().into_iter().filter(|waiter| !waiter.holds) {
             if let Err(error) = self.check_new(&waiter.request) {
                 self.answer(waiter.owner, Err(error));
@@ -165,19 +246,26 @@ impl Model {
     }
 
     pub fn serve(&mut self) {
+        self.serve_up_to(None);
+    }
+
+    fn serve_up_to(&mut self, last: Option<Ticket>) {
         self.leases.retain(|lease| lease.expires_at > self.now.unix_ms());
-        loop {
+        while self.answers.iter().all(|&(ticket, _)| Some(ticket) != last) {
             self.queue.sort_by_key(|waiter| {
                 (!waiter.holds, Reverse(waiter.request.priority), waiter.arrival)
             });
-            let (None, Some(head)) = (self.pause, self.queue.first().cloned()) else { return };
+            self.forget_idle_groups();
+            let (None, Some(head)) = (self.pause, self.next().cloned()) else { return };
             if head.holds && self.lease(head.owner).is_none() {
                 self.queue[0].holds = false;
             } else if let Err(error) = self.check(head.owner, &head.request) {
                 self.answer(head.owner, Err(error));
             } else if let Some(grant) = self.try_grant(head.owner, &head.request) {
                 let waited_ms = (self.now.steady_us - head.since.steady_us) / 1000;
-                self.answer(head.owner, Ok(Some(Grant { waited_ms, ..grant })));
+                let turn = (self.now.steady_us, Ticket(u64::MAX / 2 + self.grants as u64));
+                self.turns.extend((!head.holds).then(|| (group_of(&head.request), turn)));
+                self.answer_call(head.ticket, Ok(Some(Grant { waited_ms, ..grant })));
             } else {
                 return;
             }
@@ -192,7 +280,12 @@ impl Model {
             {
                 Err(Error::HeldWithOtherPermits { permits })
             }
-            Some(Lease { slot: None, .. }) if request.slot => Err(Error::HeldWithoutSlot),
+            Some(Lease { slots, .. }) if request.slot && slots.is_empty() => {
+                Err(Error::HeldWithoutSlot)
+            }
+            Some(Lease { group, .. }) if request.group.is_some() && group != group_of(request) => {
+                Err(Error::HeldInOtherGroup)
+            }
             Some(_) => Ok(()),
             None => self.check_new(request),
         }
@@ -204,26 +297,46 @@ impl Model {
             (Some(limit), permits) if limit != 0 && permits > limit => {
                 Err(Error::OverLimit { permits, limit })
             }
-            _ => Ok(()),
+            _ => self.check_group(request),
         }
+    }
+
+    fn check_group(&self, request: &Request) -> Result<(), Error> {
+        let permits = request.permits();
+        let too_low = self.group_limit(request).filter(|limit| (1..permits).contains(limit));
+        too_low.map_or(Ok(()), |limit| Err(Error::OverLimit { permits, limit }))
     }
 
     fn try_grant(&mut self, owner: u8, request: &Request) -> Option<Grant> {
         let held = self.lease(owner);
-        let (permits, slot) = match &held {
-            Some(lease) => (lease.permits, lease.slot),
+        let (permits, slots, group) = match &held {
+            Some(lease) => (lease.permits, lease.slots.clone(), lease.group.clone()),
             None => {
                 let permits = request.permits.unwrap_or(1);
-                if self.used() + permits > self.set_limit.or(request.limit)? {
+                if self.used() + permits > self.set_limit.or(request.limit)?
+                    || !self.fits_in_group(request)
+                {
                     return None;
                 }
                 self.latest_limit = None;
                 let is_free =
-                    |slot: &i64| self.leases.iter().all(|lease| lease.slot != Some(*slot));
-                (permits, (0..).find(is_free).filter(|_| request.slot))
+                    |slot: &i64| self.leases.iter().all(|lease| !lease.slots.contains(slot));
+                (
+                    permits,
+                    (0..)
+                        .filter(is_free)
+                        .take(if request.slot { permits as usize } else { 0 })
+                        .collect(),
+                    group_of(request),
+                )
             }
         };
         self.latest_limit = request.limit.or(self.latest_limit);
+        if let Some(member) =
+            request.group.as_ref().filter(|member| held.is_none() || member.limit.is_some())
+        {
+            self.latest_group_limits.insert(member.id.clone(), member.limit);
+        }
         self.grants += 1;
         let expires_at = request.ttl.expiry_from(self.now.unix_ms());
         self.leases.retain(|lease| lease.owner != owner);
@@ -232,7 +345,8 @@ impl Model {
             expires_at,
             token: Some(self.grants),
             permits,
-            slot,
+            slots: slots.clone(),
+            group,
             ttl: Some(request.ttl),
             is_revoked: false,
         });
@@ -243,14 +357,27 @@ impl Model {
             waited_ms: 0,
             used: self.used(),
             limit: self.set_limit.or(self.latest_limit),
-            slot: slot.filter(|_| request.slot),
+            slots: request.slot.then(|| slots.into()),
             renewed: held.is_some(),
         })
     }
 
     fn answer(&mut self, owner: u8, answer: Answer) {
-        if let Some(index) = self.queue.iter().position(|waiter| waiter.owner == owner) {
-            self.answers.push((self.queue.remove(index).ticket, answer));
+        if let Some(waiter) = self.queue.iter().find(|waiter| waiter.owner == owner) {
+            self.answer_call(waiter.ticket, answer);
         }
+    }
+
+    fn answer_call(&mut self, ticket: Ticket, answer: Answer) {
+        self.queue.retain(|waiter| waiter.ticket != ticket);
+        self.answers.push((ticket, answer));
+        self.forget_idle_groups();
+    }
+
+    fn forget_idle_groups(&mut self) {
+        let waits = |group: &Option<GroupId>| {
+            self.queue.iter().any(|waiter| !waiter.holds && group_of(&waiter.request) == *group)
+        };
+        self.turns.retain(|group, _| waits(group));
     }
 }

@@ -1,104 +1,11 @@
 //! Random histories, in which the rules must agree with the model at every step.
 
-use proptest::option::weighted;
 use proptest::prelude::*;
-use redis_semaphore_core::{
-    Admission, FOREVER, Key, Pause, Reason, Request, Store, Ticket, Token, Ttl, UnixMs,
-};
+use redis_semaphore_core::{Admission, FOREVER, Key, Pause, Reason, Store, Ticket, Token, UnixMs};
 
 use crate::model::{Lease, Model};
 use crate::rig::{DEFAULT_TTL, Rig, START, call, seeded};
-
-#[derive(Clone, Debug)]
-enum Step {
-    Acquire {
-        owner: u8,
-        request: Request,
-        blocks: bool,
-        seniority_ms: i64,
-    },
-    /// `token` says whether to pass the right one or a wrong one.
-    Refresh {
-        owner: u8,
-        ttl: Option<Ttl>,
-        token: Option<bool>,
-    },
-    Release {
-        owner: u8,
-        token: Option<bool>,
-    },
-    Revoke {
-        owner: u8,
-        token: Option<bool>,
-    },
-    SetLimit {
-        limit: i64,
-        only_if_unset: bool,
-    },
-    AddToLimit(i64),
-    UnsetLimit,
-    CleanUp,
-    Reset,
-    Wait(i64),
-    ShiftWallClock(i64),
-    /// A timeout or a disconnect.
-    Leave(usize),
-    Grace(bool),
-    LuaAcquire {
-        owner: u8,
-        ttl_ms: i64,
-    },
-    Zrem(u8),
-    DeleteOwners,
-    DeleteFencing,
-}
-
-fn ttl() -> impl Strategy<Value = Ttl> {
-    prop_oneof![8 => (1..60_i64).prop_map(Ttl::Millis), 2 => (1..400_000_i64).prop_map(Ttl::Millis), 1 => Just(Ttl::Persist)]
-}
-
-fn request(max_limit: i64) -> impl Strategy<Value = Request> {
-    let limit = weighted(0.9, (max_limit - 4).max(1)..=max_limit);
-    let priority = prop_oneof![4 => Just(0), 1 => -1..=2];
-    let flags = (proptest::bool::weighted(0.1), proptest::bool::weighted(0.3));
-    (limit, ttl(), weighted(0.4, 1..=4_i64), priority, flags).prop_map(
-        |(limit, ttl, permits, priority, (only_if_new, slot))| Request {
-            limit,
-            ttl,
-            permits,
-            priority,
-            only_if_new,
-            slot: slot && permits.unwrap_or(1) == 1,
-        },
-    )
-}
-
-fn step(owners: u8, max_limit: i64) -> impl Strategy<Value = Step> {
-    let token = || weighted(0.4, any::<bool>());
-    let commands = prop_oneof![
-        60 => (0..owners, request(max_limit), proptest::bool::weighted(0.7), prop_oneof![3 => Just(0), 1 => 0..60_i64])
-            .prop_map(|(owner, request, blocks, seniority_ms)| Step::Acquire { owner, request, blocks, seniority_ms }),
-        4 => (prop_oneof![0..owners, 200..203_u8], token()).prop_map(|(owner, token)| Step::Revoke { owner, token }),
-        10 => (0..owners, weighted(0.5, ttl()), token()).prop_map(|(owner, ttl, token)| Step::Refresh { owner, ttl, token }),
-        20 => (0..owners, token()).prop_map(|(owner, token)| Step::Release { owner, token }),
-        3 => (0..=max_limit, any::<bool>()).prop_map(|(limit, only_if_unset)| Step::SetLimit { limit, only_if_unset }),
-        3 => (-3..=3_i64).prop_map(Step::AddToLimit),
-        3 => Just(Step::UnsetLimit),
-        1 => Just(Step::CleanUp),
-        1 => Just(Step::Reset),
-    ];
-    let happenings = prop_oneof![
-        20 => (0..25_i64).prop_map(Step::Wait),
-        1 => (0..300_000_i64).prop_map(Step::Wait),
-        2 => (-5000..5000_i64).prop_map(Step::ShiftWallClock),
-        8 => (0..4_usize).prop_map(Step::Leave),
-        4 => proptest::bool::weighted(0.3).prop_map(Step::Grace),
-        3 => (200..203_u8, 1..60_i64).prop_map(|(owner, ttl_ms)| Step::LuaAcquire { owner, ttl_ms }),
-        4 => prop_oneof![0..owners, 200..203_u8].prop_map(Step::Zrem),
-        1 => prop_oneof![Just(Step::DeleteOwners), Just(Step::DeleteFencing)],
-    ];
-    prop_oneof![7 => commands, 3 => happenings]
-}
+use crate::steps::{Step, group_id, step};
 
 /// The rules and the model, side by side.
 struct Pair {
@@ -124,16 +31,18 @@ impl Pair {
         let keys_before = self.rig.memory.keys.clone();
         let mut admissions = None;
         match *step {
-            Step::Acquire { owner, request, blocks, seniority_ms } => {
-                let ticket = blocks.then_some(ticket);
+            Step::Acquire { owner, ref request, blocks, seniority_ms } => {
                 let real = self.rig.run(|semaphore| {
-                    semaphore.acquire(&[owner], &request, seniority_ms, ticket.map(call))
+                    semaphore.acquire(&[owner], request, seniority_ms, call(ticket), blocks)
                 });
                 assert!(
                     real.is_ok() || self.rig.memory.keys == keys_before,
                     "an error changed the keys"
                 );
-                admissions = Some((real, self.model.acquire(owner, request, seniority_ms, ticket)));
+                admissions = Some((
+                    real,
+                    self.model.acquire(owner, request.clone(), seniority_ms, (ticket, blocks)),
+                ));
             }
             Step::Refresh { owner, ttl, token } => {
                 let (real, number) = self.tokens_for(owner, token);
@@ -152,6 +61,13 @@ impl Pair {
                 assert_eq!(
                     self.rig.run(|semaphore| semaphore.revoke(&[owner], real)),
                     self.model.revoke(owner, number, DEFAULT_TTL)
+                );
+            }
+            Step::Resize { owner, permits, token } => {
+                let (real, number) = self.tokens_for(owner, token);
+                assert_eq!(
+                    self.rig.run(|semaphore| semaphore.resize(&[owner], permits, real)),
+                    self.model.resize(owner, permits, number)
                 );
             }
             _ => self.apply_to_all(step),
@@ -194,6 +110,13 @@ impl Pair {
                 assert_eq!(rig.run(|semaphore| semaphore.unset_limit()), model.set_limit.is_some());
                 model.change_limit(None);
             }
+            Step::LimitGroup(group, limit) => {
+                let id = group_id(group);
+                assert_eq!(
+                    rig.run(|semaphore| semaphore.limit_group(&id, limit, false)),
+                    model.limit_group(&id, limit)
+                );
+            }
             Step::CleanUp => {
                 let lapsed = rig.memory.owner_count() - model.leases.len() as i64;
                 assert_eq!(rig.run(|semaphore| semaphore.clean_up()), lapsed);
@@ -229,7 +152,8 @@ impl Pair {
                     expires_at,
                     token: None,
                     permits: 1,
-                    slot: None,
+                    slots: Vec::new(),
+                    group: None,
                     ttl: None,
                     is_revoked: false,
                 });
@@ -269,9 +193,24 @@ impl Pair {
         }
         assert_eq!(std::mem::take(&mut rig.answers), std::mem::take(&mut model.answers));
         let order: Vec<_> = rig.queue.iter().map(|waiter| waiter.call.ticket).collect();
-        assert_eq!(order, model.queue.iter().map(|waiter| waiter.ticket).collect::<Vec<_>>());
+        assert_eq!(order.len(), model.queue.len());
+        assert!(model.next().is_none_or(|next| next.ticket == order[0]));
+        let has_groups = model.queue.iter().any(|waiter| waiter.request.group.is_some());
         for (index, waiter) in model.queue.iter().enumerate() {
-            assert_eq!(rig.queue.position(&[waiter.owner]), Some(index + 1));
+            let position = rig.queue.position(&[waiter.owner]).unwrap();
+            assert!(order[position - 1] == waiter.ticket && (has_groups || position == index + 1));
+        }
+        for id in [0, 1, 2].map(group_id) {
+            let used = model.used_by(&Some(id.clone()));
+            assert_eq!(rig.view().group(&id).used, used);
+            let is_idle = model.leases.len() == rig.memory.keys.records.len()
+                && used == 0
+                && !model.group_limits.contains_key(&id);
+            assert!(
+                !(is_idle
+                    && rig.memory.keys.owners.len() == model.leases.len()
+                    && rig.memory.keys.groups.contains_key(&*id))
+            );
         }
 
         let status = rig.status();
@@ -290,8 +229,8 @@ impl Pair {
                 expected.token.map(|number| self.tokens[number as usize - 1])
             );
             assert_eq!(
-                (lease.expires_at, lease.record.permits, lease.record.slot),
-                (expected.expires_at, expected.permits, expected.slot)
+                (lease.expires_at, lease.record.permits, lease.record.slots(), &lease.record.group),
+                (expected.expires_at, expected.permits, &expected.slots[..], &expected.group)
             );
             assert_eq!(lease.record.is_revoked, expected.is_revoked);
             self.latest_expiry = self.latest_expiry.max(lease.expires_at);
@@ -310,8 +249,10 @@ impl Pair {
         let latest = (self.latest_expiry + 10_000)
             .min((last_live + 10_000).max(self.rig.now.unix_ms() + 120_000));
         for key in Key::ALL.into_iter().filter(|&key| memory.exists(key)) {
-            let may_last =
-                self.was_disturbed || last_live == FOREVER || self.model.set_limit.is_some();
+            let may_last = self.was_disturbed
+                || last_live == FOREVER
+                || self.model.set_limit.is_some()
+                || !self.model.group_limits.is_empty();
             assert!(
                 may_last || memory.deadline(key).is_some_and(|deadline| deadline <= latest),
                 "{key:?} would be litter"
@@ -336,7 +277,12 @@ proptest! {
     #![proptest_config(seeded(1500))]
 
     #[test]
-    fn a_few_owners_agree_with_the_model(steps in proptest::collection::vec(step(7, 5), 1..80)) {
+    fn a_few_owners_agree_with_the_model(steps in proptest::collection::vec(step(7, 5, 0.0), 1..80)) {
+        run(&steps);
+    }
+
+    #[test]
+    fn groups_take_turns_as_in_the_model(steps in proptest::collection::vec(step(12, 5, 0.8), 1..80)) {
         run(&steps);
     }
 }
@@ -346,7 +292,7 @@ proptest! {
 
     /// Past the size at which records are always compared with the owners.
     #[test]
-    fn many_owners_agree_with_the_model(steps in proptest::collection::vec(step(90, 50), 200..400)) {
+    fn many_owners_agree_with_the_model(steps in proptest::collection::vec(step(90, 50, 0.3), 200..400)) {
         run(&steps);
     }
 }

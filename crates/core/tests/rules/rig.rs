@@ -14,19 +14,12 @@ pub fn seeded(cases: u32) -> Config {
 }
 
 pub fn request(limit: i64, ttl_ms: i64) -> Request {
-    Request {
-        limit: Some(limit),
-        ttl: Ttl::Millis(ttl_ms),
-        permits: None,
-        priority: 0,
-        only_if_new: false,
-        slot: false,
-    }
+    Request::new(Some(limit), Ttl::Millis(ttl_ms))
 }
 
 pub fn call(ticket: Ticket) -> Call {
     let (name, recipient) = (Name::new(0, b"s"), Recipient::connection(1));
-    Call { ticket, name, recipient, binds: false, times_out_at_us: i64::MAX }
+    Call { ticket, name, recipient, times_out_at_us: i64::MAX, joint: None }
 }
 
 /// Does for one semaphore what the scheduler does: keeps its queue, its clock and its timer.
@@ -65,7 +58,8 @@ impl Rig {
         let outcome = operation(&mut semaphore);
         let effects = semaphore.finish();
         (self.wake_at, self.repair) = (effects.wake_at, effects.repair);
-        let answers = effects.answers.iter().map(|(waiter, answer)| (waiter.call.ticket, *answer));
+        let answers =
+            effects.answers.iter().map(|(waiter, answer)| (waiter.call.ticket, answer.clone()));
         let reset = effects.reset.iter().flat_map(Queue::iter);
         self.answers
             .extend(answers.chain(reset.map(|waiter| (waiter.call.ticket, Err(Error::Reset)))));
@@ -90,8 +84,10 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn take(&mut self, owner: &str, request: Request) -> Grant {
-        match self.run(|semaphore| semaphore.acquire(owner.as_bytes(), &request, 0, None)) {
+    pub fn take(&mut self, owner: &str, request: &Request) -> Grant {
+        match self.run(|semaphore| {
+            semaphore.acquire(owner.as_bytes(), request, 0, call(Ticket(u64::MAX)), false)
+        }) {
             Ok(Admission::Granted(grant)) => grant,
             other => panic!("{owner} was not granted: {other:?}"),
         }

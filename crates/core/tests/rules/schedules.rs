@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::select;
+use redis_semaphore_core::Waiter;
 use redis_semaphore_core::scheduler::Gauges;
 
 use crate::rig::seeded;
@@ -20,17 +21,18 @@ fn line() -> impl Strategy<Value = String> {
     let options = (
         choice(&["", " ttl=40", " ttl=40", " ttl=20000", " ttl=60000", " ttl=-1"]),
         choice(&["", " block=0", " block=0", " block=30"]),
-        choice(&["", " permits=2", " permits=3", " slot"]),
+        choice(&["", " permits=2", " permits=3", " slot", " slot permits=2"]),
         choice(&["", " inbox=box"]),
-        choice(&["", "", " bind", " seniority=100"]),
+        choice(&["", "", " bind", " seniority=100", " priority=1"]),
+        choice(&["", "", "", " group=g", " group=g grouplimit=2", " group=h grouplimit=1"]),
     );
     let command = prop_oneof![
-        12 => (lease(), options).prop_map(|((who, name, owner), (ttl, block, size, inbox, more))| {
-            format!("{who}> acquire {name} {owner} limit={LIMIT}{ttl}{block}{size}{inbox}{more}")
+        12 => (lease(), choice(&["s", "t", "s", "t", "s,t", "t,s"]), options).prop_map(|((who, _, owner), name, (ttl, block, size, inbox, more, group))| {
+            format!("{who}> acquire {name} {owner} limit={LIMIT}{ttl}{block}{size}{inbox}{more}{group}")
         }),
-        8 => (lease(), choice(&["release", "release", "release", "refresh", "revoke"]), choice(&["", " ttl=40", " ttl=60000"]))
+        8 => (lease(), choice(&["release", "release", "release", "refresh", "revoke", "resize"]), choice(&["", " ttl=40", " ttl=60000 permits=2"]))
             .prop_map(|((who, name, owner), verb, ttl)| format!("{who}> {verb} {name} {owner}{ttl}")),
-        1 => (lease(), choice(&["reset", "limit"]), 0..=LIMIT).prop_map(|((who, name, _), verb, limit)| format!("{who}> {verb} {name} {limit}")),
+        1 => (lease(), choice(&["reset", "limit"]), 0..=LIMIT, choice(&["", " group=g"])).prop_map(|((who, name, _), verb, limit, group)| format!("{who}> {verb} {name} {limit}{group}")),
         4 => choice(&["", " block=0", " block=20", " count=1"]).prop_map(|how| format!("{LISTENER}> listen box{how}")),
     ];
     let mishap = prop_oneof![
@@ -69,19 +71,27 @@ impl Tally {
 }
 
 fn check_at_rest(stage: &mut Stage, tally: &Tally) {
-    let (mut live, mut long, mut in_inbox) = (0, BTreeSet::new(), 0);
+    let (mut live, mut long, mut in_inbox) = (0, BTreeSet::new(), BTreeSet::new());
     for name in NAMES.map(name) {
         let (status, leases) =
             (stage.keyspace.view(&name).status().unwrap(), stage.keyspace.view(&name).leases(99));
         assert!(status.used <= LIMIT);
         let queue = stage.scheduler.queue(&name);
-        if let Some(head) = queue.and_then(|queue| queue.iter().next()) {
+        // `several.rs` says when the others may stand still.
+        let is_plain =
+            |waiter: &Waiter| waiter.call.joint.is_none() && waiter.request.group.is_none();
+        if let Some(head) =
+            queue.and_then(|queue| queue.iter().next()).filter(|head| is_plain(head))
+        {
             let limit = status.limit.filter(|_| status.limit_is_set).unwrap_or(LIMIT);
             assert!(status.used + head.request.permits() > limit, "a wake-up was lost");
         }
         let waiters = queue.into_iter().flat_map(|queue| queue.iter());
-        in_inbox +=
-            waiters.filter(|waiter| !stage.parked.contains_key(&waiter.call.ticket)).count();
+        in_inbox.extend(
+            waiters
+                .map(|waiter| waiter.call.ticket)
+                .filter(|ticket| !stage.parked.contains_key(ticket)),
+        );
         live += leases.len();
         for (owner, lease) in leases {
             let is_long = lease.record.ttl.is_some_and(|ttl| ttl.exceeds(ORDINARY_MS));
@@ -89,8 +99,8 @@ fn check_at_rest(stage: &mut Stage, tally: &Tally) {
         }
     }
     let (gauges, noted) = (stage.scheduler.gauges(), stage.recovery().held);
-    assert_eq!(gauges.waits, stage.parked.len() + in_inbox, "a parked call is in no queue");
-    assert_eq!(tally.awaited, in_inbox as i64, "an inbox wait got no answer");
+    assert_eq!(gauges.waits, stage.parked.len() + in_inbox.len(), "a parked call is in no queue");
+    assert_eq!(tally.awaited, in_inbox.len() as i64, "an inbox wait got no answer");
     assert!(gauges.bound_leases <= live && noted.len() <= live, "something outlived its lease");
     assert!(long.iter().all(|id| noted.contains_key(id)), "a long lease is not in the file");
 }
@@ -123,7 +133,7 @@ fn run(lines: &[String]) {
     for semaphore in NAMES {
         for (owner, lease) in stage.keyspace.view(&name(semaphore)).leases(99) {
             // A renewal stays even if it is not delivered.
-            let call = format!("acquire {semaphore} {}", owner.escape_ascii());
+            let call = format!(" {} limit", owner.escape_ascii());
             let may_be_renewal = lines.iter().filter(|line| line.contains(&call)).count() > 1;
             let is_known = stage.delivered.contains(&lease.record.token.unwrap());
             assert!(is_known || may_be_renewal, "a lease is held that nobody knows of");

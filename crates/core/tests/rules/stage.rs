@@ -7,15 +7,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redis_semaphore_core::scheduler::{
-    Address, Caller, Letter, Lookout, News, Note, Obstacle, Recovery, Reply, Response, Site,
+    Letter, Lookout, News, Note, Obstacle, Recovery, Reply, Response, Site,
 };
 use redis_semaphore_core::{
-    Error, Lease, Name, Now, Pause, Queue, Reason, Recipient, Request, Scheduler, Store, Terms,
-    Ticket, Token, Ttl, View,
+    Error, Lease, Name, Now, Pause, Queue, Reason, Scheduler, Store, Terms, Ticket, Token, Ttl,
+    View,
 };
 
 use crate::memory::Memory;
-use crate::rig::{START, request};
+use crate::rig::START;
 
 /// Longer leases are long.
 pub const ORDINARY_MS: i64 = 30_000;
@@ -36,7 +36,7 @@ impl Keyspace {
         (left_ms > 0).then_some(Pause { left_ms, reason: Reason::Promotion })
     }
 
-    fn memory(&mut self, name: &Name) -> &mut Memory {
+    pub fn memory(&mut self, name: &Name) -> &mut Memory {
         let memory = self.semaphores.entry(name.clone()).or_default();
         memory.expire_keys(self.now.unix_ms());
         memory
@@ -84,18 +84,6 @@ pub fn name(text: &str) -> Name {
     Name::new(0, text.as_bytes())
 }
 
-fn option<'a>(words: &[&'a str], key: &str) -> Option<&'a str> {
-    words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
-}
-
-fn number(words: &[&str], key: &str) -> Option<i64> {
-    option(words, key).map(|value| value.parse().unwrap())
-}
-
-fn address(inbox: &str) -> Address<'_> {
-    Address { name: inbox.as_bytes(), user: b"default", db: 0 }
-}
-
 fn code(error: Error) -> String {
     error.to_string().split(' ').next().unwrap().into()
 }
@@ -127,91 +115,48 @@ impl Stage {
         }
     }
 
-    fn on<T>(
+    /// One operation, and the attempts that follow from it. The last few of many are put off.
+    pub fn on<T>(
         &mut self,
-        name: &Name,
-        action: impl FnOnce(&mut Scheduler, &mut Site<Memory>) -> T,
+        names: &[Name],
+        action: impl FnOnce(&mut Scheduler, &mut [Site<Memory>]) -> T,
+    ) -> T {
+        let outcome = self.open(names, action);
+        for attempts in 0.. {
+            let Some(wait) = self.scheduler.next_attempt() else { break };
+            if attempts == 3 {
+                self.scheduler.put_off_attempts(wait, self.keyspace.now);
+            } else {
+                self.open(&wait.names().cloned().collect::<Vec<_>>(), |scheduler, sites| {
+                    scheduler.attempt(sites, &wait)
+                });
+            }
+        }
+        outcome
+    }
+
+    fn open<T>(
+        &mut self,
+        names: &[Name],
+        action: impl FnOnce(&mut Scheduler, &mut [Site<Memory>]) -> T,
     ) -> T {
         let (now, pause, default_ttl) =
             (self.keyspace.now, self.keyspace.pause(), Ttl::Millis(1000));
         let terms = Terms { now, pause, default_ttl, ordinary_ms: ORDINARY_MS, plain_from: None };
-        action(&mut self.scheduler, &mut Site::new(name, self.keyspace.memory(name), &terms))
+        let mut stores: Vec<_> =
+            names.iter().map(|name| std::mem::take(self.keyspace.memory(name))).collect();
+        let sites =
+            names.iter().zip(&mut stores).map(|(name, store)| Site::new(name, store, &terms));
+        let outcome = action(&mut self.scheduler, &mut sites.collect::<Vec<_>>());
+        self.keyspace.semaphores.extend(names.iter().cloned().zip(stores));
+        outcome
     }
 
-    fn command(&mut self, connection: u64, words: &[&str]) -> Result<Response<String>, Error> {
-        fn shown<T>(response: Response<T>, show: impl FnOnce(T) -> String) -> Response<String> {
-            match response {
-                Response::Now(value) => Response::Now(show(value)),
-                Response::Later(ticket) => Response::Later(ticket),
-            }
-        }
-        let (now, semaphore) = (self.keyspace.now, name(words[1]));
-        let owner = words.get(2).map_or(&[][..], |owner| owner.as_bytes());
-        let caller = Caller::new(Recipient::connection(connection), true);
-        let ttl = number(words, "ttl").map(Ttl::from_ms_or_minus_one);
-        let mut plainly =
-            |operation: &dyn Fn(&mut redis_semaphore_core::Semaphore<Memory>) -> i64| {
-                let result = self.on(&semaphore, |scheduler, site| {
-                    scheduler.operate(site, |it| Ok(operation(it)))
-                });
-                result.map(|number| Response::Now(number.to_string()))
-            };
-        match words[0] {
-            "reset" => plainly(&|it| it.reset()),
-            "revoke" => plainly(&|it| it.revoke(owner, None).into()),
-            "limit" => plainly(&|it| it.set_limit(words[2].parse().unwrap(), false).into()),
-            "acquire" => {
-                let inbox = option(words, "inbox")
-                    .map(|inbox| self.scheduler.find_inbox(address(inbox)))
-                    .transpose()?;
-                let plain = request(number(words, "limit").unwrap_or(1), 1000);
-                let (permits, slot) = (number(words, "permits"), words.contains(&"slot"));
-                let request = Request { ttl: ttl.unwrap_or(plain.ttl), permits, slot, ..plain };
-                let caller = Caller {
-                    recipient: inbox.unwrap_or(caller.recipient),
-                    block_ms: number(words, "block"),
-                    seniority_ms: number(words, "seniority").unwrap_or(0),
-                    binds: words.contains(&"bind"),
-                    ..caller
-                };
-                Ok(
-                    match self.on(&semaphore, |scheduler, site| {
-                        scheduler.acquire(site, owner, &request, &caller)
-                    })? {
-                        Response::Later(_) if inbox.is_some() => Response::Now("WAITING".into()),
-                        response => shown(response, |grant| {
-                            self.read(&Letter::new(&semaphore, owner, News::Answer(Ok(grant))))
-                        }),
-                    },
-                )
-            }
-            "refresh" => {
-                let response = self.on(&semaphore, |scheduler, site| {
-                    scheduler.refresh(site, owner, (ttl, None), &caller, false)
-                })?;
-                Ok(shown(response, |expiry| expiry.map_or("nil", |_| "ok").into()))
-            }
-            "release" => {
-                let response = self.on(&semaphore, |scheduler, site| {
-                    scheduler.release(site, owner, None, &caller)
-                })?;
-                Ok(shown(response, |ended| if ended { "ok" } else { "nil" }.into()))
-            }
-            "listen" => {
-                let wanted =
-                    (number(words, "count").unwrap_or(1000) as usize, number(words, "block"));
-                let response = self.scheduler.listen(connection, address(words[1]), wanted, now)?;
-                Ok(shown(response, |events| self.read_events(&events)))
-            }
-            other => panic!("no command {other}"),
-        }
-    }
-
-    fn read(&mut self, letter: &Letter) -> String {
+    pub fn read(&mut self, letter: &Letter) -> String {
         let owner = letter.owner.escape_ascii();
-        self.delivered.extend(letter.grant().map(|grant| grant.token));
+        self.delivered.extend(letter.grants().map(|(_, grant)| grant.token));
         match letter.news {
-            News::Answer(Ok(Some(_))) => format!("granted {owner}"),
+            News::Answer(Ok(Some(_))) | News::Grants(_) => format!("granted {owner}"),
             News::Answer(Ok(None)) => format!("refused {owner}"),
             News::Answer(Err(error)) => format!("{} {owner}", code(error)).trim_end().into(),
             News::Number(_) => "ok".into(),
@@ -220,7 +165,7 @@ impl Stage {
         }
     }
 
-    fn read_events(&mut self, events: &[Letter]) -> String {
+    pub fn read_events(&mut self, events: &[Letter]) -> String {
         format!(
             "[{}]",
             events.iter().map(|letter| self.read(letter)).collect::<Vec<_>>().join(", ")
@@ -369,7 +314,7 @@ impl Stage {
                 self.failed_visits += 1;
                 self.scheduler.obstructed(&name, obstacle, now);
             }
-            None => self.on(&name, |scheduler, site| scheduler.visit(site)).unwrap(),
+            None => self.on(&[name], |scheduler, sites| scheduler.visit(&mut sites[0])).unwrap(),
         }
     }
 }

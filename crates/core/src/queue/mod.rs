@@ -1,0 +1,412 @@
+//! Who waits for one semaphore, and whose turn it is.
+//!
+//! A waiter is in one of four parts:
+//! - The **line** is in the order of places. It has the callers without a group, who count as one group.
+//! - A **group** has its own members until their turn comes.
+//! - A claim whose turn has come, and that fits, is set **aside** until its other claims fit too. It goes
+//!   back to the line for anyone with an earlier place, so the earliest wait of all is held up by leases
+//!   alone, and no waits can hold each other up in a circle.
+//! - A claim is **dormant** until its group's turn comes at the wait's first semaphore. Only then does
+//!   the wait get its place, so one tenant's backlog stands in nobody's way elsewhere.
+
+mod aside;
+mod groups;
+mod order;
+mod waiter;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use aside::Aside;
+use groups::{Groups, Rank, Since, turn_at};
+pub(crate) use waiter::Place;
+pub use waiter::Waiter;
+
+use crate::name::digest;
+use crate::{BATCH, Error, GroupId, GroupState, Summary, Ticket};
+
+/// The most priorities and groups that are searched for the longest wait.
+const SEARCHED_FOR_OLDEST: usize = 64;
+
+/// The calls that wait for one semaphore, at most one per owner.
+#[derive(Debug, Default)]
+pub struct Queue {
+    line: BTreeMap<Place, Arc<Waiter>>,
+    /// Like a group's, it is forgotten when nobody is left.
+    line_last_turn: Option<Since>,
+    /// Every waiter, by a digest of its owner, so that a search among a million follows no pointers.
+    by_owner: BTreeMap<(u64, Ticket), Arc<Waiter>>,
+    /// Most queues need none of it.
+    more: Option<Box<More>>,
+    /// The set limit under which each waiter is known to be able to fit.
+    screened_for: Option<i64>,
+    /// From here on that is not known yet.
+    unscreened_from: Option<(u64, Ticket)>,
+}
+
+#[derive(Debug, Default)]
+struct More {
+    groups: Groups,
+    aside: Aside,
+    dormant: BTreeMap<Place, Arc<Waiter>>,
+    /// The claims that have been set aside. Back in the line, they need no second turn.
+    had_turn: BTreeSet<Ticket>,
+    /// The totals that the groups' states go with, and from where on the states are yet to be read again.
+    totals_seen: (i64, i64),
+    stale_from: Option<Bound<GroupId>>,
+    ungrouped_used: i64,
+}
+
+/// Looking.
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.by_owner.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_owner.is_empty()
+    }
+
+    /// The waiters in serving order, as far as that can be foreseen. Last come those that a group's limit
+    /// holds up, and the dormant claims.
+    pub fn iter(&self) -> Box<dyn Iterator<Item = &Waiter> + '_> {
+        fn all(waiters: &BTreeMap<Place, Arc<Waiter>>) -> impl Iterator<Item = &Waiter> {
+            waiters.values().map(|waiter| &**waiter)
+        }
+        let Some(more) = &self.more else { return Box::new(all(&self.line)) };
+        let held_up = more.groups.by_id.values().filter(|group| group.rank.is_none());
+        let by_turns = order::by_turns(
+            &more.groups,
+            all(&self.line).skip_while(|waiter| !waiter.place.needs_room),
+            more.ungrouped_used + more.aside.ungrouped_permits,
+            self.line_last_turn,
+        );
+        Box::new(
+            all(&more.aside.claims)
+                .chain(all(&self.line).take_while(|waiter| !waiter.place.needs_room))
+                .chain(by_turns)
+                .chain(held_up.flat_map(|group| all(&group.waiters)))
+                .chain(all(&more.dormant)),
+        )
+    }
+
+    /// The owner's place, from 1. It takes time in proportion to the answer.
+    pub fn position(&self, owner: &[u8]) -> Option<usize> {
+        let ticket = self.find(owner)?.call.ticket;
+        self.iter().position(|waiter| waiter.call.ticket == ticket).map(|index| index + 1)
+    }
+
+    /// When the longest wait began, among those that are first of their priority or their group.
+    pub fn oldest_since_us(&self) -> Option<i64> {
+        let next_priority = |last: &&Arc<Waiter>| {
+            self.line.range(last.place.last_of_its_priority()..).next().map(|(_, next)| next)
+        };
+        let firsts =
+            iter::successors(self.line.values().next(), next_priority).take(SEARCHED_FOR_OLDEST);
+        let others = self.more.iter().flat_map(|more| {
+            let groups = more.groups.by_id.values().filter_map(|group| group.head());
+            groups.chain(more.aside.claims.values().next()).chain(more.dormant.values().next())
+        });
+        firsts.chain(others).map(|waiter| waiter.since_us).min()
+    }
+
+    /// How many of this group wait, and the `GROUPLIMIT` of the next.
+    pub fn group(&self, id: &[u8]) -> (usize, Option<i64>) {
+        let Some(group) = self.more.as_ref().and_then(|more| more.groups.by_id.get(id)) else {
+            return (0, None);
+        };
+        (
+            group.waiters.len() + group.called,
+            group.head().and_then(|head| head.request.group.as_ref()?.limit),
+        )
+    }
+
+    pub(crate) fn find(&self, owner: &[u8]) -> Option<&Arc<Waiter>> {
+        let digest = (!self.is_empty()).then(|| digest(owner))?;
+        let alike = self.by_owner.range((digest, Ticket(0))..);
+        let mut alike = alike.take_while(|&(key, _)| key.0 == digest).map(|(_, waiter)| waiter);
+        alike.find(|waiter| *waiter.owner == *owner)
+    }
+
+    pub(crate) fn get(&self, owner: &[u8], ticket: Ticket) -> Option<&Arc<Waiter>> {
+        self.by_owner.get(&(digest(owner), ticket))
+    }
+
+    /// Whether this waiter's leaving may let another in.
+    pub(crate) fn may_hold_up_others(&self, ticket: Ticket) -> bool {
+        self.more.is_some()
+            || self.line.values().next().is_some_and(|head| head.call.ticket == ticket)
+    }
+
+    pub(crate) fn is_aside(&self, claim: &Waiter) -> bool {
+        self.more.as_ref().is_some_and(|more| more.aside.claims.contains_key(&claim.place))
+    }
+
+    pub(crate) fn is_dormant(&self, claim: &Waiter) -> bool {
+        self.more.as_ref().is_some_and(|more| more.dormant.contains_key(&claim.place))
+    }
+
+    /// Whether its turn has come, so that the wait has its place.
+    pub(crate) fn has_had_turn(&self, claim: &Waiter) -> bool {
+        self.more.as_ref().is_some_and(|more| more.had_turn.contains(&claim.call.ticket))
+    }
+
+    /// Where a call belongs. A retry at the same priority keeps its owner's place, if that is better.
+    pub(crate) fn place_for(&self, owner: &[u8], new: Place) -> Place {
+        let kept = self.find(owner).map(|older| older.place.with_need_of_room(true));
+        kept.filter(|kept| kept.priority == new.priority).map_or(new, |kept| kept.min(new))
+    }
+
+    /// Whose turn it is, when the callers without a group use this many permits.
+    pub(crate) fn next(&self, ungrouped_used: i64) -> Option<&Arc<Waiter>> {
+        let head = self.line.values().next();
+        let Some((more, (rank, member))) =
+            self.more.as_ref().and_then(|more| Some((more, more.groups.next()?)))
+        else {
+            return head;
+        };
+        let goes_first = |head: &&Arc<Waiter>| {
+            let own =
+                Rank::of(head, ungrouped_used + more.aside.ungrouped_permits, self.line_last_turn);
+            // A claim that goes before another takes an earlier place in all its queues. If groups could do
+            // that again and again to a claim that took its turn elsewhere, they could starve it together.
+            let is_older_claim = member.call.joint.is_some()
+                && head.place.arrival_us <= rank.since.0
+                && *head.first_name() != head.call.name;
+            !head.place.needs_room
+                || own < rank
+                || own.priority == rank.priority && (is_older_claim || self.has_had_turn(head))
+        };
+        head.filter(goes_first).or(Some(member))
+    }
+
+    /// Whether `need` more permits fit under this limit, beside those that are used or set aside.
+    pub(crate) fn has_room(
+        &self,
+        used: i64,
+        need: i64,
+        limit: i64,
+        set_limit: Option<i64>,
+    ) -> bool {
+        let Some(aside) = self.more.as_ref().map(|more| &more.aside) else {
+            return used <= limit - need;
+        };
+        let lowest = aside.lowest_limit().filter(|_| set_limit.is_none());
+        used <= lowest.map_or(limit, |lowest| lowest.min(limit)) - need - aside.permits
+    }
+
+    /// Whether the screening and the groups are up to date with these keys.
+    pub(crate) fn agrees_with(&self, summary: &Summary) -> bool {
+        let groups_agree =
+            |more: &More| more.stale_from.is_none() && more.totals_seen == summary.group_totals();
+        self.screened_for == summary.set_limit
+            && self.unscreened_from.is_none()
+            && self
+                .more
+                .as_deref()
+                .is_none_or(|more| more.groups.by_id.is_empty() || groups_agree(more))
+    }
+}
+
+/// Changing.
+impl Queue {
+    /// `group` is the state of its group, if it has one.
+    pub(crate) fn insert(
+        &mut self,
+        waiter: Waiter,
+        group: GroupState,
+        is_dormant: bool,
+    ) -> Arc<Waiter> {
+        let waiter = self.index(waiter);
+        match waiter.request.group.as_ref().filter(|_| waiter.place.needs_room) {
+            _ if is_dormant => {
+                _ = self
+                    .more
+                    .get_or_insert_default()
+                    .dormant
+                    .insert(waiter.place, Arc::clone(&waiter))
+            }
+            Some(member) => {
+                self.more.get_or_insert_default().groups.add(&member.id, Arc::clone(&waiter), group)
+            }
+            None => {
+                self.put_back_behind(waiter.place);
+                self.line.insert(waiter.place, Arc::clone(&waiter));
+            }
+        }
+        waiter
+    }
+
+    fn index(&mut self, waiter: Waiter) -> Arc<Waiter> {
+        let waiter = Arc::new(waiter);
+        self.by_owner.insert((digest(&*waiter.owner), waiter.call.ticket), Arc::clone(&waiter));
+        waiter
+    }
+
+    /// Takes out this very call, if it is there. Whoever is next may fit now.
+    pub fn leave(&mut self, owner: &[u8], ticket: Ticket) -> Option<Arc<Waiter>> {
+        let waiter = self.by_owner.remove(&(digest(owner), ticket))?;
+        let is_out = self.line.remove(&waiter.place).is_some();
+        self.line_last_turn.take_if(|_| self.line.is_empty());
+        if let Some(more) = &mut self.more {
+            let is_out = is_out
+                || more
+                    .aside
+                    .remove(&waiter.place)
+                    .or_else(|| more.dormant.remove(&waiter.place))
+                    .is_some();
+            let had_turn = more.had_turn.remove(&ticket);
+            match waiter.request.group.as_ref().filter(|_| waiter.place.needs_room) {
+                Some(member) if had_turn => more.groups.count_called(&member.id, &waiter, -1),
+                Some(member) if !is_out => more.groups.remove(&member.id, &waiter.place),
+                _ => {}
+            }
+        }
+        Some(waiter)
+    }
+
+    pub(crate) fn remove(&mut self, owner: &[u8]) -> Option<Arc<Waiter>> {
+        self.leave(owner, self.find(owner)?.call.ticket)
+    }
+
+    /// Takes out some waiter: the first, if there is a line.
+    pub(crate) fn pop(&mut self) -> Option<Arc<Waiter>> {
+        let next = Arc::clone(self.line.values().chain(self.by_owner.values()).next()?);
+        self.leave(&next.owner, next.call.ticket)
+    }
+
+    /// Notes that this waiter's group is being served.
+    pub(crate) fn give_turn(&mut self, waiter: &Waiter, now_us: i64) {
+        if waiter.place.needs_room && !self.has_had_turn(waiter) {
+            let id = waiter.request.group.as_ref().map(|member| &member.id);
+            let turn = self
+                .more
+                .as_mut()
+                .map_or(turn_at(now_us, 0), |more| more.groups.note_turn(id, now_us));
+            self.line_last_turn = if id.is_none() { Some(turn) } else { self.line_last_turn };
+        }
+    }
+
+    /// For the claim whose turn it is. One from a group gets its place now: as a newcomer's, but ahead of
+    /// the line that it has just gone before.
+    pub(crate) fn set_aside(&mut self, claim: &Arc<Waiter>, now_us: i64) -> Arc<Waiter> {
+        let mut aside = Arc::clone(claim);
+        if self.line.remove(&claim.place).is_none() {
+            let rival =
+                self.line.keys().next().filter(|head| head.priority == claim.place.priority);
+            let arrival_us = rival.map_or(now_us, |head| now_us.min(head.arrival_us - 1));
+            aside = self.index(claim.at(Place { arrival_us, ..claim.place }));
+            if let (Some(member), Some(more)) = (&claim.request.group, &mut self.more) {
+                more.groups.count_called(&member.id, claim, 1);
+                more.groups.remove(&member.id, &claim.place);
+            }
+        }
+        let more = self.more.get_or_insert_default();
+        more.had_turn.insert(claim.call.ticket);
+        more.aside.insert(Arc::clone(&aside));
+        aside
+    }
+
+    /// Puts the claims behind this place back in line. It takes time in proportion to them.
+    pub(crate) fn put_back_behind(&mut self, place: Place) {
+        self.put_back_while(|_, last| last > place);
+    }
+
+    /// The same, from the last claim on, until the others fit.
+    pub(crate) fn put_back_excess(&mut self, used: i64, set_limit: Option<i64>) {
+        self.put_back_while(|aside, last| {
+            last.needs_room
+                && set_limit
+                    .or(aside.lowest_limit())
+                    .is_none_or(|limit| used > limit - aside.permits)
+        });
+    }
+
+    pub(crate) fn put_back_all(&mut self) {
+        self.put_back_while(|_, _| true);
+    }
+
+    fn put_back_while(&mut self, must_go: impl Fn(&Aside, Place) -> bool) {
+        let Some(aside) = self.more.as_mut().map(|more| &mut more.aside) else { return };
+        while let Some(last) = aside.last_place().filter(|&last| must_go(aside, last)) {
+            self.line.extend(aside.remove(&last).map(|claim| (last, claim)));
+        }
+    }
+
+    /// Has every waiter screened again.
+    pub(crate) fn forget_screening(&mut self) {
+        self.unscreened_from = self.by_owner.keys().next().copied();
+    }
+
+    /// Looks at the next batch since a limit changed, and takes out those who can never fit.
+    pub(crate) fn screen(&mut self, set_limit: Option<i64>) -> Vec<(Arc<Waiter>, Error)> {
+        if std::mem::replace(&mut self.screened_for, set_limit) != set_limit {
+            self.forget_screening();
+        }
+        let Some(from) = self.unscreened_from else { return Vec::new() };
+        let error_of = |waiter: &Waiter| {
+            let group = waiter
+                .request
+                .group
+                .as_ref()
+                .and_then(|member| self.more.as_ref()?.groups.by_id.get(&member.id));
+            waiter
+                .request
+                .limit_under(set_limit)
+                .and_then(|_| {
+                    waiter.request.fits_in_group(
+                        group.map_or_else(GroupState::default, |group| group.state),
+                        0,
+                    )
+                })
+                .err()
+        };
+        let mut rest = self.by_owner.range(from..);
+        let batch = rest.by_ref().take(BATCH).filter(|(_, waiter)| waiter.place.needs_room);
+        let hopeless: Vec<_> =
+            batch.filter_map(|(_, waiter)| Some((Arc::clone(waiter), error_of(waiter)?))).collect();
+        self.unscreened_from = rest.next().map(|(&key, _)| key);
+        for (waiter, _) in &hopeless {
+            self.leave(&waiter.owner, waiter.call.ticket);
+        }
+        hopeless
+    }
+
+    pub(crate) fn update_group(&mut self, id: &GroupId, state: GroupState) {
+        self.more.iter_mut().for_each(|more| more.groups.update(id, state));
+    }
+
+    /// Takes note of the totals that an operation has left.
+    pub(crate) fn see_totals(&mut self, summary: &Summary, ungrouped_used: i64) {
+        if let Some(more) = &mut self.more {
+            (more.totals_seen, more.ungrouped_used) = (summary.group_totals(), ungrouped_used);
+        }
+    }
+
+    /// Has every group's state read again, unless these are the totals that it last saw.
+    pub(crate) fn doubt_groups(&mut self, summary: Option<&Summary>) {
+        if let Some(more) = self
+            .more
+            .as_mut()
+            .filter(|more| summary.is_none_or(|summary| more.totals_seen != summary.group_totals()))
+        {
+            more.stale_from = Some(Bound::Unbounded);
+        }
+    }
+
+    /// Reads a batch of the groups that are in doubt, and says whether none is left.
+    pub(crate) fn refresh_groups(&mut self, mut read: impl FnMut(&[u8]) -> GroupState) -> bool {
+        let Some(more) = &mut self.more else { return true };
+        for _ in 0..BATCH {
+            let Some(id) = more.stale_from.take().and_then(|from| more.groups.after(from.as_ref()))
+            else {
+                return true;
+            };
+            more.groups.update(&id, read(&id));
+            more.stale_from = Some(Bound::Excluded(id));
+        }
+        false
+    }
+}
