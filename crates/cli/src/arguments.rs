@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::ParseIntError;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -48,7 +49,7 @@ pub enum Action {
         /// The owner, as `acquire` printed it
         owner: OsString,
         /// The lease's new length [default: the one that it has]
-        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        #[arg(long, value_name = "TIME", value_parser = parse_lease_length)]
         ttl: Option<Duration>,
     },
     /// Show who holds a semaphore and who waits
@@ -175,15 +176,15 @@ pub struct Run {
     #[command(flatten)]
     pub wait: Wait,
     /// How long the lease outlives a crash [default: the server's, 30s unless changed]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_lease_length)]
     pub ttl: Option<Duration>,
     /// The time from SIGTERM to SIGKILL, up to a third of the TTL [default: a sixth]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub kill_after: Option<Duration>,
     /// Keep others out until this long after the grant, even if the command or its machine ends sooner
-    #[arg(long, value_name = "TIME", value_parser = parse_minimum_hold)]
+    #[arg(long, value_name = "TIME", value_parser = parse_lease_length)]
     pub hold_at_least: Option<Duration>,
-    /// The program and its arguments; no shell reads them
+    /// The program and its arguments, after --; no shell reads them
     #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
     pub command: Vec<OsString>,
 }
@@ -193,7 +194,7 @@ pub struct Acquire {
     #[command(flatten)]
     pub wait: Wait,
     /// How long the lease lasts; nothing but `refresh` extends it
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_lease_length)]
     pub ttl: Duration,
     /// The lease's id, such as the pipeline's; an owner that holds already is granted again
     #[arg(long, value_name = "ID", conflicts_with = "label", value_parser = id())]
@@ -224,7 +225,8 @@ pub struct Exporter {
     pub names: Vec<OsString>,
     /// Where to serve /metrics; whoever can connect may read them
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9736")]
-    pub listen: String,
+    #[arg(value_parser = parse_listening_address)]
+    pub listen: SocketAddr,
     /// The most semaphores with waiters to report from each node
     #[arg(long, value_name = "N", default_value_t = 100)]
     #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
@@ -314,9 +316,13 @@ fn label() -> impl TypedValueParser<Value = OsString> {
     })
 }
 
-/// The server would refuse a longer one only after the command has run.
-fn parse_minimum_hold(text: &str) -> Result<Duration, String> {
+fn parse_listening_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let first = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    first.ok_or("it takes HOST:PORT, such as 127.0.0.1:9736, or 0.0.0.0:9736 for every interface")
+}
+
+fn parse_lease_length(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
-    let hold = parse_duration(text).map_err(|error| error.to_string())?;
-    if hold <= LONGEST { Ok(hold) } else { Err("a lease lasts at most 3650 days".into()) }
+    let length = parse_duration(text).map_err(|error| error.to_string())?;
+    if length <= LONGEST { Ok(length) } else { Err("a lease lasts at most 3650 days".into()) }
 }

@@ -10,7 +10,8 @@ use redis::{ErrorKind, RedisError};
 use rustix::io::Errno;
 
 /// The commands that the first release of the module lacks.
-const LATER_COMMANDS: [&str; 4] = ["SEM.LISTEN", "SEM.REVOKE", "SEM.MACQUIRE", "SEM.RESIZE"];
+const LATER_COMMANDS: [&str; 5] =
+    ["SEM.LISTEN", "SEM.REVOKE", "SEM.QUEUES", "SEM.MACQUIRE", "SEM.RESIZE"];
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

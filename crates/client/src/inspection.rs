@@ -73,9 +73,19 @@ impl Server {
 
     /// Up to `most` (1 to 10,000) of its semaphores that have waiters, longest wait first.
     pub fn queues(&self, most: u32) -> Call<Result<Vec<Queue>>> {
-        self.ask(cmd("SEM.QUEUES").arg(("COUNT", most)).take(), |reply| {
+        let queues = self.ask(cmd("SEM.QUEUES").arg(("COUNT", most)).take(), |reply| {
             let queues = from_redis_value::<Vec<Value>>(reply)?.into_iter();
             queues.map(|queue| Queue::read(Fields::of(queue)?)).collect()
+        });
+        let version = self.module_version();
+        Call::new(async {
+            match queues.await {
+                // A server without any module doesn't know the command either.
+                Err(Error::OldModule) => {
+                    Err(version.await?.map_or(Error::NoModule, |_| Error::OldModule))
+                }
+                queues => queues,
+            }
         })
     }
 

@@ -16,7 +16,7 @@ const CONTENT_TYPE: &str = "Content-Type: text/plain; version=0.0.4; charset=utf
 
 /// It returns only with a failure.
 pub fn serve(client: Client, options: &Exporter) -> Result<String, Failure> {
-    let server = Server::http(&options.listen).map_err(|error| {
+    let server = Server::http(options.listen).map_err(|error| {
         io::Error::other(format!("cannot listen on {}: {error}", options.listen))
     })?;
     say(format!("serving http://{}/metrics", server.server_addr()));

@@ -12,7 +12,7 @@ use redis_semaphore_client::Error;
 use tokio::time::timeout;
 
 /// A scrape has three steps, and Prometheus gives it 10 s by default.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_millis(2500);
 
 /// One frozen server must not hide the others.
 async fn briefly<T>(whom: &str, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

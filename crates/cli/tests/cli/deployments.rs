@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use testbed::{Cluster, Sentinels};
+use testbed::{Cluster, Sentinels, wait_until};
 
 use crate::support::*;
 
@@ -46,4 +46,18 @@ fn any_node_leads_to_the_whole_cluster() {
     let table = output(&url, "list");
     assert_eq!(Vec::from_iter(table.lines().skip(1).map(|row| &row[..3])), names);
     Process::start(&mut sem(&url, "run plain -- true")).fails(70, "{plain}");
+}
+
+#[test]
+fn a_cron_job_runs_once_if_the_primary_dies_during_it() {
+    const CRON: &str = "--no-wait --hold-at-least 5m";
+    let mut group = Sentinels::start(&["semaphore.default-ttl 1000"]);
+    let url = format!("{}?sentinel={}", group.sentinels[0].url(), Sentinels::SERVICE);
+    let mut job = running(&url, "--timeout 1m --hold-at-least 5m", UNTIL_TOLD);
+    group.nodes[0].kill();
+    let successor = &group.nodes[group.successor_of(0)];
+    wait_until("the grace period is over", || status(successor)["grace"] == 0);
+    run(&url, CRON, "echo ran").fails(75, "busy");
+    job.let_finish().succeeds();
+    run(&url, CRON, "echo ran").fails(75, "busy");
 }

@@ -179,6 +179,7 @@ fn the_exporter_reports_an_outage_and_then_the_grace_period() {
 
     let taken = format!("exporter --listen {}", address(&server));
     Process::start(&mut sem(&server.url(), &taken)).fails(70, "cannot listen");
+    Process::start(&mut sem(&server.url(), "exporter --listen 9736")).fails(64, "takes HOST:PORT");
     assert!(output("", "exporter --help").contains("[default: 127.0.0.1:"));
 }
 
