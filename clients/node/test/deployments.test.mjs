@@ -37,5 +37,8 @@ test("a cluster is found from one node, and each name from its slot", async (t) 
   }
   assert.equal(primaries.size, 3);
   await assert.rejects(client.mutex("untagged").acquire(), { code: "CROSSSLOT" });
+  const [first, near, far] = ["{a}:1", "{a}:2", "{b}:2"].map((name) => client.mutex(name));
+  await first.hold({ and: [near] }, async () => assert.equal((await near.status()).used, 1));
+  await assert.rejects(first.acquire({ and: [far] }), { code: "CROSSSLOT" });
   await client.close();
 });
