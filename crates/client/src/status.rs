@@ -71,7 +71,7 @@ pub struct GroupStatus {
     pub used: u64,
     /// Its callers in the queue. A replica doesn't know.
     pub waiters: Option<u64>,
-    /// Its set limit; else the one that its first waiter passed.
+    /// Its set limit; else that of its latest grant, while it holds; else its first waiter's.
     pub limit: Option<u64>,
 }
 

@@ -10,6 +10,7 @@ mod operating;
 mod options;
 mod packaging;
 mod running;
+mod several;
 mod signalling;
 mod steps;
 mod stopping;

@@ -110,6 +110,26 @@ fn a_cluster_fails_over_by_plan() {
 }
 
 #[test]
+fn a_group_and_a_rate_count_across_a_planned_failover() {
+    let cluster = Cluster::start(&[SHORT_GRACE]);
+    let index = cluster.primary_of(NAME);
+    let (primary, replica) = (&cluster.nodes[index], &cluster.nodes[index + 3]);
+    let client = client(&primary.url());
+    let (calls, rate) = (client.semaphore(NAME).limit(5), client.rate_limiter(OTHER, 50, LONG_TTL));
+    let call = || calls.request().group("acme").group_limit(1).and(&rate).permits(10).acquire();
+    let holder = ok(call());
+    let waiter = start(call());
+    wait_for_count(primary, "waiters", 1);
+    replica.connect().ok("CLUSTER FAILOVER");
+    wait_for_count(replica, "waiters", 1);
+    wait_for_count(replica, "grace", 0);
+    assert_eq!((ok(holder.shares()[1].refund(3)), used(replica)), (7, [1, 7]));
+    ok(holder.release());
+    let _second = waiter.finish().unwrap();
+    assert_eq!(used(replica), [1, 17]);
+}
+
+#[test]
 fn a_bound_lease_outlives_a_planned_failover() {
     let cluster = Cluster::start(&[SHORT_GRACE]);
     let index = cluster.primary_of(NAME);

@@ -8,6 +8,8 @@ use testbed::{Launch, Reply, Server, wait_for, wait_until};
 
 /// It has a hash tag, so it suits a cluster too.
 pub const NAME: &str = "{jobs}";
+/// A second name, in the same cluster slot.
+pub const OTHER: &str = "{jobs}:other";
 /// Short enough to outlast in a test, and long enough for a busy machine to refresh.
 pub const SHORT_TTL: Duration = Duration::from_secs(3);
 /// No test lasts this long, so whatever leaks stays to be seen.
@@ -60,6 +62,12 @@ pub fn failure(url: &str) -> Error {
 
 pub fn status(server: &Server) -> Reply {
     server.connect().ok(format!("SEM.STATUS {NAME} FULL"))
+}
+
+/// The permits in use of [`NAME`] and of [`OTHER`].
+pub fn used(server: &Server) -> [i64; 2] {
+    let mut observer = server.connect();
+    [NAME, OTHER].map(|name| observer.ok(format!("SEM.STATUS {name}"))["used"].int())
 }
 
 #[track_caller]
