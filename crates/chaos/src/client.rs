@@ -1,69 +1,15 @@
 //! Speaks the plain commands, and keeps track of what their replies entitle a client to believe.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use crate::history::{Grant, MS, Semaphore, Stamp, Term, now};
+use crate::history::{Grant, Stamp, Term, now};
+use crate::request::{Outcome, Request};
 use crate::route::{Exchange, Route};
 use crate::stage::Stage;
 
 /// A client with this timeout turns to a frozen primary's successor. One with
 /// [`testbed::PATIENCE`] reads what that primary says when it wakes.
 pub const IMPATIENT: Duration = Duration::from_millis(1500);
-
-#[derive(Clone)]
-pub struct Request {
-    pub semaphore: Arc<Semaphore>,
-    pub owner: String,
-    pub permits: i64,
-    pub term: Term,
-    /// Further options of `SEM.ACQUIRE`.
-    pub options: String,
-}
-
-impl Request {
-    pub fn line(&self) -> String {
-        let Self { semaphore, owner, permits, term, options } = self;
-        let (Semaphore { name, limit }, term) = (&**semaphore, term.option());
-        format!("SEM.ACQUIRE {name} LIMIT {limit} OWNER {owner} PERMITS {permits} {term} {options}")
-    }
-
-    /// What this answer means. A grant counts once it has been given to [`Client::stop_believing`].
-    pub fn outcome(&self, Exchange { port, sent, received, reply }: Exchange) -> Outcome {
-        if reply.is_nil() {
-            return Outcome::Busy;
-        }
-        let not_before = sent + reply["waited"].int() * MS;
-        Outcome::Granted(Grant {
-            semaphore: Arc::clone(&self.semaphore),
-            owner: self.owner.clone(),
-            permits: self.permits,
-            term: self.term,
-            slot: reply.get("slot").map(testbed::Reply::int),
-            token: reply["token"].int(),
-            port,
-            not_before,
-            received,
-            until: self.term.end(not_before),
-            refreshed: Vec::new(),
-            disowned: None,
-        })
-    }
-}
-
-pub enum Outcome {
-    Granted(Grant),
-    Busy,
-    /// An error, or no reply. The server may have made the lease all the same.
-    Failed,
-}
-
-impl Outcome {
-    pub fn granted(self) -> Option<Grant> {
-        let Self::Granted(grant) = self else { return None };
-        Some(grant)
-    }
-}
 
 pub struct Client<'a> {
     pub route: Route,
@@ -95,21 +41,48 @@ impl<'a> Client<'a> {
         }
     }
 
-    pub fn release(&mut self, grant: Grant) {
-        let line = format!("SEM.RELEASE {}", lease_arguments(&grant));
-        self.stop_believing(grant);
-        self.call(&line);
+    /// Fewer permits count from the call, and more from its answer.
+    pub fn resize(&mut self, grant: &mut Grant, permits: i64) {
+        let Grant { semaphore, owner, token, .. } = &*grant;
+        let line = format!("SEM.RESIZE {} {owner} {permits} TOKEN {token}", semaphore.name);
+        if permits <= grant.latest_permits() {
+            grant.resized.push((now(), permits));
+            self.call(&line);
+        } else if self.call(&line).is_some_and(|answer| answer.reply == permits) {
+            grant.resized.push((now(), permits));
+        }
     }
 
-    /// Cancels the wait or ends the lease, whichever this request has led to.
+    pub fn release(&mut self, grants: Vec<Grant>) {
+        let line = |grant| format!("SEM.RELEASE {}", lease_arguments(grant));
+        let lines: Vec<_> = grants.iter().map(line).collect();
+        self.stop_believing(grants);
+        lines.iter().for_each(|line| drop(self.call(line)));
+    }
+
+    /// Cancels the wait or ends the leases, whichever this request has led to.
     pub fn withdraw(&mut self, request: &Request) {
-        self.call(&format!("SEM.RELEASE {} {}", request.semaphore.name, request.owner));
+        for name in request.names() {
+            self.call(&format!("SEM.RELEASE {name} {}", request.owner));
+        }
     }
 
-    pub fn stop_believing(&mut self, mut grant: Grant) {
-        let deadline = self.stage.owners().retire(&grant.owner);
-        grant.until = grant.until.min(deadline).min(now());
-        self.stage.history().grants.push(grant);
+    /// A call that was refused must have got none of its semaphores.
+    pub fn check_holds_nothing(&mut self, request: &Request) {
+        for name in request.names() {
+            let status = self.call(&format!("SEM.STATUS {name} OWNER {}", request.owner));
+            if status.is_some_and(|status| !status.reply["lease"].is_nil()) {
+                self.stage.note_surprise(format!("refused, yet holds {name}: {}", request.line()));
+            }
+        }
+    }
+
+    pub fn stop_believing(&mut self, mut grants: Vec<Grant>) {
+        let retire = |grant: &Grant| self.stage.owners().retire(&grant.owner);
+        let stopped = now();
+        let stopped = grants.iter().map(retire).fold(stopped, i64::min);
+        grants.iter_mut().for_each(|grant| grant.until = grant.until.min(stopped));
+        self.stage.history().grants.extend(grants);
     }
 
     /// Gives `None` for an error too.

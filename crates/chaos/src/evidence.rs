@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use itertools::Itertools;
+
 use crate::fault::Fault;
 use crate::history::{Episode, Grant, History, Micros, Term};
 
@@ -12,6 +14,10 @@ pub struct Evidence {
     pub grants: usize,
     /// Those that were longer than the default TTL.
     pub long_grants: usize,
+    pub group_grants: usize,
+    /// Calls that were granted several semaphores.
+    pub joint_grants: usize,
+    pub resizes: usize,
     pub refreshes: usize,
     /// Grants of its target that a client received and, because of a cut, no replica did.
     pub lost_grants: usize,
@@ -38,6 +44,9 @@ impl Evidence {
         let grants = &history.grants;
         self.grants += grants.len();
         self.long_grants += grants.iter().filter(|grant| grant.term > default_ttl).count();
+        self.group_grants += grants.iter().filter(|grant| grant.group.is_some()).count();
+        self.joint_grants += grants.iter().duplicates_by(|grant| &grant.owner).count();
+        self.resizes += grants.iter().map(|grant| grant.resized.len()).sum::<usize>();
         self.refreshes += grants.iter().map(|grant| grant.refreshed.len()).sum::<usize>();
         add_counts(&mut self.errors, &history.errors);
         add_counts(&mut self.tallies, &history.tallies);
@@ -100,8 +109,10 @@ impl fmt::Display for Evidence {
         }
         let faults: usize = self.faults.values().map(|effects| effects.count).sum();
         writeln!(out, "faults: {faults}")?;
-        writeln!(out, "grants: {}, of which {} long", self.grants, self.long_grants)?;
-        writeln!(out, "refreshes: {}", self.refreshes)?;
+        let Self { grants, long_grants, group_grants, joint_grants, .. } = self;
+        writeln!(out, "grants: {grants}, of which {long_grants} long, {group_grants} in a group")?;
+        writeln!(out, "calls that were granted several semaphores: {joint_grants}")?;
+        writeln!(out, "refreshes: {}, resizes: {}", self.refreshes, self.resizes)?;
         writeln!(out, "answered grants that a cut lost: {}", self.lost_grants)?;
         writeln!(out, "error replies: {:?}", self.errors)?;
         write!(out, "also: {:?}", self.tallies)

@@ -40,6 +40,13 @@ pub struct Semaphore {
     pub limit: i64,
 }
 
+/// A tenant of a semaphore. All its callers give the same limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Group {
+    pub id: u8,
+    pub limit: i64,
+}
+
 /// The length of a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Term {
@@ -70,8 +77,11 @@ pub struct Grant {
     pub semaphore: Arc<Semaphore>,
     pub owner: String,
     pub permits: i64,
+    /// From each of these times on, the holder counts on that many permits instead.
+    pub resized: Vec<(Micros, i64)>,
     pub term: Term,
-    pub slot: Option<i64>,
+    pub group: Option<Group>,
+    pub slots: Vec<i64>,
     pub token: i64,
     /// The server that granted it.
     pub port: u16,
@@ -84,6 +94,12 @@ pub struct Grant {
     /// When a refresh got nil. The holder still counts until its lease would have ended, because a
     /// real one takes time to stop.
     pub disowned: Option<Micros>,
+}
+
+impl Grant {
+    pub fn latest_permits(&self) -> i64 {
+        self.resized.last().map_or(self.permits, |&(_, permits)| permits)
+    }
 }
 
 /// Which server vouched for a lease, and the earliest time at which it can have.

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use testbed::Reply;
 
-use crate::client::{Client, Outcome, Request};
+use crate::client::Client;
 use crate::history::{MS, Micros, now};
+use crate::request::{Outcome, Request};
 use crate::route::Exchange;
 
 /// The server closes an inbox that nobody has listened to for 10 s, and tells nobody.
@@ -29,7 +30,8 @@ impl Inbox {
         if !self.is_open(client) {
             self.open(client)?;
         }
-        let exchange = client.call(&format!("{} INBOX {}", request.line(), self.name))?;
+        let options = format!("{} INBOX {}", request.options, self.name);
+        let exchange = client.call(&Request { options, ..request.clone() }.line())?;
         if exchange.reply == "WAITING" {
             self.waiting.insert(request.owner.clone());
         }
@@ -59,7 +61,7 @@ impl Inbox {
                 Some(outcome) => return outcome,
                 None if !was_open => break,
                 None if heard.sent > due => {
-                    client.stage.history().surprises.push(format!("no event: {}", request.line()));
+                    client.stage.note_surprise(format!("no event: {}", request.line()));
                     break;
                 }
                 None => {}
@@ -93,7 +95,7 @@ impl Inbox {
             return false;
         }
         if !self.waiting.remove(&event["owner"].text()) {
-            client.stage.history().surprises.push(format!("an event for no wait: {event:?}"));
+            client.stage.note_surprise(format!("an event for no wait: {event:?}"));
         }
         true
     }

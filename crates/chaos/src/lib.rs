@@ -14,6 +14,7 @@ mod inbox;
 mod nemesis;
 mod operator;
 mod owners;
+mod request;
 mod route;
 mod run;
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! Looks after one semaphore: revokes a holder now and then, and clears away long leases that
-//! nobody uses, as when a failover lost their release.
+//! Looks after one semaphore: checks its counts against its leases, revokes a holder now and then,
+//! and clears away long leases that nobody uses, as when a failover lost their release.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,6 +9,7 @@ use testbed::Reply;
 
 use crate::client::Client;
 use crate::history::{MS, Remains, Term, now, sleep_ms};
+use crate::workload::GROUPS;
 
 pub struct Operator<'a> {
     pub name: &'a str,
@@ -26,16 +27,32 @@ impl Operator<'_> {
 
     /// Gives what it found, if it reached a primary.
     pub fn inspect(&mut self) -> Option<Remains> {
-        let status = self.client.call(&format!("SEM.STATUS {} FULL", self.name));
+        let group = self.random.random_range(0..GROUPS).to_string();
+        let status = self.client.call(&format!("SEM.STATUS {} FULL GROUP {group}", self.name));
         // A replica can't count waiters.
         let Some(status) = status.filter(|status| !status.reply["waiters"].is_nil()) else {
             self.client.route.hang_up();
             return None;
         };
+        self.check_counts(&status.reply, &group);
         status.reply["leases"].list().iter().for_each(|lease| self.consider(lease));
         let [used, holders, waiters] =
             ["used", "holders", "waiters"].map(|field| status.reply[field].int());
         Some(Remains { used, holders, waiters })
+    }
+
+    fn check_counts(&self, status: &Reply, group: &str) {
+        let leases = status["leases"].list();
+        let permits = |lease: &Reply| lease["permits"].int();
+        let in_group = leases.iter().filter(|lease| lease["group"] == group);
+        if status["used"] != leases.iter().map(permits).sum::<i64>()
+            || status["group_used"] != in_group.map(permits).sum::<i64>()
+        {
+            let name = self.name;
+            self.client
+                .stage
+                .note_surprise(format!("{name}, group {group}, miscounts: {status:?}"));
+        }
     }
 
     fn consider(&mut self, lease: &Reply) {

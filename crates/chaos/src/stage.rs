@@ -51,6 +51,10 @@ impl Stage {
         *self.history().tallies.entry(what.into()).or_default() += 1;
     }
 
+    pub fn note_surprise(&self, what: String) {
+        self.history().surprises.push(what);
+    }
+
     pub fn note_error(&self, error: &str) {
         const EXPLAINED: &[&str] = &[
             "ASK",

@@ -7,20 +7,25 @@ use std::sync::{Arc, Mutex};
 
 use testbed::{PATIENCE, wait_for};
 
-use crate::client::{Client, IMPATIENT, Outcome, Request};
-use crate::history::{Grant, Semaphore, Term, sleep_ms};
+use crate::client::{Client, IMPATIENT};
+use crate::history::{Grant, Group, Semaphore, Term, sleep_ms};
+use crate::request::{Outcome, Part, Request};
 use crate::stage::Stage;
 
 const ROUND_MS: i64 = 300;
 
 /// How a witness shuts the rival out. Each takes another part of the lease to be remembered.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Claim {
     Mutex,
     /// All three permits.
     Weight,
-    /// Slot 0 of two. The rival gets in, but must get the other.
-    Slot,
+    /// One permit of three, and all once it has grown. The rival keeps away until then.
+    Growth,
+    /// Two slots of three. The rival gets in, but must get the other.
+    Slots,
+    /// One permit of two, which is all that its group may have. It must be the first claim.
+    Group,
 }
 
 pub struct Witnesses<'a> {
@@ -29,48 +34,79 @@ pub struct Witnesses<'a> {
     prefix: &'a str,
     /// What the rival asks for.
     contested: Mutex<Vec<Request>>,
+    must_grow: AtomicBool,
 }
 
 impl<'a> Witnesses<'a> {
     pub fn new(stage: &'a Stage, prefix: &'a str) -> Self {
-        Self { stage, prefix, contested: Mutex::default() }
+        Self { stage, prefix, contested: Mutex::default(), must_grow: AtomicBool::new(false) }
     }
 
-    /// Asks once, for a new semaphore.
-    pub fn try_take(&self, claim: Claim, term: Term) -> Option<Grant> {
-        let (limit, permits, options) = match claim {
-            Claim::Mutex => (1, 1, ""),
-            Claim::Weight => (3, 3, ""),
-            Claim::Slot => (2, 1, "SLOT"),
+    /// Asks once, in one call, for a new semaphore for each claim.
+    pub fn try_take<const N: usize>(&self, claims: [Claim; N], term: Term) -> Option<[Grant; N]> {
+        let request = Request {
+            parts: claims.map(|claim| self.new_part(claim)).into(),
+            owner: self.stage.unique("witness"),
+            term: term.min(self.stage.owners().longest_allowed),
+            group: (claims[0] == Claim::Group).then_some(Group { id: 0, limit: 1 }),
+            options: String::new(),
         };
-        let owner = self.stage.unique("witness");
-        let semaphore = Arc::new(Semaphore { name: format!("{}:{owner}", self.prefix), limit });
-        let term = term.min(self.stage.owners().longest_allowed);
-        let request = Request { semaphore, owner, permits, term, options: options.into() };
-        let grant = Client::new(self.stage, PATIENCE).acquire(&request).granted()?;
-        self.contest(&grant);
-        Some(grant)
+        let Outcome::Granted(grants) = Client::new(self.stage, PATIENCE).acquire(&request) else {
+            return None;
+        };
+        let complete = grants.iter().zip(claims).filter(|&(_, claim)| claim != Claim::Growth);
+        complete.for_each(|(grant, _)| self.contest(grant));
+        grants.try_into().ok()
     }
 
-    pub fn take(&self, claim: Claim, term: Term) -> Grant {
-        wait_for("a witness gets in", || self.try_take(claim, term))
+    pub fn take<const N: usize>(&self, claims: [Claim; N], term: Term) -> [Grant; N] {
+        wait_for("a witness gets in", || self.try_take(claims, term))
+    }
+
+    fn new_part(&self, claim: Claim) -> Part {
+        let (permits, limit) = match claim {
+            Claim::Mutex => (1, 1),
+            Claim::Weight => (3, 3),
+            Claim::Growth => (1, 3),
+            Claim::Slots => (2, 3),
+            Claim::Group => (1, 2),
+        };
+        let name = format!("{}:{}", self.prefix, self.stage.unique("witness"));
+        let semaphore = Arc::new(Semaphore { name, limit });
+        Part { semaphore, permits, wants_slots: claim == Claim::Slots }
     }
 
     pub fn contest(&self, witness: &Grant) {
+        let semaphore = Arc::clone(&witness.semaphore);
         self.contested.lock().unwrap().push(Request {
-            semaphore: Arc::clone(&witness.semaphore),
+            parts: vec![Part { semaphore, permits: 1, wants_slots: !witness.slots.is_empty() }],
             owner: String::new(),
-            permits: 1,
             term: Term::Ms(100),
-            options: witness.slot.map_or("", |_| "SLOT").into(),
+            group: witness.group,
+            options: String::new(),
         });
+    }
+
+    /// Asks once for the rest of the permits.
+    pub fn grow(&self, client: &mut Client, witness: &mut Grant) {
+        client.resize(witness, witness.semaphore.limit);
+        self.contest(witness);
+    }
+
+    /// Has the kept witness that can grow do so at its next refresh.
+    pub fn order_growth(&self) {
+        self.must_grow.store(true, Ordering::Relaxed);
     }
 
     /// Refreshes at the same server for as long as that will have it.
     pub fn keep(&self, mut witness: Grant, stop: &AtomicBool) -> Grant {
         let (mut client, term) = (Client::new(self.stage, PATIENCE), witness.term);
+        let can_grow = witness.permits < witness.semaphore.limit;
         while !stop.load(Ordering::Relaxed) {
             client.refresh(&mut witness, term);
+            if can_grow && self.must_grow.swap(false, Ordering::Relaxed) {
+                self.grow(&mut client, &mut witness);
+            }
             sleep_ms(ROUND_MS);
         }
         witness
@@ -89,9 +125,9 @@ impl<'a> Witnesses<'a> {
         let contested = self.contested.lock().unwrap().clone();
         contested.into_iter().all(|request| {
             match rival.acquire(&Request { owner: self.stage.unique("rival"), ..request }) {
-                Outcome::Granted(grant) => {
+                Outcome::Granted(grants) => {
                     sleep_ms(1);
-                    rival.stop_believing(grant);
+                    rival.stop_believing(grants);
                     true
                 }
                 Outcome::Busy => true,

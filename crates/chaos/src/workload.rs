@@ -5,15 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rand::Rng;
 use rand::rngs::StdRng;
+use rand::seq::{IndexedMutRandom, IndexedRandom};
 use testbed::PATIENCE;
 
-use crate::client::{Client, IMPATIENT, Outcome, Request};
-use crate::history::{Grant, MS, Micros, Semaphore, Term, now, sleep_ms, sleep_until};
+use crate::client::{Client, IMPATIENT};
+use crate::history::{Grant, Group, MS, Micros, Semaphore, Term, now, sleep_ms, sleep_until};
 use crate::inbox::Inbox;
+use crate::request::{Outcome, Part, Request};
 use crate::settings::Settings;
 use crate::stage::Stage;
 
 const BACK_OFF_MS: i64 = 300;
+pub const GROUPS: u8 = 3;
 const LONGEST_JOB: Micros = 3000 * MS;
 
 /// A semaphore that its clients keep full.
@@ -21,22 +24,33 @@ pub struct Crew {
     pub semaphore: Arc<Semaphore>,
     pub clients: usize,
     longest_job: Micros,
+    /// The semaphores that its clients may take in the same call.
+    partners: Vec<Arc<Semaphore>>,
 }
 
 /// The hash tags start out on three different primaries of a cluster.
-pub fn crews(settings: &Settings) -> [Crew; 4] {
+pub fn crews(settings: &Settings) -> [Crew; 6] {
     let job = settings.job.as_micros() as Micros;
     let crew = |name: &str, limit, clients, longest_job| Crew {
         semaphore: Arc::new(Semaphore { name: name.into(), limit }),
         clients,
         longest_job,
+        partners: Vec::new(),
     };
-    [
+    let mut crews = [
         crew("{b}:mutex", 1, 4, job),
-        crew("{c}:narrow", 4, 8, job * 4),
         crew("{a}:wide", 8, 8, job * 8),
         crew("{b}:slow", 4, 4, LONGEST_JOB),
-    ]
+        crew("{c}:calls", 6, 4, job * 4),
+        crew("{c}:gpus", 4, 4, job * 4),
+        crew("{c}:licences", 3, 4, job * 4),
+    ];
+    let joint = &mut crews[3..];
+    let all: Vec<_> = joint.iter().map(|crew| Arc::clone(&crew.semaphore)).collect();
+    for crew in joint {
+        crew.partners = all.iter().filter(|&other| *other != crew.semaphore).cloned().collect();
+    }
+    crews
 }
 
 pub struct Worker<'a> {
@@ -74,17 +88,23 @@ impl<'a> Worker<'a> {
 
     fn do_job(&mut self) {
         let term = self.any_term();
-        let Some(mut grant) = self.acquire(term, "") else { return };
+        let Some(mut grants) = self.acquire(term, "") else { return };
         let done = now() + self.random.random_range(0..=self.crew.longest_job);
         loop {
-            let next_refresh = now() + self.random.random_range(0..=self.crew.longest_job * 2);
-            sleep_until(done.min(grant.until).min(next_refresh));
-            if now() >= done.min(grant.until) {
-                return self.client.release(grant);
+            let end = grants.iter().map(|grant| grant.until).fold(done, Micros::min);
+            sleep_until(end.min(now() + self.random.random_range(0..=self.crew.longest_job * 2)));
+            if now() >= end {
+                return self.client.release(grants);
             }
-            let term = if self.random.random_ratio(1, 4) { self.any_term() } else { term };
-            let term = self.client.stage.owners().admit(&grant.owner, term);
-            self.client.refresh(&mut grant, term);
+            let grant = grants.choose_mut(&mut self.random).unwrap();
+            if grant.slots.is_empty() && self.random.random() {
+                let permits = self.random.random_range(1..=grant.latest_permits() + 2);
+                self.client.resize(grant, permits);
+            } else {
+                let term = if self.random.random_ratio(1, 4) { self.any_term() } else { term };
+                let term = self.client.stage.owners().admit(&grant.owner, term);
+                self.client.refresh(grant, term);
+            }
         }
     }
 
@@ -123,23 +143,23 @@ impl<'a> Worker<'a> {
     }
 
     fn hold_until_hanging_up(&mut self) {
-        let Some(mut grant) = self.acquire(Term::Ms(200), "BIND") else { return };
+        let Some(mut grants) = self.acquire(Term::Ms(200), "BIND") else { return };
         sleep_ms(1);
         // The server may have closed the connection, so only an answer shows that it still held.
-        let is_connected = self.client.call("PING").map(|pong| pong.sent);
-        grant.until = grant.until.min(is_connected.unwrap_or(grant.received));
-        self.client.stop_believing(grant);
+        let connected_until = self.client.call("PING").map_or(0, |pong| pong.sent);
+        grants.iter_mut().for_each(|grant| grant.until = grant.until.min(connected_until));
+        self.client.stop_believing(grants);
         self.client.route.hang_up();
     }
 
     /// Believes to the last microsecond, while the server hands the permits on at the expiry.
     fn hold_until_lapsed(&mut self) {
-        let Some(grant) = self.acquire(Term::Ms(20), "") else { return };
-        sleep_until(grant.until);
-        self.client.stop_believing(grant);
+        let Some(grants) = self.acquire(Term::Ms(20), "") else { return };
+        sleep_until(grants[0].until);
+        self.client.stop_believing(grants);
     }
 
-    fn acquire(&mut self, term: Term, option: &str) -> Option<Grant> {
+    fn acquire(&mut self, term: Term, option: &str) -> Option<Vec<Grant>> {
         let (block_ms, block) = match self.random.random_range(0..10) {
             0 => (0, ""),
             1 => (2, "BLOCK 2"),
@@ -156,13 +176,16 @@ impl<'a> Worker<'a> {
         };
         let stage = self.client.stage;
         match outcome {
-            Outcome::Granted(grant) => {
+            Outcome::Granted(grants) => {
                 self.waiting_since = now();
                 let mut latest = stage.latest_grants();
-                let latest = latest.entry(grant.semaphore.name.clone()).or_default();
-                *latest = grant.not_before.max(*latest);
-                return Some(grant);
+                for grant in &grants {
+                    let latest = latest.entry(grant.semaphore.name.clone()).or_default();
+                    *latest = grant.not_before.max(*latest);
+                }
+                return Some(grants);
             }
+            Outcome::Busy if request.parts.len() > 1 => self.client.check_holds_nothing(&request),
             Outcome::Busy => {}
             Outcome::Failed => {
                 self.client.withdraw(&request);
@@ -174,13 +197,22 @@ impl<'a> Worker<'a> {
     }
 
     fn request(&mut self, term: Term, options: &str) -> Request {
-        let (semaphore, random) = (Arc::clone(&self.crew.semaphore), &mut self.random);
-        let is_heavy = random.random_ratio(1, 5);
-        let permits = if is_heavy { random.random_range(1..=semaphore.limit) } else { 1 };
-        let slot = if !is_heavy && random.random() { "SLOT" } else { "" };
-        let options = format!("PRIORITY {} {slot} {options}", random.random_range(-1..=1));
+        let (Crew { semaphore, partners, .. }, random) = (self.crew, &mut self.random);
+        let group = Group { id: random.random_range(0..GROUPS), limit: semaphore.limit / 2 + 1 };
+        let group = random.random_ratio(2, 3).then_some(group);
+        let mut parts = vec![any_part(semaphore, group, random)];
+        let count = random.random_range(0..=partners.len());
+        let others: Vec<_> = partners.choose_multiple(random, count).collect();
+        parts.extend(others.into_iter().map(|other| any_part(other, None, random)));
+        let options = format!("PRIORITY {} {options}", random.random_range(-1..=1));
         let owner = self.client.stage.unique("worker");
         let term = self.client.stage.owners().admit(&owner, term);
-        Request { semaphore, owner, permits, term, options }
+        Request { parts, owner, term, group, options }
     }
+}
+
+fn any_part(semaphore: &Arc<Semaphore>, group: Option<Group>, random: &mut StdRng) -> Part {
+    let most = group.map_or(semaphore.limit, |group| group.limit);
+    let permits = if random.random_ratio(1, 4) { random.random_range(1..=most) } else { 1 };
+    Part { semaphore: Arc::clone(semaphore), permits, wants_slots: random.random() }
 }

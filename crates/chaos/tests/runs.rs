@@ -3,7 +3,7 @@
 use std::fs;
 use std::thread;
 
-use chaos::{Fault, Report, Settings, Topology, Violation};
+use chaos::{Evidence, Fault, Report, Settings, Topology, Violation};
 use clap::Parser;
 use tempfile::TempDir;
 
@@ -24,7 +24,9 @@ fn the_limit_holds_through_each_fault() {
         let evidence = report.evidence;
         assert!(evidence.faults.keys().eq(&Fault::all_for(topology)));
         assert_eq!(evidence.faults[&Fault::Partition].promotions, 1);
-        assert!(evidence.long_grants > 0 && evidence.tallies["granted events"] > 0);
+        let Evidence { long_grants, group_grants, joint_grants, resizes, .. } = evidence;
+        let inbox_grants = evidence.tallies["granted events"];
+        assert!(![long_grants, group_grants, joint_grants, resizes, inbox_grants].contains(&0));
     });
 }
 

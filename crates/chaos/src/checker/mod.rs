@@ -5,18 +5,20 @@ mod availability;
 mod tests;
 mod violation;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::mem;
 
 use itertools::Itertools;
 
 pub use self::violation::Violation;
-use crate::history::{Grant, History, Micros, Remains, Semaphore};
+use crate::history::{Grant, Group, History, Micros, Remains, Semaphore};
 
 pub fn check(history: &History) -> Vec<Violation> {
     let mut violations = Vec::new();
     let by_semaphore = history.grants.iter().into_group_map_by(|grant| &*grant.semaphore);
     for (semaphore, grants) in by_semaphore.iter().sorted_by_key(|(semaphore, _)| *semaphore) {
         violations.extend(excesses(semaphore, grants));
+        violations.extend(group_excesses(semaphore, grants));
         violations.extend(shared_slots(semaphore, grants));
         violations.extend(repeated_tokens(semaphore, grants));
         violations.extend(falling_tokens(semaphore, grants));
@@ -47,14 +49,28 @@ fn excesses(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
         at,
         owners,
     };
-    crowds(grants, *limit).into_iter().map(describe).collect()
+    crowds(grants, *limit, |permits| permits).into_iter().map(describe).collect()
+}
+
+fn group_excesses(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
+    let by_group = grants.iter().filter_map(|&grant| Some((grant.group?, grant))).into_group_map();
+    let mut violations = Vec::new();
+    for (Group { id: group, limit }, grants) in by_group {
+        for Crowd { held, at, owners } in crowds(&grants, limit, |permits| permits) {
+            let name = semaphore.name.clone();
+            violations.push(Violation::GroupExcess { name, group, limit, held, at, owners });
+        }
+    }
+    violations
 }
 
 fn shared_slots(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
-    let by_slot = grants.iter().filter_map(|&grant| Some((grant.slot?, grant))).into_group_map();
+    let claims =
+        grants.iter().flat_map(|&grant| grant.slots.iter().map(move |&slot| (slot, grant)));
+    let by_slot = claims.into_group_map();
     let mut violations = Vec::new();
     for (slot, grants) in by_slot {
-        for Crowd { at, owners, .. } in crowds(&grants, 1) {
+        for Crowd { at, owners, .. } in crowds(&grants, 1, |_| 1) {
             let name = semaphore.name.clone();
             violations.push(Violation::SharedSlot { name, slot, at, owners });
         }
@@ -62,31 +78,34 @@ fn shared_slots(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
     violations
 }
 
-/// A moment at which a grant took the permits held above the limit.
+/// A moment at which a grant or a growth took the permits held above the limit.
 struct Crowd {
     held: i64,
     at: Micros,
     owners: Vec<String>,
 }
 
-fn crowds(grants: &[&Grant], limit: i64) -> Vec<Crowd> {
-    // A reply that came after its lease's end was never believed. At a tie, leaving sorts first.
-    let changes =
-        grants.iter().enumerate().filter(|(_, grant)| grant.received < grant.until).flat_map(
-            |(index, grant)| {
-                [(grant.received, grant.permits, index), (grant.until, -grant.permits, index)]
-            },
-        );
-    let (mut held, mut holders, mut crowds) = (0, BTreeSet::new(), Vec::new());
-    for (at, change, index) in changes.sorted_unstable() {
-        held += change;
-        if change < 0 {
-            holders.remove(&index);
-            continue;
+fn crowds(grants: &[&Grant], limit: i64, weigh: fn(i64) -> i64) -> Vec<Crowd> {
+    let mut changes = Vec::new();
+    for (index, grant) in grants.iter().enumerate() {
+        // What came after the lease's end was never believed, even if that was the grant itself.
+        let steps = [(grant.received, grant.permits)].into_iter().chain(grant.resized.clone());
+        let believed = steps.filter(|&(at, _)| at < grant.until);
+        let weights = believed.map(|(at, permits)| (at, weigh(permits))).chain([(grant.until, 0)]);
+        let mut before = 0;
+        for (at, weight) in weights {
+            changes.push((at, weight - mem::replace(&mut before, weight), index));
         }
-        holders.insert(index);
-        if held > limit {
-            let owners = holders.iter().map(|&index| grants[index].owner.clone()).collect();
+    }
+    // At a tie, leaving sorts first.
+    changes.sort_unstable();
+    let (mut held, mut holders, mut crowds) = (0, BTreeMap::new(), Vec::new());
+    for (at, change, index) in changes {
+        held += change;
+        let weight = holders.remove(&index).unwrap_or(0) + change;
+        holders.extend((weight != 0).then_some((index, weight)));
+        if change > 0 && held > limit {
+            let owners = holders.keys().map(|&index| grants[index].owner.clone()).collect();
             crowds.push(Crowd { held, at, owners });
         }
     }

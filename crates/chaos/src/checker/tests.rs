@@ -1,4 +1,5 @@
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::*;
 use crate::fault::Fault;
@@ -43,13 +44,46 @@ fn semaphores_share_neither_permits_nor_tokens() {
 
 #[test]
 fn a_slot_has_one_holder_at_a_time() {
-    let in_slot = |slot, token, held| Grant { slot: Some(slot), ..grant(token, 1, held) };
+    let in_slot = |slot, token, held| Grant { slots: vec![slot], ..grant(token, 1, held) };
     assert_eq!(
         check_grants([in_slot(0, 1, 0..20), in_slot(1, 2, 10..30), in_slot(0, 3, 20..30)]),
         []
     );
     let found = check_grants([in_slot(1, 1, 0..20), in_slot(1, 2, 10..30)]);
     assert!(matches!(found[..], [Violation::SharedSlot { slot: 1, at: 10, .. }]), "{found:?}");
+}
+
+#[test]
+fn each_of_several_slots_counts() {
+    let roomy = Arc::new(Semaphore { name: "s".into(), limit: 4 });
+    let in_slots = |slots: [i64; 2], token| Grant {
+        semaphore: Arc::clone(&roomy),
+        slots: slots.into(),
+        ..grant(token, 2, 0..20)
+    };
+    assert_eq!(check_grants([in_slots([0, 2], 1), in_slots([1, 3], 2)]), []);
+    let found = check_grants([in_slots([0, 2], 1), in_slots([1, 2], 2)]);
+    assert!(matches!(found[..], [Violation::SharedSlot { slot: 2, .. }]), "{found:?}");
+}
+
+#[test]
+fn a_group_has_a_limit_of_its_own() {
+    let member = |id, token| Grant { group: Some(Group { id, limit: 1 }), ..grant(token, 1, 0..9) };
+    assert_eq!(check_grants([member(0, 1), member(1, 2)]), []);
+    let found = check_grants([member(1, 1), member(1, 2)]);
+    assert!(matches!(found[..], [Violation::GroupExcess { group: 1, held: 2, .. }]), "{found:?}");
+}
+
+#[test]
+fn a_resized_lease_counts_with_its_weight_at_the_time() {
+    let beside = |other| {
+        let resized = vec![(10, 1), (20, 2), (40, 5)];
+        check_grants([Grant { resized, ..grant(1, 2, 0..30) }, grant(2, 1, other)])
+    };
+    assert_eq!(beside(10..20), []);
+    assert_eq!(beside(30..50), []);
+    assert!(matches!(beside(9..20)[..], [Violation::Excess { held: 3, at: 9, .. }]));
+    assert!(matches!(beside(10..21)[..], [Violation::Excess { held: 3, at: 20, .. }]));
 }
 
 #[test]

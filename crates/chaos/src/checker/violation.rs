@@ -5,6 +5,8 @@ use crate::history::{Micros, Remains};
 pub enum Violation {
     #[error("{name}: {held} permits of {limit} were held at {at}, by {owners:?}")]
     Excess { name: String, limit: i64, held: i64, at: Micros, owners: Vec<String> },
+    #[error("{name}: group {group} held {held} permits of {limit} at {at}, by {owners:?}")]
+    GroupExcess { name: String, group: u8, limit: i64, held: i64, at: Micros, owners: Vec<String> },
     #[error("{name}: slot {slot} was held at {at} by {owners:?}")]
     SharedSlot { name: String, slot: i64, at: Micros, owners: Vec<String> },
     #[error("{name}: token {token} was issued twice")]

@@ -41,12 +41,12 @@ impl Blow<'_> {
     /// the lag of any replica, made long enough to aim at. Gives the witnesses that got in behind it.
     pub fn lag_and(&mut self, strike: fn(&mut Self), witnesses: &Witnesses) -> Vec<Grant> {
         self.tell_replicas("CLIENT PAUSE 600000 WRITE");
-        let ordinary = witnesses.try_take(Claim::Mutex, Term::Ms(self.stage.settings.ttl_ms()));
+        let ordinary = witnesses.try_take([Claim::Mutex], Term::Ms(self.stage.settings.ttl_ms()));
         let persistent = while_a_witness_asks(witnesses, || {
             self.wait_ms(100..600);
             strike(self);
         });
-        ordinary.into_iter().chain(persistent).collect()
+        ordinary.into_iter().flatten().chain(persistent).collect()
     }
 
     pub fn partition(&mut self, witnesses: &Witnesses) -> Option<Grant> {
@@ -75,7 +75,7 @@ impl Blow<'_> {
         insist(sentinel, &format!("SENTINEL FAILOVER {}", Sentinels::SERVICE));
         self.await_successor();
         // The other Sentinels still name the old primary.
-        witnesses.try_take(Claim::Mutex, Term::Persist)
+        while_a_witness_asks(witnesses, || ())
     }
 
     pub fn slow_restart(&mut self) {
@@ -182,11 +182,12 @@ impl Blow<'_> {
     }
 }
 
-/// The server must not answer a persistent witness that it can't make safe.
+/// The server must answer neither a persistent grant nor a growth that it can't make safe.
 fn while_a_witness_asks(witnesses: &Witnesses, action: impl FnOnce()) -> Option<Grant> {
+    witnesses.order_growth();
     thread::scope(|scope| {
-        let witness = scope.spawn(|| witnesses.try_take(Claim::Mutex, Term::Persist));
+        let witness = scope.spawn(|| witnesses.try_take([Claim::Mutex], Term::Persist));
         action();
-        witness.join().unwrap()
+        witness.join().unwrap().map(|[grant]| grant)
     })
 }

@@ -22,8 +22,8 @@ use crate::stage::Stage;
 use crate::watchers::probe;
 use crate::witnesses::{Claim, Witnesses};
 
-/// How many persistent witnesses stay on from earlier faults, to meet later ones on other servers.
-const VETERANS: usize = 3;
+/// How many persistent leases stay on from earlier faults, to meet later ones on other servers.
+const VETERANS: usize = 6;
 
 pub struct Nemesis<'a> {
     deployment: &'a mut Deployment,
@@ -55,10 +55,12 @@ impl<'a> Nemesis<'a> {
         let witnesses = Witnesses::new(stage, &target);
         let (ordinary, long) =
             (Term::Ms(stage.settings.ttl_ms()), Term::Ms(stage.settings.grace_ms() + 3000));
-        let persistent = witnesses.take(Claim::Weight, Term::Persist);
-        let mut idle =
-            vec![witnesses.take(Claim::Slot, long), witnesses.take(Claim::Mutex, ordinary)];
-        let kept = [long, ordinary].map(|term| witnesses.take(Claim::Mutex, term));
+        let mut persistent = witnesses.take([Claim::Group, Claim::Growth], Term::Persist);
+        witnesses.grow(&mut Client::new(stage, PATIENCE), &mut persistent[1]);
+        let mut idle = witnesses.take([Claim::Slots], long).to_vec();
+        idle.extend(witnesses.take([Claim::Mutex], ordinary));
+        let kept = [(Claim::Weight, long), (Claim::Mutex, ordinary), (Claim::Growth, ordinary)]
+            .map(|(claim, term)| witnesses.take([claim], term));
         if self.random.random() {
             self.revoke(&idle[0]);
         }
@@ -67,7 +69,7 @@ impl<'a> Nemesis<'a> {
         let (witnesses, stop) = (&witnesses, &stop);
         let episode = thread::scope(|scope| {
             let stopper = StopOnDrop(stop);
-            let keepers = kept.map(|grant| scope.spawn(move || witnesses.keep(grant, stop)));
+            let keepers = kept.map(|[grant]| scope.spawn(move || witnesses.keep(grant, stop)));
             let probe = scope.spawn(|| probe(stage, &target, stop));
             scope.spawn(|| witnesses.run_rival(stop));
 
@@ -83,7 +85,7 @@ impl<'a> Nemesis<'a> {
             Episode { kept, pauses: probe.join().unwrap(), ..episode }
         });
         self.release(idle.into_iter().chain(episode.kept.iter().cloned()));
-        self.veterans.push_back(persistent);
+        self.veterans.extend(persistent);
         self.dismiss_veterans(VETERANS);
         self.last_healed = episode.healed;
         episode
@@ -117,8 +119,7 @@ impl<'a> Nemesis<'a> {
     }
 
     fn release(&self, witnesses: impl IntoIterator<Item = Grant>) {
-        let mut client = Client::new(self.stage, PATIENCE);
-        witnesses.into_iter().for_each(|witness| client.release(witness));
+        Client::new(self.stage, PATIENCE).release(witnesses.into_iter().collect());
     }
 }
 
