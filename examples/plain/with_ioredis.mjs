@@ -8,8 +8,9 @@ const WAIT_MS = 60_000;
 
 const calls = new Redis(process.env.REDIS_URL ?? "redis://127.0.0.1:6379", { commandTimeout: 5000 });
 // ioredis sends everything down one connection, where a wait would hold up refreshes and releases.
-// So each wait gets its own, with a timeout that outlasts it.
-const waits = calls.duplicate({ commandTimeout: WAIT_MS + 5000 });
+// So each wait gets its own, with a timeout that outlasts it. That one never reconnects, since ioredis
+// would then send the acquire again, even if it had been cancelled meanwhile.
+const waits = calls.duplicate({ commandTimeout: WAIT_MS + 5000, retryStrategy: null });
 
 // With an owner id of our own, the release works even if the grant never reaches us.
 const owner = randomUUID();

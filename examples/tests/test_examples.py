@@ -91,6 +91,16 @@ def test_a_plain_client_stops_when_its_lease_is_lost(start, client, example):
     assert "the lease is lost" in errors
 
 
+def test_ioredis_does_not_send_an_acquire_again_when_its_connection_breaks(start, client):
+    process, _ = start_behind_a_holder(start, client, "ioredis", wait_ms=0)
+    [waiter] = client.execute_command("SEM.STATUS", NAME, "FULL")["queue"]
+    client.client_kill_filter(_id=waiter["client_id"])
+    _, errors = process.communicate(timeout=testbed.PATIENCE_S)
+
+    assert (process.returncode, "Connection is closed" in errors) == (1, True)
+    assert client.info("commandstats")["cmdstat_sem.acquire"]["calls"] == 2
+
+
 def test_a_killed_workers_permit_and_order_go_to_the_others(start, client):
     demo = start([sys.executable, EXAMPLES / "stream/demo.py"])
     output, errors = demo.communicate(timeout=180)
