@@ -16,9 +16,8 @@ VENV := .tools/venv
 .DEFAULT_GOAL := build
 # Test suites that share two cores disturb each other's clocks.
 .NOTPARALLEL:
-.PHONY: help build debug-build redis testbed demo run check test test-needs test-rust test-newest \
-	test-valkey-9 test-redis-8 test-matrix lint lint-rust lint-crates lint-imports lint-python \
-	install install-module
+.PHONY: help build debug-build redis testbed demo run check test test-needs build-tests test-rust test-newest \
+	test-valkey-9 test-redis-8 test-matrix lint lint-rust lint-crates lint-imports lint-python
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -54,6 +53,10 @@ test: test-rust ## Run every test
 test-needs: build debug-build redis $(VENV)/.tests
 	@scripts/setup valgrind openssl promtool
 
+build-tests:
+	@scripts/setup libclang
+	cargo test --locked --workspace --no-run
+
 test-rust: test-needs
 	cargo test --locked --workspace
 
@@ -68,7 +71,7 @@ test-newest: test-valkey-9 test-redis-8 ## Run the module's tests on Valkey 9 an
 test-matrix: build redis ## Run the Rust tests on the system's Redis, Redis 7.2 and 8, and Valkey 9
 	@scripts/setup matrix
 	timeout 20 .tools/matrix/redis-6.2/bin/redis-server --port 0 --unixsocket .tools/too-old.sock --save "" \
-		--loadmodule $(MODULE) | grep 'needs Redis 7.0 or later'
+		--loadmodule $(MODULE) | grep 'needs Redis 7.0.6 or later'
 	@set -e; for server in .tools/redis .tools/matrix/redis-[78]* .tools/matrix/valkey-*; do \
 		$$server/bin/redis-server --version; \
 		$(MAKE) test-rust REDIS_SERVER="$(CURDIR)/$$server/bin/redis-server"; \
@@ -93,18 +96,11 @@ lint-python: $(VENV)/.tests
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict scripts
 
-install: install-module ## Install under PREFIX (/usr/local), staged in DESTDIR
-
-install-module: build
-	install -d "$(DESTDIR)$(PREFIX)/lib/redis/modules" "$(DESTDIR)$(PREFIX)/share/doc/redis-semaphore"
-	install -m 755 "$(MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/$(LIBRARY)"
-	sed 's|^loadmodule [^ ]*|loadmodule "$(PREFIX)/lib/redis/modules/$(LIBRARY)"|' redis.conf.example \
-		> "$(DESTDIR)$(PREFIX)/share/doc/redis-semaphore/redis.conf.example"
-
 $(VENV)/.tests: tests/requirements.txt
 	@scripts/setup python
 	$(VENV)/bin/pip install -q -r $<
 	@touch $@
 
-# Each part of the project brings its own targets, and adds them to test, lint and install.
-include $(wildcard crates/*/targets.mk clients/*/targets.mk examples/targets.mk bench/targets.mk)
+# Each part of the project brings its own targets, and adds them to test and lint.
+include $(wildcard crates/*/targets.mk clients/*/targets.mk examples/targets.mk bench/targets.mk \
+	packaging/targets.mk tests/runbooks/targets.mk)

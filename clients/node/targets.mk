@@ -16,7 +16,7 @@ define build-node-package
 endef
 
 build-node: $(NODE_TOOLS)
-	$(call build-node-package,release,release)
+	$(call build-node-package,$(PROFILE),$(PROFILE_FOLDER))
 
 debug-build-node: $(NODE_TOOLS)
 	$(call build-node-package,dev,debug)
@@ -28,8 +28,8 @@ lint-node: $(NODE_TOOLS)
 	cd $(NODE_CLIENT) && node_modules/.bin/tsc --noEmit && node_modules/.bin/prettier --check src test
 
 dist-node: build-node ## Pack the Node.js client for this platform into dist/
-	@mkdir -p dist
-	cd $(NODE_CLIENT) && npm pack --ignore-scripts --loglevel=warn --pack-destination "$(CURDIR)/dist"
+	@mkdir -p "$(DIST)"
+	cd $(NODE_CLIENT) && npm pack --ignore-scripts --loglevel=warn --pack-destination "$(abspath $(DIST))"
 
 $(NODE_TOOLS): $(NODE_CLIENT)/package-lock.json
 	@scripts/setup node

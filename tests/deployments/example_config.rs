@@ -49,21 +49,6 @@ fn its_optional_lines_are_valid_too() {
 }
 
 #[test]
-fn the_manuals_application_user_may_hold_its_own_semaphores_and_no_more() {
-    let manual = fs::read_to_string(paths::root().join("docs/operations.md")).unwrap();
-    let users: Vec<_> = manual.lines().filter(|line| line.starts_with("user ")).collect();
-    let server = Launch::with_module(&users).start();
-    let mut client = server.connect();
-    client.ok("AUTH app change-me");
-    assert_eq!(client.ok("SEM.ACQUIRE sem:app:jobs LIMIT 1")["used"], 1);
-    for call in ["SEM.ACQUIRE sem:other LIMIT 1", "SEM.ENDGRACE", "CLIENT PAUSE 1"] {
-        assert_eq!(client.call(call).code(), Some("NOPERM"), "{call}");
-    }
-    client.ok("AUTH dashboard change-me");
-    assert_eq!(client.ok("SEM.STATUS sem:app:jobs")["used"], 1);
-}
-
-#[test]
 fn make_run_ctrl_c_make_run_has_no_pause_and_keeps_the_leases() {
     let (checkout, port) = (checkout(), Port::reserve());
     let (mut make, mut client) = MakeRun::start(checkout.path(), &port);

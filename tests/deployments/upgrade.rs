@@ -54,41 +54,6 @@ fn an_upgrade_runs_the_new_file_and_keeps_every_lease() {
     assert_eq!(waiter.receive()["owner"], "waiter");
 }
 
-/// The steps of docs/operations.md.
-#[test]
-fn a_busy_server_is_upgraded_in_place_and_no_client_outlives_the_old_commands() {
-    let (primary, _replica) = pair(&[]);
-    let [mut operator, mut holder, mut in_multi] = [(); 3].map(|()| primary.connect());
-    holder.ok(wait_as("holder") + " BIND");
-    let mut waiter = primary.park(wait_as("waiter"));
-    in_multi.pipeline(["MULTI", &wait_as("queued")]);
-    assert_eq!(operator.call("MODULE UNLOAD semaphore").code(), Some("ERR"));
-
-    operator.ok(format!("CLIENT PAUSE {LONG} WRITE"));
-    let queue = operator.ok(format!("SEM.STATUS {NAME} FULL"));
-    operator.ok(format!("CLIENT UNBLOCK {}", queue["queue"].list()[0]["client_id"].int()));
-    assert!(waiter.receive().is_nil());
-    let postponed = primary.park_on(waiter, wait_as("waiter"));
-    wait_until("no stall is in doubt", || operator.info_int("semaphore_grace_ms") == 0);
-    let library = paths::module();
-    let replies = operator.pipeline([
-        "MULTI",
-        "MODULE UNLOAD semaphore",
-        &format!("MODULE LOADEX {} CONFIG semaphore.default-ttl 7000", library.display()),
-        "CLIENT KILL TYPE normal",
-        "CLIENT UNPAUSE",
-        "EXEC",
-    ]);
-    assert!(replies[5].list().iter().all(|reply| reply.code().is_none()), "{replies:?}");
-    for mut client in [holder, in_multi, postponed] {
-        assert!(client.try_call("PING").is_err());
-    }
-
-    let mut waiter = primary.park(format!("SEM.ACQUIRE {NAME} LIMIT 1 BLOCK 0"));
-    assert_eq!(operator.ok(format!("SEM.RELEASE {NAME} holder")), 1);
-    assert_eq!(waiter.receive()["ttl"], 7000);
-}
-
 /// Some servers abort if the command in a rule goes away.
 #[test]
 fn unload_is_refused_while_an_acl_rule_names_a_command() {

@@ -1,11 +1,8 @@
 //! The make targets that a new user runs.
 
-use std::fs;
 use std::process::Command;
 
-use testbed::{Launch, paths};
-
-use crate::support::*;
+use testbed::paths;
 
 /// The library under test is built already, and must not change under the other tests.
 fn make(args: &[&str]) -> String {
@@ -17,32 +14,6 @@ fn make(args: &[&str]) -> String {
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
-}
-
-#[test]
-fn the_installed_library_loads_with_module_load() {
-    let stage = tempfile::tempdir().unwrap();
-    make(&["install-module", "PREFIX=/opt/sem", &format!("DESTDIR={}", stage.path().display())]);
-    let config = fs::read_to_string(
-        stage.path().join("opt/sem/share/doc/redis-semaphore/redis.conf.example"),
-    )
-    .unwrap();
-    let library = config
-        .lines()
-        .find_map(|line| line.strip_prefix("loadmodule \"/opt/sem/")?.split('"').next())
-        .unwrap();
-
-    let server = Launch::bare(&[]).start();
-    let mut redis = server.connect();
-    assert_eq!(
-        redis.call_args(&[
-            "MODULE",
-            "LOAD",
-            stage.path().join("opt/sem").join(library).to_str().unwrap()
-        ]),
-        "OK"
-    );
-    assert_eq!(redis.take("LIMIT 1")["used"], 1);
 }
 
 #[test]

@@ -22,6 +22,7 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
+    target: u16,
     hold_requests: bool,
     hold_replies: bool,
     delay: Duration,
@@ -37,6 +38,7 @@ impl Proxy {
         let port = Port::reserve();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.number())).unwrap();
         let shared = Arc::<Shared>::default();
+        shared.state.lock().unwrap().target = target;
         let accepting = Arc::clone(&shared);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -44,7 +46,7 @@ impl Proxy {
                 if state.closed {
                     return;
                 }
-                let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, target)) else {
+                let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, state.target)) else {
                     continue;
                 };
                 let number = state.accepted;
@@ -89,6 +91,11 @@ impl Proxy {
     /// Delivers what was held up, and relays as usual.
     pub fn resume(&self) {
         self.change(|state| (state.hold_requests, state.hold_replies) = (false, false));
+    }
+
+    /// Sends new connections to another port, as a changed DNS name does.
+    pub fn redirect(&self, target: u16) {
+        self.change(|state| state.target = target);
     }
 
     /// Closes the open connections; what was held up on them is lost.

@@ -1,11 +1,11 @@
-//! The ways in which the binary leaves the checkout.
+//! `cargo install`. The other ways out of the checkout are in tests/packages.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
-use testbed::{Launch, Server, paths};
+use testbed::{Server, paths};
 
 use crate::support::*;
 
@@ -13,19 +13,6 @@ use crate::support::*;
 fn perform(command: &mut Command) {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-}
-
-/// Runs a target on the module and the binary under test, instead of on a new release build.
-fn make(target: &str, variable: &str, folder: &Path) {
-    perform(
-        Command::new("make")
-            .args([target, "--assume-old=build", "--assume-old=build-cli"])
-            .arg(format!("{variable}={}", folder.display()))
-            .arg(format!("MODULE={}", paths::module().display()))
-            .arg(format!("CLI={BINARY}"))
-            .env_remove("MAKEFLAGS")
-            .current_dir(paths::root()),
-    );
 }
 
 fn runs_a_job(binary: &Path, server: &Server) {
@@ -41,8 +28,8 @@ fn cargo_installs_it_from_git_without_libclang() {
     let (repository, build) = (kept.join("repository"), kept.join("target"));
     drop(fs::remove_dir_all(&repository));
     fs::create_dir_all(&repository).unwrap();
-    let sources = ["Cargo.toml", "Cargo.lock", "src", "crates"];
-    perform(Command::new("cp").arg("-R").args(sources).arg(&repository).current_dir(paths::root()));
+    let copy = r#"git ls-files -z Cargo.* src crates clients | xargs -0 cp --parents -t "$0""#;
+    perform(Command::new("sh").args(["-c", copy]).arg(&repository).current_dir(paths::root()));
     for line in ["init", "add .", "-c user.name=test -c user.email= commit -m snapshot"] {
         let mut git = Command::new("git");
         git.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
@@ -60,26 +47,4 @@ fn cargo_installs_it_from_git_without_libclang() {
             .current_dir(&elsewhere),
     );
     runs_a_job(&elsewhere.path().join("bin/redis-sem"), &Server::start());
-}
-
-#[test]
-fn make_install_installs_it() {
-    let prefix = TempDir::new().unwrap();
-    make("install", "PREFIX", prefix.path());
-    runs_a_job(&prefix.path().join("bin/redis-sem"), &Server::start());
-}
-
-#[test]
-fn the_dist_archive_is_enough_to_run_a_job() {
-    let (dist, elsewhere) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-    make("dist", "DIST", dist.path());
-    let archive = fs::read_dir(&dist).unwrap().next().unwrap().unwrap().path();
-    assert!(archive.to_str().unwrap().contains(env!("CARGO_PKG_VERSION")));
-    perform(Command::new("tar").arg("-xf").arg(archive).current_dir(&elsewhere));
-    let unpacked = fs::read_dir(&elsewhere).unwrap().next().unwrap().unwrap().path();
-
-    let example = fs::read_to_string(unpacked.join("redis.conf.example")).unwrap();
-    let config: Vec<_> = example.lines().filter(|line| !line.starts_with("loadmodule")).collect();
-    let module = Some(unpacked.join("libredis_semaphore.so"));
-    runs_a_job(&unpacked.join("redis-sem"), &Launch { module, ..Launch::bare(&config) }.start());
 }

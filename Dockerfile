@@ -1,0 +1,12 @@
+# The official server image, with the module and redis-sem. docs/install.md says how to run it.
+# Any Debian-based tag of redis or valkey/valkey will do; the Alpine ones have no glibc.
+ARG SERVER=redis:8
+
+FROM rust:1-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN make install DESTDIR=/stage
+
+FROM ${SERVER}
+COPY --from=build /stage/ /
+CMD ["--loadmodule", "/usr/lib/redis/modules/libredis_semaphore.so", "--appendonly", "yes"]

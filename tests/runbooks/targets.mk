@@ -1,0 +1,15 @@
+# The previous release, which the tests of upgrades start from.
+PREVIOUS_COMMIT := 5dc4525
+PREVIOUS := .tools/previous
+
+.PHONY: test-runbooks
+
+test-needs: $(PREVIOUS)/redis-sem
+
+test-runbooks: build redis $(PREVIOUS)/redis-sem ## Run the manual's procedures under load
+	@scripts/setup openssl
+	cargo test --locked -p redis-sem --test runbooks
+
+$(PREVIOUS)/redis-sem: tests/runbooks/targets.mk
+	@scripts/setup libclang
+	scripts/build-previous $(PREVIOUS_COMMIT) $(PREVIOUS)
