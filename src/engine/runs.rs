@@ -144,14 +144,22 @@ impl Run {
             .flatten();
         let saved = snapshot.or(log).map(|_| Stop::Saved { snapshot, log });
         let budget_ms = if saved.is_some() { BRIEF_SEARCH_MS } else { THOROUGH_SEARCH_MS };
-        if any_lease_may_be_live(context, budget_ms, now) { saved } else { Some(Stop::NoLiveLease) }
+        if any_lease_may_be_live(context, budget_ms, now) {
+            saved
+        } else {
+            Some(idle_stop(context))
+        }
     }
 
     /// The same for an unload, after which the server saves nothing on our account.
     pub fn stop_for_unload(context: &Context, now: Now) -> Option<Stop> {
         (!context.is_replica() && !any_lease_may_be_live(context, BRIEF_SEARCH_MS, now))
-            .then_some(Stop::NoLiveLease)
+            .then(|| idle_stop(context))
     }
+}
+
+fn idle_stop(context: &Context) -> Stop {
+    Stop::NoLiveLease { snapshot: stamp(&snapshot_name(context)), log: stamp(&log_folder(context)) }
 }
 
 fn log_is_on(context: &Context) -> bool {

@@ -112,7 +112,11 @@ impl Found {
         match (stop, loaded) {
             // The server may well have run since a backup of the folder was made.
             _ if file != self.header.as_ref().map(|header| header.file) => LastRun::Unknown,
-            (Stop::NoLiveLease, _) => LastRun::Clean,
+            (Stop::NoLiveLease { snapshot: left, .. }, Loaded::Snapshot(loaded))
+            | (Stop::NoLiveLease { log: left, .. }, Loaded::Log(loaded)) => {
+                // Other data is another server's, whose holders may still be at work.
+                if loaded.is_none() || loaded == left { LastRun::Clean } else { LastRun::Unknown }
+            }
             (Stop::Saved { snapshot, .. }, Loaded::Snapshot(loaded))
                 if is_there(snapshot, loaded) =>
             {

@@ -68,12 +68,10 @@ pub struct ServerId {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stop {
-    NoLiveLease,
+    /// These files were there, whatever they held.
+    NoLiveLease { snapshot: Option<Stamp>, log: Option<Stamp> },
     /// The leases are in the snapshot, the append-only files or both, as these were then.
-    Saved {
-        snapshot: Option<Stamp>,
-        log: Option<Stamp>,
-    },
+    Saved { snapshot: Option<Stamp>, log: Option<Stamp> },
 }
 
 /// A size in bytes, and a time of last change in nanoseconds.

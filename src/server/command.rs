@@ -255,9 +255,8 @@ unsafe extern "C" fn on_command<C: Command>(
     // SAFETY: the server lends the arguments for this call.
     let args = unsafe { Str::borrow_all(argv, argc) };
     // SAFETY: the context is live.
-    if const { C::SPEC.has_several_names() }
-        && unsafe { api!(RedisModule_IsKeysPositionRequest(context.0)) } != 0
-    {
+    let asks_for_keys = || unsafe { api!(RedisModule_IsKeysPositionRequest(context.0)) } != 0;
+    if const { C::SPEC.has_several_names() } && asks_for_keys() {
         let flags = C::SPEC.access.map_or(0, KeyAccess::key_flags) as c_int;
         let count = guarded(|| C::count_names(&args[1..])).unwrap_or(0) as c_int;
         for position in 2..argc.min(2 + count) {

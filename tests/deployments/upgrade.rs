@@ -33,7 +33,7 @@ fn an_upgrade_runs_the_new_file_and_keeps_every_lease() {
     let before = client.ok(format!("SEM.STATUS {NAME} FULL"));
 
     // The new version differs by a word in its help, and takes the old file's place.
-    let (old_words, new_words) = (b"Takes permits from", b"Gains permits from");
+    let (old_words, new_words) = (b"Takes permits from a", b"Gains permits from a");
     let at = library.windows(old_words.len()).position(|words| words == old_words).unwrap();
     library[at..][..new_words.len()].copy_from_slice(new_words);
     // The copy is for the file's mode: a module must be executable.
