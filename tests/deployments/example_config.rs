@@ -38,14 +38,16 @@ fn its_optional_lines_are_valid_too() {
     let users = folder.path().join("users.acl");
     fs::write(&users, "user default on nopass ~* &* +@all\n").unwrap();
     let text = example().replace("/etc/redis/users.acl", users.to_str().unwrap());
-    let is_optional = |line: &&str| {
-        ["aclfile ", "min-replicas-", "notify-"].iter().any(|start| line.starts_with(start))
-    };
+    let is_optional =
+        |line: &&str| ["aclfile ", "notify-"].iter().any(|start| line.starts_with(start));
     let optional: Vec<_> =
         text.lines().filter_map(|line| line.strip_prefix("# ")).filter(is_optional).collect();
-    assert_eq!(optional.len(), 4);
+    assert_eq!(optional.len(), 2);
     let server = Launch::with_module(&optional).start();
-    assert_eq!(server.connect().call(wait_as("a")).code(), Some("NOREPLICAS"));
+    let mut listener = server.connect();
+    listener.ok(format!("SUBSCRIBE __keyspace@0__:{NAME}"));
+    hold(&mut server.connect(), "holder");
+    assert_eq!(listener.receive().list()[2], "sem.acquire");
 }
 
 #[test]

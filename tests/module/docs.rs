@@ -93,7 +93,7 @@ fn check_block(server: &Server, block: &str) {
         let starts_alike =
             start.all(|shown| real.next().is_some_and(|real| agree(shown, real, &mut numbers)));
         let ends_alike = if shown.contains(&"...") {
-            output.starts_with("1#") || output.starts_with(" 1#")
+            ["1#", " 1#", "1) 1#"].iter().any(|start| output.starts_with(start))
         } else {
             real.next().is_none()
         };
