@@ -3,7 +3,7 @@
 test: test-examples
 lint: lint-examples
 
-test-examples: build redis testbed $(VENV)/.examples examples/plain/node_modules/.examples ## Run the examples
+test-examples: build redis testbed python-client $(VENV)/.examples examples/plain/node_modules/.examples ## Run the examples
 	@scripts/setup node
 	$(VENV)/bin/pytest -q examples
 
@@ -11,6 +11,7 @@ test-examples: build redis testbed $(VENV)/.examples examples/plain/node_modules
 lint-examples: $(VENV)/.examples $(VENV)/.python-client
 	MYPYPATH=clients/python/src $(VENV)/bin/mypy --strict --untyped-calls-exclude redis \
 		examples/plain/*.py examples/stream/*.py
+	MYPYPATH=clients/python/src $(VENV)/bin/mypy --strict examples/tenants
 
 $(VENV)/.examples: examples/requirements.txt $(VENV)/.tests
 	$(VENV)/bin/pip install -q -r $<

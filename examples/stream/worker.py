@@ -14,11 +14,11 @@ from redis_stream_queue import ConsumerConfig, StreamClient, StreamConsumer, Str
 URL = os.environ.get("REDIS_URL", "redis://127.0.0.1:6379")
 STREAM, GROUP = "example:orders", "billing"
 
-# A dead worker's permit comes free after lock_timeout. In strict mode, a worker that has lost its
-# permit fails the message, so that it is delivered again.
+# A dead worker's permit comes free after lock_timeout. A worker that has lost its permit raises as
+# it leaves the block, which fails the message, so that it is delivered again.
 downstream = Semaphore(
     redis.asyncio.Redis.from_url(URL),
-    SemaphoreConfig("example:downstream", limit=2, lock_timeout=4, strict_mode=True),
+    SemaphoreConfig("example:downstream", limit=2, lock_timeout=4),
 )
 
 

@@ -2,13 +2,18 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import celery
 import pytest
 import redis
 import testbed
+from celery.exceptions import SoftTimeLimitExceeded
+from redis_semaphore_native import Semaphore, SemaphoreConfig
 
 EXAMPLES = Path(__file__).resolve().parents[1]
 NAME = "semaphore:reports"
@@ -38,18 +43,21 @@ def start(server, tmp_path):
         **os.environ,
         "REDIS_URL": server.url,
         "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(testbed.ROOT / "clients/python/src"),
     }
     started = []
 
     def start(command):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(subprocess.Popen(command, env=environment, text=True, **pipes))
+        started.append(
+            subprocess.Popen(command, env=environment, text=True, start_new_session=True, **pipes)
+        )
         return started[-1]
 
     yield start
     for process in started:
-        process.kill()
+        # With the workers that it has forked.
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
 
@@ -122,3 +130,42 @@ def test_a_killed_workers_permit_and_order_go_to_the_others(start, client):
     assert (finished, peak_after_kill) == (set(range(24)), 2), output
     assert client.xpending("example:orders", "billing")["pending"] == 0
     assert client.info("semaphore")["semaphore_expired"] >= 1
+
+
+def test_tenants_keep_to_every_limit_and_a_quiet_one_passes_a_backlog(start):
+    demo = start([sys.executable, EXAMPLES / "tenants/demo.py"])
+    output, errors = demo.communicate(timeout=180)
+    assert demo.returncode == 0, errors
+
+    assert "the API got 2000 noisy calls" in output
+    peaks = [tuple(map(int, found)) for found in re.findall(r"at most (\d+) of (\d+)", output)]
+    assert len(peaks) == 4 and all(0 < peak <= limit for peak, limit in peaks), output
+    quiet = [tuple(map(int, found)) for found in re.findall(r"though (\d+) .*; (\d+) of", output)]
+    assert max(waiting for waiting, _ in quiet) > 1000, output
+    # The noisy tenant's five that were admitted, and as many whose grants were on their way.
+    assert max(passed for _, passed in quiet) <= 10, output
+
+
+def test_celery_workers_share_a_limit_and_a_soft_time_limit_leaks_nothing(start, server):
+    options = ["--workdir", EXAMPLES / "celery", "-A", "tasks", "worker", "--concurrency", "4"]
+    start([sys.executable, "-m", "celery", *options, "--pool", "prefork", "--without-mingle"])
+    exports = Semaphore(server.url, SemaphoreConfig("example:exports", limit=2))
+    with celery.Celery(broker=server.url, backend=server.url) as app:
+
+        def export(seconds, **options):
+            return app.send_task("tasks.export", [seconds], **options)
+
+        def expect_soft_limit(result):
+            with pytest.raises(SoftTimeLimitExceeded):
+                result.get(testbed.PATIENCE_S)
+
+        with exports.hold(permits=2):
+            expect_soft_limit(export(0, soft_time_limit=0.5))
+            results = [export(0.1) for _ in range(8)]
+            testbed.wait_until("four waiting workers", lambda: exports.status().waiter_count == 4)
+        spans = [result.get(testbed.PATIENCE_S) for result in results]
+        expect_soft_limit(export(600, soft_time_limit=0.5))
+
+    assert max(sum(began <= at < ended for began, ended in spans) for at, _ in spans) <= 2
+    with exports.hold(permits=2, timeout=5):
+        assert exports.status().waiter_count == 0

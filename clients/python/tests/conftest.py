@@ -1,4 +1,6 @@
 import itertools
+import tempfile
+from pathlib import Path
 
 import pytest
 import redis
@@ -37,6 +39,13 @@ def proxy(server):
 def client(server):
     with redis.Redis(testbed.HOST, server.port) as client:
         yield client
+
+
+@pytest.fixture
+def short_path():
+    """pytest's own folders can be too long for a socket's path."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
 
 
 @pytest.fixture(params=["sync", "async"])

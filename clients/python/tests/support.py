@@ -1,7 +1,8 @@
 """What the tests share: one way to drive both forms, and ways to wait."""
 
 import asyncio
-import os
+import random
+import socket
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import redis
 import redis.asyncio
+import testbed
 from redis_semaphore_native import Semaphore
 from testbed import HOST, PATIENCE_S, wait_until
 
@@ -32,6 +34,13 @@ class Form:
 
     def semaphore(self, endpoint, config, on_lock_lost=None, **options):
         return Semaphore(self.client(endpoint, **options), config, on_lock_lost)
+
+    def cluster(self, endpoint, **options):
+        return self.redis.RedisCluster(host=HOST, port=endpoint.port, **options)
+
+    def sentinel(self, deployment, **options):
+        addresses = [(HOST, sentinel.port) for sentinel in deployment.sentinels]
+        return self.redis.Sentinel(addresses, **options).master_for(deployment.SERVICE)
 
     def __getattr__(self, method):
         async def call(semaphore, *arguments, **options):
@@ -114,11 +123,51 @@ def calls_of(client, command):
 def program(source, *arguments):
     """Runs Python source in a process of its own."""
     command = [sys.executable, "-u", "-c", textwrap.dedent(source), *map(str, arguments)]
-    environment = {**os.environ, "PYTHONPATH": str(PROJECT / "src")}
     with subprocess.Popen(
-        command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
         try:
             yield process
         finally:
             process.kill()
+
+
+def output_of(source, *arguments):
+    """The lines that the source prints, once it has ended well."""
+    with program(source, *arguments) as process:
+        output = process.communicate(timeout=PATIENCE_S)[0]
+        assert process.returncode == 0
+        return output.splitlines()
+
+
+def wait_until_idle(semaphore):
+    wait_until("an idle semaphore", lambda: is_idle(semaphore))
+
+
+@contextmanager
+def reserved_port():
+    """As the testbed does it: a UDP socket of the same number keeps other tests away."""
+    for port in random.sample(range(12_000, 32_000), 1000):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim:
+            try:
+                claim.bind((HOST, port))
+                socket.create_server((HOST, port)).close()
+            except OSError:
+                continue
+            yield port
+            return
+    raise OSError("no free port")
+
+
+@contextmanager
+def one_node_cluster(*config):
+    with (
+        reserved_port() as bus,
+        testbed.server("cluster-enabled yes", f"cluster-port {bus}", *config) as node,
+    ):
+        admin = redis.Redis(HOST, node.port)
+        admin.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+        wait_until(
+            "the cluster", lambda: "state:ok" in admin.execute_command("CLUSTER", "INFO").decode()
+        )
+        yield node

@@ -1,7 +1,9 @@
 """Taking, renewing and releasing a lease."""
 
+import asyncio
 import os
 import socket
+from datetime import timedelta
 
 import pytest
 from redis_semaphore_native import (
@@ -16,7 +18,17 @@ from redis_semaphore_native import (
     ReacquirePolicy,
     Semaphore,
 )
-from support import Form, calls_of, evict, is_idle, queued, server_time, soon, until
+from support import (
+    Form,
+    calls_of,
+    evict,
+    is_idle,
+    queued,
+    server_time,
+    soon,
+    until,
+    wait_until_idle,
+)
 from testbed import wait_until
 
 
@@ -27,6 +39,7 @@ async def test_a_grant_shows_in_the_result_the_properties_and_the_keys(
     before = server_time(client)
     result = await form.acquire(semaphore)
 
+    assert result
     assert (result.success, result.used_slots, result.slot) == (True, 1, None)
     assert result.identifier == semaphore.identifier
     assert result.identifier.startswith(f"{socket.gethostname()}:{os.getpid()}:")
@@ -54,6 +67,7 @@ async def test_each_acquisition_has_a_new_owner_and_a_higher_token(form, server,
 async def test_a_refusal_says_how_many_permits_are_in_use(form, server, client, config):
     with Semaphore(client, config(5, permits=4)):
         refused = await form.acquire(form.semaphore(server, config(5, permits=2)), blocking=False)
+    assert not refused
     assert refused == AcquireResult(False, None, None, None, used_slots=4)
 
 
@@ -86,25 +100,6 @@ async def test_waiters_enter_by_priority_and_then_by_arrival(form, server, clien
         await form.release(waiters[turn])
 
 
-async def test_a_wait_beyond_the_socket_timeout_keeps_its_place(form, server, client, config):
-    holder = Semaphore(client, config())
-    holder.acquire()
-    first = form.semaphore(server, config(), socket_timeout=1)
-    second = form.semaphore(server, config(), socket_timeout=60)
-    first_call = form.start("acquire", first)
-    await queued(holder, 1)
-    second_call = form.start("acquire", second)
-    await queued(holder, 2)
-
-    await until("one long wait at the head", lambda: holder.status().waiters[0].waited > 3)
-    holder.release()
-    await soon(first_call)
-    assert not second_call.done()
-    await form.release(first)
-    await soon(second_call)
-    await form.release(second)
-
-
 async def test_slots_are_the_lowest_free_numbers(form, server, config):
     a, b, c = (form.semaphore(server, config(3, slot=True)) for _ in range(3))
     assert [(await form.acquire(semaphore)).slot for semaphore in (a, b)] == [0, 1]
@@ -121,7 +116,7 @@ async def test_permits_that_can_never_fit_are_an_error(form, server, config):
 
 @pytest.mark.parametrize("command", ["SEM.RELEASE", "SEM.RESET"])
 async def test_an_operator_can_end_a_wait(form, server, client, config, command):
-    with Semaphore(client, config()) as holder:
+    with Semaphore(client, config(strict_mode=False)) as holder:
         call = form.start("acquire", form.semaphore(server, config()))
         await queued(holder)
         owner = [holder.status().waiters[0].identifier] if command == "SEM.RELEASE" else []
@@ -138,14 +133,6 @@ async def test_acquiring_again_renews_with_a_new_token_and_no_hold_count(form, s
     assert await form.refresh(semaphore)
     assert await form.release(semaphore)
     assert is_idle(semaphore)
-
-
-async def test_renewals_that_race_the_heartbeat_lose_nothing(form, server, config):
-    losses = []
-    semaphore = form.semaphore(server, config(refresh_interval=0.001), losses.append)
-    owners = {(await form.acquire(semaphore)).identifier for _ in range(200)}
-    assert await form.release(semaphore)
-    assert (len(owners), losses) == (1, [])
 
 
 async def test_a_renewal_does_not_hide_an_eviction(form, server, client, config):
@@ -212,3 +199,47 @@ async def test_a_free_semaphore_costs_one_command_each_way(form, own_server, con
     with Form(is_async=False).client(own_server) as client:
         commands = ("sem.acquire", "sem.release", "sem.status", "sem.refresh")
         assert [calls_of(client, command) for command in commands] == [1, 1, 0, 0]
+
+
+async def test_a_set_limit_cannot_let_two_into_a_mutex(form, server, name):
+    mutex = Mutex(form.client(server), name)
+    mutex.set_limit(2)
+    for acquire in (lambda: form.acquire(mutex), lambda: form.acquire(mutex.hold())):
+        with pytest.raises(AcquireError, match="set limit of 2"):
+            await acquire()
+    wait_until_idle(mutex)
+
+
+async def test_a_refusal_from_a_subclass_keeps_the_block_from_running(form, client, config):
+    class Impatient(Semaphore):
+        def acquire(self, blocking=False):
+            return super().acquire(blocking)
+
+        async def aacquire(self, blocking=False):
+            return await asyncio.create_task(super().aacquire(blocking))
+
+    semaphore = Impatient(client, config())
+    with Semaphore(client, config()), pytest.raises(AcquireError, match="was not acquired"):
+        async with form.holding(semaphore):
+            pytest.fail("the block ran")
+    async with form.holding(semaphore):
+        assert semaphore.is_acquired
+    assert is_idle(semaphore)
+
+
+async def test_a_block_ends_the_lease_that_its_body_took_in_place_of_its_own(form, client, config):
+    semaphore = Semaphore(client, config())
+    async with form.holding(semaphore):
+        await form.release(semaphore)
+        await form.acquire(semaphore)
+    assert is_idle(semaphore)
+
+
+def test_durations_may_be_timedeltas_and_a_timeout_of_0_tries_once(client, config):
+    semaphore = Semaphore(client, config(lock_timeout=timedelta(minutes=2), acquire_timeout=0))
+    with semaphore:
+        [holder] = semaphore.status().holders
+        assert holder.expires_at - holder.acquired_at == pytest.approx(120, abs=0.01)
+        with pytest.raises(AcquireTimeoutError):
+            Semaphore(client, semaphore.config).acquire()
+        assert semaphore.wait_for_lock_lost(timedelta(milliseconds=1)) is False

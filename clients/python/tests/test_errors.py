@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from datetime import timedelta
 
 import pytest
 import redis
@@ -32,7 +33,9 @@ from testbed import HOST
         ("lock_timeout", 0),
         ("lock_timeout", "30s"),
         ("lock_timeout", float("nan")),
-        ("acquire_timeout", 0),
+        ("acquire_timeout", -1),
+        ("acquire_timeout", True),
+        ("lock_timeout", timedelta(milliseconds=99)),
         ("acquire_timeout", float("inf")),
         ("refresh_interval", 29),
         ("refresh_retry_interval", -1),
@@ -44,8 +47,10 @@ def test_a_bad_setting_is_named(option, value):
 
 
 def test_other_bad_arguments_are_named(client, config):
-    with pytest.raises(ValueError, match="slot can't be used with permits"):
-        config(2, slot=True, permits=2)
+    with pytest.raises(ValueError, match="from 1 to 64"):
+        config(100, slot=True, permits=65)
+    with pytest.raises(ValueError, match="write redis://"):
+        Semaphore("localhost:6379", config())
     with pytest.raises(ValueError, match="ReacquirePolicy"):
         config(reacquire_policy="count")
     with pytest.raises(TypeError, match="master_for"):
@@ -91,7 +96,7 @@ async def test_a_key_of_another_type_is_permanent(form, server, client, config, 
     with pytest.raises(PermanentBackendError, match="WRONGTYPE") as raised:
         await form.acquire(form.semaphore(server, config()))
     error = raised.value
-    assert (error.operation, error.name) == ("acquire", name)
+    assert (error.operation, error.name, error.code) == ("acquire", name, "WRONGTYPE")
     assert isinstance(error.original, redis.ResponseError)
     assert error.__cause__ is error.original
 
@@ -105,64 +110,45 @@ async def test_a_server_that_is_down_is_a_transient_error(form, own_server, conf
     assert raised.value.is_transient
 
 
-async def test_acquire_timeout_holds_against_a_silent_server(form, proxy, client, config):
-    semaphore = form.semaphore(proxy, config(lock_timeout=600), socket_timeout=600)
-    await form.status(semaphore)
+async def test_a_name_cannot_forge_a_log_line(form, own_server, caplog):
+    semaphore = form.semaphore(
+        own_server, SemaphoreConfig("%s\nERROR forged", 1, strict_mode=False)
+    )
+    async with form.holding(semaphore):
+        redis.Redis(HOST, own_server.port).flushall()
+        await form.refresh(semaphore)
+    [message] = await until(
+        "the log", lambda: [text for text in caplog.messages if "forged" in text]
+    )
+    assert re.fullmatch(r"the lease on '%s\\nERROR forged' is lost: .*", message)
+
+
+async def test_a_timeout_holds_against_a_silent_server_and_leaves_nothing(
+    form, proxy, client, config
+):
+    semaphore, observer = (
+        form.semaphore(proxy, config(lock_timeout=600)),
+        Semaphore(client, config()),
+    )
+    async with form.holding(semaphore):
+        pass
     proxy.hold_replies()
-    semaphore.config.acquire_timeout = 0.1
     with pytest.raises(AcquireTimeoutError, match="not answering"):
-        await form.acquire(semaphore)
-    observer = Semaphore(client, config())
-    await until("the unheard grant", lambda: observer.status().used_slots)
+        await form.acquire(semaphore.hold(timeout=0.1))
+    assert observer.status().used_slots == 1
     proxy.resume()
     await until("its release", lambda: is_idle(observer))
 
 
-async def lose_the_reply(form, proxy, method, semaphore, has_arrived):
-    await form.status(semaphore)
-    proxy.hold_replies()
-    call = form.start(method, semaphore)
-    await until("the command to arrive", has_arrived)
-    proxy.sever()
-    proxy.resume()
-    return await soon(call)
-
-
-async def test_lost_replies_make_one_lease_and_a_clean_release(form, proxy, client, config):
-    observer = Semaphore(client, config(2))
-    semaphore = form.semaphore(proxy, config(2), socket_timeout=60)
-    granted = await lose_the_reply(form, proxy, "acquire", semaphore, lambda: not is_idle(observer))
-    assert [holder.identifier for holder in observer.status().holders] == [granted.identifier]
-    assert await lose_the_reply(form, proxy, "release", semaphore, lambda: is_idle(observer))
-
-
-async def test_a_change_of_the_limit_is_never_repeated(form, proxy, client, config):
-    observer, semaphore = Semaphore(client, config()), form.semaphore(proxy, config())
-    observer.set_limit(1)
-    await form.status(semaphore)
-    proxy.hold_replies()
-    with pytest.raises(RedisConnectionError):
-        await form.change_limit(semaphore, 1)
-    proxy.resume()
-    assert observer.status().limit == 2
-
-
-async def test_a_wait_goes_on_after_its_connection_is_cut(form, proxy, client, config, caplog):
+async def test_a_retry_is_a_warning_that_names_the_lease(form, proxy, client, config, caplog):
     waiter = form.semaphore(proxy, config())
     with Semaphore(client, config()) as holder:
         call = form.start("acquire", waiter)
         await queued(holder)
         owner = holder.status().waiters[0].identifier
         proxy.sever()
-        await until("a retry", lambda: "trying again" in caplog.text)
-    assert (await soon(call)).identifier == owner
-    await form.release(waiter)
-
-
-async def test_a_name_cannot_forge_a_log_line(form, own_server, caplog):
-    semaphore = form.semaphore(own_server, SemaphoreConfig("%s\nERROR forged", 1))
-    async with form.holding(semaphore):
-        redis.Redis(HOST, own_server.port).flushall()
-        await form.refresh(semaphore)
-    [message] = [text for text in caplog.messages if "forged" in text]
-    assert re.fullmatch(r"the lease on '%s\\nERROR forged' is lost: .*", message)
+        [record, *_] = await until(
+            "a retry", lambda: [r for r in caplog.records if owner in r.getMessage()]
+        )
+    assert (record.name, record.levelname) == ("redis_semaphore", "WARNING")
+    assert await form.release((await soon(call)).lease)

@@ -1,28 +1,14 @@
-"""Sentinel and Cluster clients, on real deployments that lose a primary or move a slot."""
-
-from contextlib import suppress
+"""Deployments that lose a primary, a connection or an address."""
 
 import pytest
 import redis
 import testbed
-from redis_semaphore_native import CommandDeniedError, PermanentBackendError, Semaphore
-from support import queued, server_time, soon, until
-from testbed import HOST
+from redis_semaphore_native import Semaphore
+from support import Form, one_node_cluster, queued, server_time, soon, until
+from testbed import HOST, wait_until
 
 GRACE = "semaphore.failover-grace 500"
-LEASE = {"lock_timeout": 120, "refresh_interval": 0.2}
-SOCKET_TIMEOUT = 2
-
-
-def sentinel_client(form, deployment):
-    addresses = [(HOST, sentinel.port) for sentinel in deployment.sentinels]
-    manager = form.redis.Sentinel(addresses, socket_timeout=SOCKET_TIMEOUT)
-    return manager.master_for(deployment.SERVICE)
-
-
-def cluster_client(form, deployment, **options):
-    port = deployment.nodes[0].port
-    return form.redis.RedisCluster(host=HOST, port=port, socket_timeout=SOCKET_TIMEOUT, **options)
+LEASE = {"acquire_timeout": 120, "lock_timeout": 120, "refresh_interval": 0.2}
 
 
 class Scene:
@@ -54,89 +40,103 @@ class Scene:
         assert await self.form.release(self.waiter)
 
 
-@pytest.mark.parametrize("fault", ["kill", "freeze"])
-async def test_a_holder_and_a_waiter_come_through_a_sentinel_failover(form, config, fault):
+async def test_holders_and_waiters_come_through_a_sentinel_failover(config):
     with testbed.sentinels(GRACE) as deployment:
-        scene = Scene(form, sentinel_client(form, deployment), config(**LEASE))
-        await scene.begin()
+        scenes = []
+        for form in (Form(is_async=False), Form(is_async=True)):
+            own = config(namespace=str(form.is_async), **LEASE)
+            scenes.append(Scene(form, form.sentinel(deployment), own))
+            await scenes[-1].begin()
         old = deployment.primary()
         for replica in set(deployment.nodes) - {old}:
             replica.catch_up(old)
-        getattr(old, fault)()
-        await scene.end_on(deployment.successor_of(old))
+        old.kill()
+        for scene in scenes:
+            await scene.end_on(deployment.successor_of(old))
 
 
-async def test_a_holder_and_a_waiter_leave_a_primary_that_does_not_know_it_was_replaced(
-    form, config
-):
-    with testbed.sentinels(GRACE) as deployment:
-        scene = Scene(form, sentinel_client(form, deployment), config(**LEASE))
-        await scene.begin()
-        old = deployment.primary()
-        for replica in set(deployment.nodes) - {old}:
-            replica.catch_up(old)
-        # Now the Sentinels can neither demote it nor close its clients.
-        redis.Redis(HOST, old.port).execute_command(
-            "ACL", "SETUSER", "default", "-slaveof", "-replicaof", "-multi", "-client|kill"
-        )
-
-        def fail_over():
-            with suppress(redis.ResponseError):
-                sentinel = redis.Redis(HOST, deployment.sentinels[0].port)
-                return sentinel.execute_command("SENTINEL", "FAILOVER", deployment.SERVICE)
-
-        await until("the failover to start", fail_over)
-        await scene.end_on(deployment.successor_of(old))
-
-
-async def test_a_holder_and_a_waiter_come_through_a_cluster_failover(form, config):
-    with testbed.cluster(GRACE) as deployment:
-        tagged = config(cluster_hash_tags=True, **LEASE)
-        scene = Scene(form, cluster_client(form, deployment), tagged)
+async def test_a_cluster_client_comes_through_frozen_primaries_and_a_failover(config):
+    form, tagged = Form(is_async=True), config(cluster_hash_tags=True, **LEASE)
+    with testbed.cluster(GRACE, "cluster-node-timeout 2000") as deployment:
+        client = form.cluster(deployment.nodes[0], socket_timeout=1)
+        scene = Scene(form, client, tagged)
         await scene.begin()
         old = deployment.primary_of(tagged.key)
-        deployment.nodes[deployment.nodes.index(old) + 3].catch_up(old)
+        for primary in deployment.nodes[:3]:
+            primary.freeze()
+        assert await scene.holder.await_lock_lost(3) is False
+        for primary in deployment.nodes[:3]:
+            primary.thaw()
+        await scene.end_on(old := deployment.primary_of(tagged.key))
+
+        await scene.begin()
+        [replica] = replicas_of(old, deployment)
+        replica.catch_up(old)
         old.kill()
         await scene.end_on(deployment.primary_of(tagged.key))
 
 
+def replicas_of(primary, deployment):
+    def followed(node):
+        return redis.Redis(HOST, node.port).info("replication").get("master_port")
+
+    return wait_until(
+        "a replica", lambda: [n for n in deployment.nodes if followed(n) == primary.port]
+    )
+
+
 @pytest.fixture(scope="module")
-def cluster():
-    with testbed.cluster(GRACE, "cluster-node-timeout 60000") as deployment:
-        yield deployment
+def node():
+    with one_node_cluster(GRACE, "cluster-announce-ip 127.0.0.1") as node:
+        yield node
 
 
-async def test_a_holder_and_a_waiter_follow_a_slot_move(form, cluster, config):
-    tagged = config(cluster_hash_tags=True, **LEASE)
-    client = cluster_client(form, cluster, protocol=3, decode_responses=True)
-    scene = Scene(form, client, tagged)
+async def test_a_one_node_cluster_may_drop_its_connections(form, node, config):
+    scene = Scene(form, form.cluster(node), config(cluster_hash_tags=True, **LEASE))
     await scene.begin()
-    old = cluster.primary_of(tagged.key)
-    new, third = (node for node in cluster.nodes[:3] if node != old)
-    source, target, other = (redis.Redis(HOST, node.port) for node in (old, new, third))
-    source_id, target_id = (node.execute_command("CLUSTER MYID") for node in (source, target))
-    slot = source.execute_command("CLUSTER KEYSLOT", tagged.key)
-
-    target.execute_command("CLUSTER SETSLOT", slot, "IMPORTING", source_id)
-    source.execute_command("CLUSTER SETSLOT", slot, "MIGRATING", target_id)
-    keys = source.execute_command("CLUSTER GETKEYSINSLOT", slot, 100)
-    source.migrate(HOST, new.port, keys, 0, 60_000)
-    for node in (target, source, other):
-        node.execute_command("CLUSTER SETSLOT", slot, "NODE", target_id)
-    await scene.end_on(new)
+    redis.Redis(HOST, node.port).client_kill_filter(_type="normal")
+    await scene.end_on(node)
 
 
-async def test_a_cluster_client_brings_its_credentials(form, cluster, config):
-    nodes = [redis.Redis(HOST, node.port) for node in cluster.nodes]
-    for node in nodes:
-        node.execute_command("ACL SETUSER", "shop", "on", ">secret", "~*", "+@all", "-sem.cleanup")
-    client = cluster_client(form, cluster, username="shop", password="secret")
+async def test_a_cluster_node_at_maxclients_is_retried(form, node, config):
+    client = form.cluster(node, client_name=f"late-{form.is_async}")
     semaphore = Semaphore(client, config(cluster_hash_tags=True))
-    async with form.holding(semaphore):
-        with pytest.raises(CommandDeniedError, match="no permissions"):
-            await form.cleanup(semaphore)
+    admin = redis.Redis(HOST, node.port, single_connection_client=True)
+    admin.config_resetstat()
+    admin.config_set("maxclients", 1)
+    call = form.start("acquire", semaphore)
+    await until("refusals", lambda: admin.info("stats")["rejected_connections"] >= 2)
+    admin.config_set("maxclients", 1000)
+    assert await form.release((await soon(call)).lease)
 
 
-async def test_a_cluster_says_which_option_an_untagged_name_needs(form, cluster, config):
-    with pytest.raises(PermanentBackendError, match="cluster_hash_tags=True"):
-        await form.acquire(Semaphore(cluster_client(form, cluster), config()))
+@pytest.mark.parametrize("kind", ["url", "redis-py"])
+async def test_cluster_nodes_may_change_address_behind_a_stable_seed(config, kind):
+    form = Form(is_async=False)
+    with one_node_cluster(GRACE, "cluster-announce-ip 127.0.0.2") as node:
+        admin = redis.Redis(HOST, node.port)
+        admin.config_set("bind", f"{HOST} 127.0.0.2")
+        client = node.url if kind == "url" else form.cluster(node, dynamic_startup_nodes=False)
+        scene = Scene(form, client, config(cluster_hash_tags=True, **LEASE))
+        await scene.begin()
+        admin.config_set("bind", f"{HOST} 127.0.0.3", "cluster-announce-ip", "127.0.0.3")
+        admin.client_kill_filter(_type="normal")
+        await scene.end_on(node)
+
+
+async def test_a_failover_behind_one_name_is_followed(config, short_path):
+    """A link to a socket stands in for a DNS record: each new connection resolves it again."""
+    form, link = Form(is_async=True), short_path / "primary"
+    with (
+        testbed.server(GRACE, f"unixsocket {short_path}/old") as old,
+        testbed.server(GRACE, f"unixsocket {short_path}/new") as new,
+    ):
+        new.follow(old)
+        link.symlink_to("old")
+        scene = Scene(form, form.redis.Redis(unix_socket_path=str(link)), config(**LEASE))
+        await scene.begin()
+        redis.Redis(HOST, old.port).execute_command("FAILOVER")
+        await until("the switch", lambda: redis.Redis(HOST, new.port).role()[0] == b"master")
+        (short_path / "next").symlink_to("new")
+        (short_path / "next").replace(link)
+        await scene.end_on(new)

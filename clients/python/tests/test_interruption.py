@@ -2,12 +2,24 @@
 
 import asyncio
 import gc
+import itertools
 import signal
+import sys
 
 import pytest
 import redis
-from redis_semaphore_native import CommandDeniedError, Mutex, Semaphore
-from support import SHORT_LEASE, is_idle, program, queued, soon, until
+from redis_semaphore_native import Mutex, Semaphore
+from support import (
+    SHORT_LEASE,
+    in_thread,
+    is_idle,
+    output_of,
+    program,
+    queued,
+    soon,
+    until,
+    wait_until_idle,
+)
 from testbed import HOST, PATIENCE_S, wait_until
 
 
@@ -32,24 +44,10 @@ async def test_a_wait_cancelled_just_after_its_grant_holds_nothing(client, confi
         task = asyncio.create_task(waiter.aacquire())
         await queued(holder)
     # This blocks the loop, so the task doesn't hear of its grant.
-    wait_until("the grant", lambda: waiter.is_acquired)
+    wait_until("the grant", lambda: holder.status().used_slots)
     await cancel(task)
     await until("an idle semaphore", lambda: is_idle(holder))
     assert not waiter.is_acquired
-
-
-async def test_a_cancelled_acquire_whose_reply_is_still_to_come_holds_nothing(
-    form, proxy, client, config
-):
-    observer = Semaphore(client, config())
-    semaphore = form.semaphore(proxy, config(lock_timeout=600))
-    await semaphore.astatus()
-    proxy.hold_replies()
-    task = asyncio.create_task(semaphore.aacquire())
-    await until("the grant", lambda: observer.status().used_slots)
-    await cancel(task)
-    proxy.resume()
-    await until("an idle semaphore", lambda: is_idle(observer))
 
 
 @pytest.mark.parametrize("contended", [False, True], ids=["free", "contended"])
@@ -65,31 +63,6 @@ async def test_cancelling_at_any_moment_leaks_nothing(client, config, contended)
         tasks = [asyncio.create_task(work()) for _ in range(4)]
         await asyncio.sleep(moment / 10_000)
         await soon(asyncio.gather(*map(cancel, tasks)))
-    await until("an idle semaphore", lambda: is_idle(semaphore))
-
-
-@pytest.mark.parametrize("lost", [False, True], ids=["held", "lost"])
-async def test_a_release_that_overtakes_a_cancelled_renewal_leaks_nothing(own_server, config, lost):
-    admin = redis.Redis(HOST, own_server.port)
-    semaphore = Semaphore(
-        redis.Redis(HOST, own_server.port, socket_timeout=60), config(lock_timeout=600)
-    )
-
-    async def work():
-        async with semaphore:
-            # Refreshes and releases still work, but the renewal's acquire fails and is retried.
-            admin.config_set("maxmemory", 1)
-            await semaphore.aacquire()
-
-    task = asyncio.create_task(work())
-    await until("a refused renewal", lambda: "errorstat_OOM" in admin.info("errorstats"))
-    if lost:
-        admin.execute_command("ACL", "SETUSER", "default", "-sem.refresh")
-        with pytest.raises(CommandDeniedError):
-            await semaphore.arefresh()
-    await cancel(task)
-    admin.config_set("maxmemory", 0)
-    await until("the late grant", lambda: admin.info("semaphore")["semaphore_granted"] == 2)
     await until("an idle semaphore", lambda: is_idle(semaphore))
 
 
@@ -172,27 +145,9 @@ def test_a_paused_process_knows_of_its_loss_as_soon_as_it_wakes(server, client, 
         assert job.stdout.readline() == "True\n"
 
 
-def test_a_forked_child_has_its_own_leases_and_leaves_its_parents_alone(server, name):
-    source = """
-        import os, sys, redis
-        from redis_semaphore_native import Semaphore, SemaphoreConfig
-        host, port, name = sys.argv[1:]
-        client = redis.Redis(host, port, socket_timeout=600)
-        semaphore = Semaphore(client, SemaphoreConfig(name, 2))
-        with semaphore:
-            if os.fork() == 0:
-                print(semaphore.is_acquired, semaphore.acquire().used_slots)
-                sys.exit()
-            os.wait()
-            print(semaphore.refresh(), semaphore.status().used_slots)
-    """
-    with program(source, HOST, server.port, name) as job:
-        assert job.communicate(timeout=PATIENCE_S)[0] == "False 2\nTrue 1\n"
-
-
 UNFINISHED_GENERATOR = """
-    import gc, sys, redis
-    from redis_semaphore_native import Mutex, background
+    import sys, redis
+    from redis_semaphore_native import Mutex
     mutex = Mutex(redis.Redis(sys.argv[1], sys.argv[2]), sys.argv[3], lock_timeout=600)
 
     def rows():
@@ -210,38 +165,6 @@ def test_a_block_that_is_left_as_the_interpreter_ends_does_not_hang_it(server, n
         assert job.wait(PATIENCE_S) == 0
 
 
-def test_a_block_that_the_collector_leaves_on_the_heartbeats_thread_releases(server, client, name):
-    collection = """
-    gc.disable()
-    del cycle
-    background.loop().call_soon_threadsafe(gc.collect)
-    print("dropped")
-    input()
-    """
-    with program(UNFINISHED_GENERATOR + collection, HOST, server.port, name) as job:
-        assert job.stdout.readline() == "dropped\n"
-        wait_until("the release", lambda: is_idle(Mutex(client, name)))
-
-
-def test_any_other_call_from_a_finalizer_at_exit_fails_rather_than_hangs(server, name):
-    source = """
-        import sys, redis
-        from redis_semaphore_native import Mutex
-
-        class Job(Mutex):
-            def __del__(self):
-                try:
-                    self.status()
-                except RuntimeError:
-                    print("refused")
-
-        job = Job(redis.Redis(sys.argv[1], sys.argv[2]), sys.argv[3])
-        job.status()
-    """
-    with program(source, HOST, server.port, name) as job:
-        assert job.communicate(timeout=PATIENCE_S)[0] == "refused\n"
-
-
 def test_a_thread_that_outlives_the_main_one_can_still_connect(server, name):
     source = """
         import sys, threading, redis
@@ -257,3 +180,124 @@ def test_a_thread_that_outlives_the_main_one_can_still_connect(server, name):
     """
     with program(source, server.port, name, SHORT_LEASE) as job:
         assert job.communicate(timeout=PATIENCE_S)[0] == "True\n"
+
+
+def test_a_process_that_exits_without_releasing_leaves_its_lease_to_lapse(server, client, name):
+    source = """
+        import sys
+        from redis_semaphore_native import Mutex
+        Mutex(sys.argv[1], sys.argv[2], lock_timeout=600).acquire()
+    """
+    output_of(source, server.url, name)
+    assert Mutex(client, name).status().used_slots == 1
+
+
+@pytest.mark.parametrize("block", ["semaphore", "semaphore.hold()"])
+def test_a_signal_handler_that_raises_at_any_moment_leaks_nothing(server, client, config, block):
+    source = f"""
+        import random, signal, sys
+        from redis_semaphore_native import Semaphore, SemaphoreConfig
+        semaphore = Semaphore(sys.argv[1], SemaphoreConfig(sys.argv[2], 10_000, lock_timeout=600))
+        # Their tracebacks keep every frame alive, so nothing is left to the collector.
+        caught = []
+
+        class SoftLimit(Exception):
+            pass
+
+        def interrupt(*_):
+            raise SoftLimit
+
+        signal.signal(signal.SIGALRM, interrupt)
+        random.seed(1)
+        for _ in range(1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 1e-3))
+                # It ends only if the exception is never swallowed.
+                while True:
+                    with {block}:
+                        pass
+            except SoftLimit as error:
+                caught.append(error)
+        print(len(caught))
+        input()
+    """
+    with program(source, server.url, config().name) as job:
+        assert in_thread(job.stdout.readline).result(PATIENCE_S) == "1000\n"
+        wait_until_idle(Semaphore(client, config()))
+
+
+@pytest.mark.parametrize("block", ["semaphore", "hold"])
+def test_an_exception_before_any_line_of_a_block_leaks_nothing(client, config, block):
+    """Signals find most of these moments only by luck."""
+    semaphore = Semaphore(client, config(10_000, lock_timeout=600))
+    manager, caught = semaphore.hold() if block == "hold" else semaphore, []
+
+    def raise_at(countdown):
+        def trace(frame, event, _):
+            if "redis_semaphore_native" not in frame.f_code.co_filename:
+                return None
+            if event in ("call", "line") and next(countdown, None) is None:
+                raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    for moment in itertools.count():
+        try:
+            sys.settrace(raise_at(iter(range(moment))))
+            with manager:
+                pass
+            break
+        except KeyboardInterrupt as error:
+            caught.append(error)
+        finally:
+            sys.settrace(None)
+    assert len(caught) > 100
+    wait_until_idle(semaphore)
+
+
+def test_forked_children_have_their_own_leases_and_leave_their_parents_alone(server, name):
+    source = """
+        import os, sys, threading
+        from redis_semaphore_native import Semaphore, SemaphoreConfig
+        semaphore = Semaphore(sys.argv[1], SemaphoreConfig(sys.argv[2], 2))
+        busy = Semaphore(sys.argv[1], SemaphoreConfig(sys.argv[2] + "-busy", 1))
+
+        def churn():
+            while True:
+                with busy:
+                    pass
+
+        threading.Thread(target=churn, daemon=True).start()
+        with semaphore:
+            for _ in range(20):
+                if os.fork() == 0:
+                    inherited = semaphore.is_acquired
+                    with semaphore:
+                        print(inherited, semaphore.status().used_slots)
+                    sys.exit()
+                assert os.wait()[1] == 0
+            print(semaphore.refresh(), semaphore.status().used_slots)
+    """
+    assert output_of(source, server.url, name) == ["False 2"] * 20 + ["True 1"]
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_wait_alive(own_server):
+    source = """
+        import os, sys, threading
+        from redis_semaphore_native import Mutex
+        threading.Thread(target=Mutex(sys.argv[1], "shared").acquire, daemon=True).start()
+        input()
+        if os.fork() == 0:
+            print("forked")
+            sys.stdin.read()
+        os._exit(0)
+    """
+    admin = redis.Redis(HOST, own_server.port)
+    admin.execute_command("SEM.ACQUIRE", "mutex:shared", "LIMIT", 1, "TTL", 600_000)
+    with program(source, own_server.url) as job:
+        wait_until("a waiter", lambda: admin.info("semaphore")["semaphore_waiters"])
+        print(file=job.stdin, flush=True)
+        assert job.stdout.readline() == "forked\n"
+        wait_until("closed connections", lambda: len(admin.client_list()) == 1)
+        assert admin.info("semaphore")["semaphore_waiters"] == 0

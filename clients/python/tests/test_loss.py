@@ -6,12 +6,13 @@ import threading
 import pytest
 import redis
 import testbed
-from redis_semaphore_native import AcquireTimeoutError, CommandDeniedError, LockLostError, Semaphore
+from redis_semaphore_native import AcquireTimeoutError, LockLostError, Semaphore
 from support import (
     SHORT_LEASE,
+    calls_of,
     evict,
     in_thread,
-    is_idle,
+    program,
     queued,
     server_time,
     soon,
@@ -34,16 +35,6 @@ async def test_the_lease_outlives_its_ttl_while_the_event_loop_is_blocked(
     assert await form.release(semaphore)
 
 
-async def test_a_wait_longer_than_the_ttl_gives_a_full_lease(form, server, client, config):
-    waiter = form.semaphore(server, config(lock_timeout=SHORT_LEASE))
-    with Semaphore(client, config()) as holder:
-        call = form.start("acquire", waiter)
-        await queued(holder)
-        await until("a long wait", lambda: holder.status().waiters[0].waited > SHORT_LEASE)
-    await soon(call)
-    assert await form.release(waiter)
-
-
 async def test_a_refused_refresh_is_a_loss(form, server, client, config):
     losses = []
     semaphore = form.semaphore(server, config(**QUICK_BEAT), losses.append)
@@ -61,16 +52,6 @@ async def test_a_refused_refresh_is_a_loss(form, server, client, config):
     assert await until("the callback", lambda: losses) == [granted.identifier]
 
 
-async def test_a_refresh_never_extends_another_grant_to_the_same_owner(
-    form, server, client, config
-):
-    semaphore = form.semaphore(server, config())
-    async with form.holding(semaphore):
-        key, owner = semaphore.config.key, semaphore.identifier
-        client.execute_command("SEM.ACQUIRE", key, "LIMIT", 1, "OWNER", owner)
-        assert await form.refresh(semaphore) is False
-
-
 async def test_a_permanent_error_is_a_loss_at_once(form, own_server, config):
     semaphore = form.semaphore(own_server, config(strict_mode=True, **QUICK_BEAT))
     with pytest.raises(LockLostError, match="no permissions"):
@@ -80,88 +61,31 @@ async def test_a_permanent_error_is_a_loss_at_once(form, own_server, config):
             assert await form.lost(semaphore)
 
 
-async def test_a_denied_manual_refresh_raises_and_is_a_loss(form, own_server, config):
-    redis.Redis(HOST, own_server.port).execute_command("ACL", "SETUSER", "default", "-sem.refresh")
-    semaphore = form.semaphore(own_server, config())
-    async with form.holding(semaphore):
-        with pytest.raises(CommandDeniedError):
-            await form.refresh(semaphore)
-        assert semaphore.is_lost
-
-
-async def test_transient_errors_are_retried(form, own_server, config):
-    admin = redis.Redis(HOST, own_server.port)
-    semaphore = form.semaphore(own_server, config(**QUICK_BEAT))
-    await form.acquire(semaphore)
-    admin.config_set("min-replicas-to-write", 1)
-
-    def refusals():
-        return admin.info("stats")["total_error_replies"]
-
-    earlier = refusals()
-    wait_until("several refused refreshes", lambda: refusals() >= earlier + 3)
-    expiry = semaphore.status().expires_at
-    admin.config_set("min-replicas-to-write", 0)
-    wait_until("a refresh", lambda: semaphore.status().expires_at > expiry)
-    assert await form.release(semaphore)
-
-
-async def test_a_cut_off_holder_is_told_before_the_server_lets_the_lease_go(
-    form, proxy, client, config
-):
-    semaphore = form.semaphore(proxy, config(lock_timeout=10), socket_timeout=600)
-    await form.acquire(semaphore)
-    proxy.hang()
-    assert await form.lost(semaphore)
-    told_at = server_time(client)
-    assert told_at < client.zscore(semaphore.owners_key, semaphore.identifier) / 1000
-    assert await form.release(semaphore) is False
-
-
-async def test_a_late_reply_does_not_undo_a_loss(form, proxy, client, config):
-    semaphore = form.semaphore(proxy, config(lock_timeout=SHORT_LEASE), socket_timeout=600)
-    await form.acquire(semaphore)
-    proxy.hold_replies()
-    assert await form.lost(semaphore)
-    proxy.resume()
-    assert await form.refresh(semaphore) is False
-    wait_until("the lease to lapse", lambda: is_idle(semaphore))
-    assert semaphore.is_lost
-
-
-async def test_a_refresh_that_lands_after_the_release_is_no_loss(form, own_server, config, caplog):
-    admin = redis.Redis(HOST, own_server.port)
-    semaphore = form.semaphore(own_server, config(**QUICK_BEAT), socket_timeout=600)
-    owner = (await form.acquire(semaphore)).identifier
-    admin.client_pause(600_000, all=False)
-    await until("a refresh in flight", lambda: admin.info()["blocked_clients"] == 1)
-    release = form.start("release", semaphore)
-    await until("a release in flight", lambda: admin.info()["blocked_clients"] == 2)
-
-    # The server would resume the two in order, so this stands in for the release overtaking.
-    overtake = admin.pipeline(transaction=False).client_unpause()
-    overtake.execute_command("SEM.RELEASE", semaphore.config.key, owner).execute()
-    await soon(release)
-    assert admin.info("semaphore")["semaphore_refresh_lost"] == 1
-    await form.status(semaphore)
-    assert owner not in caplog.text
-
-
 @pytest.mark.parametrize("noticed", [True, False], ids=["noticed", "unnoticed"])
-async def test_leaving_a_strict_block_after_a_loss_raises(form, server, client, config, noticed):
-    beat = QUICK_BEAT if noticed else {}
-    semaphore = form.semaphore(server, config(strict_mode=True, **beat))
+async def test_leaving_a_block_after_a_loss_raises(form, server, client, config, noticed):
+    semaphore = form.semaphore(server, config())
     with pytest.raises(LockLostError) as raised:
         async with form.holding(semaphore):
             owner = semaphore.identifier
-            evict(client, semaphore)
-            assert not noticed or await form.lost(semaphore)
+            if noticed:
+                evict(client, semaphore)
+                assert await form.lost(semaphore)
+            else:
+                client.delete(semaphore.owners_key)
     assert raised.value.identifier == owner
     async with form.holding(semaphore):
         assert semaphore.is_acquired
 
 
-def test_a_strict_block_raises_even_if_the_callback_has_released(client, config):
+async def test_strict_mode_off_leaves_such_a_block_in_silence(form, server, client, config):
+    semaphore = form.semaphore(server, config(strict_mode=False))
+    for block in (semaphore, semaphore.hold()):
+        async with form.holding(block):
+            evict(client, semaphore)
+            assert await form.lost(semaphore)
+
+
+def test_a_block_raises_even_if_the_callback_has_released(client, config):
     semaphore = Semaphore(
         client, config(strict_mode=True, **QUICK_BEAT), lambda _: semaphore.release()
     )
@@ -189,7 +113,7 @@ async def test_strict_mode_refuses_to_go_on_until_the_release(form, server, clie
 
 
 def test_a_watcher_may_start_before_the_acquire(client, config):
-    semaphore = Semaphore(client, config(**QUICK_BEAT))
+    semaphore = Semaphore(client, config(strict_mode=False))
     watcher = in_thread(semaphore.wait_for_lock_lost)
     with semaphore:
         evict(client, semaphore)
@@ -203,7 +127,7 @@ async def test_the_callback_may_be_a_coroutine_function(form, server, client, co
         await asyncio.sleep(0)
         loops.append(asyncio.get_running_loop())
 
-    semaphore = form.semaphore(server, config(**QUICK_BEAT), on_loss)
+    semaphore = form.semaphore(server, config(strict_mode=False), on_loss)
     async with form.holding(semaphore):
         evict(client, semaphore)
         [loop] = await until("the callback", lambda: loops)
@@ -219,7 +143,7 @@ def test_a_stuck_or_failing_callback_holds_up_no_heartbeat(client, config, caplo
         raise RuntimeError("broken callback")
 
     with (
-        Semaphore(client, config(2, **QUICK_BEAT), on_loss) as loser,
+        Semaphore(client, config(2, strict_mode=False), on_loss) as loser,
         Semaphore(client, config(2, **QUICK_BEAT)) as bystander,
     ):
         evict(client, loser)
@@ -250,3 +174,24 @@ async def test_a_restart_that_forgot_the_lease_is_a_loss_and_a_grace_period(form
         redis.Redis(HOST, server.port).execute_command("SEM.ENDGRACE")
         await soon(call)
         assert await form.release(waiter)
+
+
+def test_a_lease_outlives_native_code_that_holds_the_gil_even_across_a_reconnect(own_server):
+    source = """
+        import ctypes, sys, redis
+        from redis_semaphore_native import Mutex
+        provider = redis.UsernamePasswordCredentialProvider("app", "secret")
+        client = redis.Redis.from_url(sys.argv[1], credential_provider=provider)
+        with Mutex(client, "gil", lock_timeout=float(sys.argv[2])) as mutex:
+            print("inside")
+            ctypes.PyDLL(None).getchar()
+        print("kept")
+    """
+    admin = redis.Redis(HOST, own_server.port)
+    admin.execute_command("ACL SETUSER", "app", "on", ">secret", "~*", "+@all")
+    with program(source, own_server.url, SHORT_LEASE) as job:
+        assert job.stdout.readline() == "inside\n"
+        wait_until("a refresh", lambda: calls_of(admin, "sem.refresh"))
+        assert admin.client_kill_filter(user="app") == 3
+        wait_for_server_time(admin, server_time(admin) + SHORT_LEASE * 1.2)
+        assert job.communicate("\n", timeout=PATIENCE_S)[0] == "kept\n"

@@ -10,8 +10,9 @@ def test_the_manuals_programs_run(own_server):
     sources = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     assert sources
     for source in sources:
-        assert "Redis()" in source
         here = source.replace("Redis()", f"Redis(host={HOST!r}, port={own_server.port})")
+        here = here.replace("redis://127.0.0.1:6379", own_server.url)
+        assert here != source
         with program(here) as process:
             assert process.communicate(timeout=PATIENCE_S)[0]
             assert process.returncode == 0

@@ -14,6 +14,7 @@ from redis_semaphore_native import (
     set_metrics,
 )
 from support import evict, queued, soon, until
+from testbed import wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +53,8 @@ async def test_the_metrics_follow_what_happens(form, server, client, config, nam
 
     outcomes = [value("acquire_total", result=result) for result in ("success", "busy", "timeout")]
     assert outcomes == [2, 1, 1]
-    assert (value("queue_total"), value("waiting"), value("lock_lost_total")) == (2, 0, 1)
+    assert (value("queue_total"), value("waiting")) == (2, 0)
+    assert await until("a counted loss", lambda: value("lock_lost_total")) == 1
     assert value("queue_wait_seconds_bucket", result="success", le="600.0") == 1
     assert value("queue_wait_seconds_sum", result="timeout") >= 0.9
     await until("the gauge to fall", lambda: value("slots_used") == 0)
@@ -66,7 +68,7 @@ def test_a_name_stays_one_label_value(client, registry):
 
 
 def lose_a_lease(client, config):
-    with Semaphore(client, config()) as semaphore:
+    with Semaphore(client, config(strict_mode=False)) as semaphore:
         evict(client, semaphore)
         assert semaphore.refresh() is False
         return semaphore.identifier
@@ -75,7 +77,7 @@ def lose_a_lease(client, config):
 def test_set_logger_takes_over_the_messages(client, config, caplog):
     set_logger(logging.getLogger("shop"))
     owner = lose_a_lease(client, config)
-    [record] = [record for record in caplog.records if owner in record.getMessage()]
+    [record] = wait_until("the log", lambda: [r for r in caplog.records if owner in r.getMessage()])
     assert (record.name, record.levelname) == ("shop", "ERROR")
 
 

@@ -1,8 +1,8 @@
-"""Semaphores and mutexes on the redis-semaphore module, for threads and for asyncio.
+"""Semaphores, mutexes and rate limiters on the redis-semaphore module.
 
-`semaphore` is the public face, and `holdings` knows which caller has which lease. The rules are
-in `acquisition` and `lease`, written once as coroutines. Both forms run them on the `background`
-thread, through a `backend` whose connections are a `twin` of the application's client.
+Routing, waiting, the heartbeat and the rules of loss are the Rust client's, in `_native`. This
+layer adds what Python needs: `waiting` for threads, tasks and greenlets, `blocks` for `with`,
+`holdings` for a shared object's implicit lease, and `redis_py` for that library's settings.
 """
 
 from .config import ReacquirePolicy, SemaphoreConfig
@@ -21,11 +21,14 @@ from .errors import (
     ReleaseError,
     TransientBackendError,
 )
+from .hold import Hold
 from .holdings import LockLostCallback
+from .lease import Lease, Share
 from .log import set_logger
 from .metrics import PrometheusMetrics, set_metrics
 from .mutex import Mutex
-from .results import AcquireResult, Holder, LockState, SemaphoreStatus, Waiter
+from .rate import RateLimiter
+from .results import AcquireResult, GroupStatus, Holder, LockState, SemaphoreStatus, Waiter
 from .semaphore import Semaphore
 
 __all__ = [
@@ -35,7 +38,10 @@ __all__ = [
     "AlreadyAcquiredError",
     "BackendError",
     "CommandDeniedError",
+    "GroupStatus",
+    "Hold",
     "Holder",
+    "Lease",
     "LockLostCallback",
     "LockLostError",
     "LockState",
@@ -44,6 +50,7 @@ __all__ = [
     "NotAcquiredError",
     "PermanentBackendError",
     "PrometheusMetrics",
+    "RateLimiter",
     "ReacquirePolicy",
     "RedisConnectionError",
     "RedisSemaphoreError",
@@ -51,6 +58,7 @@ __all__ = [
     "Semaphore",
     "SemaphoreConfig",
     "SemaphoreStatus",
+    "Share",
     "TransientBackendError",
     "Waiter",
     "set_logger",

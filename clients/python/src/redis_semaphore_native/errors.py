@@ -1,5 +1,9 @@
 """The errors that this package raises, apart from `ValueError` and `TypeError` for bad settings."""
 
+import sys
+
+from ._native import Failure
+
 
 class RedisSemaphoreError(Exception):
     """The root of the hierarchy."""
@@ -10,11 +14,11 @@ class AcquireError(RedisSemaphoreError):
 
 
 class AcquireTimeoutError(AcquireError):
-    """`acquire_timeout` ran out."""
+    """The wait's timeout ran out."""
 
 
 class AlreadyAcquiredError(AcquireError):
-    """A holder acquired again under `ReacquirePolicy.FORBID`."""
+    """A holder acquired again under `ReacquirePolicy.FORBID`, or would have waited for itself."""
 
 
 class ReleaseError(RedisSemaphoreError):
@@ -26,11 +30,15 @@ class NotAcquiredError(ReleaseError):
 
 
 class LockLostError(RedisSemaphoreError):
-    """In strict mode: the lease of the owner `identifier` is lost."""
+    """The lease of the owner `identifier` is lost."""
 
     def __init__(self, identifier: str, message: str = "the lease is lost") -> None:
         super().__init__(identifier, message)
         self.identifier = identifier
+
+    @classmethod
+    def of(cls, identifier: str, name: str, reason: str) -> "LockLostError":
+        return cls(identifier, f"the lease on {name!r} is lost: {reason}")
 
     def __str__(self) -> str:
         return str(self.args[1])
@@ -41,7 +49,7 @@ class MixedModeError(RedisSemaphoreError):
 
 
 class BackendError(RedisSemaphoreError):
-    """A call to the server failed. `original` is redis-py's exception, if there was one."""
+    """A call to the server failed. `code` is the first word of its error reply, if it sent one."""
 
     is_transient = False
 
@@ -52,11 +60,14 @@ class BackendError(RedisSemaphoreError):
         operation: str | None = None,
         name: str | None = None,
         original: BaseException | None = None,
+        code: str | None = None,
     ) -> None:
         super().__init__(message)
         self.operation = operation
         self.name = name
         self.original = original
+        """The same error as redis-py's, in a program that uses redis-py."""
+        self.code = code
 
 
 class TransientBackendError(BackendError):
@@ -75,3 +86,38 @@ class PermanentBackendError(BackendError):
 
 class CommandDeniedError(PermanentBackendError):
     """The server refuses the credentials or the command, or hasn't loaded the module."""
+
+
+_BY_KIND: dict[str, type[BackendError]] = {
+    "unreachable": RedisConnectionError,
+    "transient": TransientBackendError,
+    "lost": TransientBackendError,
+    "denied": CommandDeniedError,
+}
+_DENIALS = {
+    "NOAUTH": "AuthenticationError",
+    "WRONGPASS": "AuthenticationError",
+    "NOPERM": "NoPermissionError",
+}
+_ADVICE = {
+    "SEMNOLIMIT": ": call set_limit first",
+    "CROSSSLOT": ": set cluster_hash_tags=True, or give all the names of a wait one {tag}",
+}
+
+
+def translate(failure: Failure, operation: str, name: str) -> Exception:
+    kind, code, text = failure.args
+    message = f"{operation} on {name!r} failed: {text}{_ADVICE.get(code, '')}"
+    if kind == "invalid":
+        return ValueError(message)
+    is_refusal = kind == "refused" or (
+        kind == "permanent" and code in ("SEMLIMIT", "SEMHELD", "UNBLOCKED")
+    )
+    if is_refusal and operation == "acquire":
+        return AcquireError(f"can't acquire {name!r}: {text}")
+    original = None
+    if theirs := sys.modules.get("redis.exceptions"):
+        usual = "ConnectionError" if kind == "unreachable" else "ResponseError"
+        original = getattr(theirs, _DENIALS.get(code, usual))(text)
+    error = CommandDeniedError if code in _DENIALS else _BY_KIND.get(kind, PermanentBackendError)
+    return error(message, operation=operation, name=name, original=original, code=code or None)

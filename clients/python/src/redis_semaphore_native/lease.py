@@ -1,214 +1,263 @@
-"""One granted lease: its heartbeat, the rules of its loss, and its release.
+"""A granted lease: what it holds, its loss and its release."""
 
-Other threads only read its attributes. All else happens on the background thread.
-"""
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, Protocol, cast
 
-import asyncio
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from . import log, metrics
+from ._native import Call, Failure, Latch, Permit
+from .config import MAX_PERMITS, Duration, check_integer, wait_of
+from .errors import BackendError, LockLostError, NotAcquiredError
+from .target import Target
+from .waiting import FOREVER, Steps, arun, run
 
-from . import background, log, metrics
-from .backend import Backend, pauses
-from .errors import BackendError, LockLostError, PermanentBackendError, TransientBackendError
-from .results import AcquireResult, LockState, fields_of
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
 
+    Slot = TypeVar("Slot", covariant=True, default=int | None)
+else:
+    from typing import TypeVar
 
-@dataclass(frozen=True)
-class Grant:
-    result: AcquireResult
-    started: float
-    """On the monotonic clock, and never later than the lease's true start."""
-
-    @classmethod
-    def from_reply(cls, reply: Any, owner: str, sent: float) -> "Grant":
-        grant = fields_of(reply)
-        expires_at = grant["expires_at"] / 1000
-        result = AcquireResult(
-            True, owner, grant["token"], expires_at, grant["used"], grant.get("slot")
-        )
-        return cls(result, sent + grant["waited"] / 1000)
+    Slot = TypeVar("Slot", covariant=True)
 
 
-class Lease:
+class Part(NamedTuple):
+    """What an acquire asks of one name."""
+
+    target: Target
+    permits: int
+    slot: bool
+
+
+class Named(Protocol):
+    def _target(self) -> Target: ...
+
+
+class Share:
+    """What a lease holds of one semaphore or rate limiter."""
+
+    token: int
+    """Greater than the token of every earlier grant for this name."""
+    slots: tuple[int, ...]
+    """If asked for, numbers from 0 that no other holder has: one for each permit."""
+    permits: int
+    """The weight, or a call's cost, as of the last resize."""
+
+    def __init__(self, permit: Permit, index: int, part: Part, owner: str) -> None:
+        self._permit, self._index, self._target, self._owner = permit, index, part.target, owner
+        self.permits = part.permits
+
+    def resize(self, permits: int) -> int:
+        """Returns the permits now held. More works only if they fit at once and nobody waits."""
+        return run(self._change("resize", permits))
+
+    async def aresize(self, permits: int) -> int:
+        return await arun(self._change("resize", permits))
+
+    def refund(self, permits: int) -> int:
+        """Gives back this many, and returns what is left. A rate's works after the release too."""
+        return run(self._change("refund", permits))
+
+    async def arefund(self, permits: int) -> int:
+        return await arun(self._change("refund", permits))
+
+    def _change(self, operation: str, permits: int) -> Steps[int]:
+        check_integer("permits", permits, 0, MAX_PERMITS)
+        name = self._target.name
+        try:
+            call: Call[int] = getattr(self._permit, operation)(self._index, permits)
+        except Failure:
+            raise NotAcquiredError(f"the lease on {name!r} is no longer held here") from None
+        self.permits = yield from self._target.finish(operation, call, self._owner)
+        return self.permits
+
+
+class Home(dict["Lease[Any]", None]):
+    """An ordered set of leases, which each one leaves at its release."""
+
+    def add(self, lease: "Lease[Any]") -> None:
+        lease._homes.append(weakref.ref(self))
+        self[lease] = None
+
+    def leases(self) -> list["Lease[Any]"]:
+        """Oldest first. A fork, or a signal in a release, leaves some behind."""
+        for lease in list(self):
+            if not lease._permit.is_open:
+                self.pop(lease, None)
+        return list(self)
+
+
+class Lease(Generic[Slot]):
+    """The permits of one grant, refreshed until their release. Any thread or task may use it.
+
+    `token`, `slot`, `slots`, `permits`, `resize` and `refund` are those of the first name, and
+    `lease[other]` has them for each further one.
+    """
+
+    identifier: str
+    """The owner id: `host:pid:random`, and then the label."""
+
+    # What a semaphore notes about the leases that it finds by their caller.
+    _group: str | None = None
+    _is_async: bool | None = None
+    _statement: object = None
+    _was_released = False
+
     def __init__(
-        self, backend: Backend, owner: str, grant: Grant, on_loss: Callable[["Lease"], None]
+        self, permit: Permit, parts: Sequence[Part], on_loss: Callable[["Lease[Any]"], None]
     ) -> None:
-        self.owner = owner
-        self.config = backend.config
-        self.token = grant.result.fencing_token or 0
-        self.slot = grant.result.slot
-        self._backend = backend
-        self._on_loss = on_loss
-        self._state = LockState.ACQUIRED
-        self._why_lost = "no refresh was confirmed in time"
-        self._is_renewing = False
-        self._is_given_up = False
-        self._confirmed = grant.started
-        self._loop = background.loop()
-        self._set_timers()
+        self._permit, self._parts, self._on_loss = permit, parts, on_loss
+        self._target = parts[0].target
+        self._homes: list[weakref.ref[Home]] = []
+        self._watchers: list[Latch] = []
+        # Whoever takes this out announces the loss.
+        self._unannounced = [True]
+        self._found_gone = False
+        self.identifier, grants = permit.grants()
+        self._shares = [Share(permit, *each, self.identifier) for each in enumerate(parts)]
+        self._read(grants)
+
+    def _read(self, grants: list[Any]) -> None:
+        for share, (token, slots, *_) in zip(self._shares, grants, strict=True):
+            share.token, share.slots = token, tuple(slots)
+        self._limit: int | None
+        self._used: int
+        self._expires_at: float | None
+        _, _, self._limit, self._used, self._expires_at = grants[0]
 
     @property
-    def state(self) -> LockState:
-        # A process that wakes from a pause may ask before the timer has had its turn.
-        if self._state is LockState.ACQUIRED and time.monotonic() >= self._deadline:
-            return LockState.LOST
-        return self._state
+    def token(self) -> int:
+        """The fencing token: greater than that of every earlier grant for this name."""
+        return self._shares[0].token
 
     @property
-    def is_of_this_process(self) -> bool:
-        return background.is_current(self._loop)
+    def slot(self) -> Slot:
+        """With `slot=True`, the lowest of `slots`."""
+        return cast(Slot, min(self.slots, default=None))
 
-    def loss_error(self) -> LockLostError:
-        return LockLostError(
-            self.owner, f"the lease on {self.config.name!r} is lost: {self._why_lost}"
-        )
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return self._shares[0].slots
 
-    async def refresh(self) -> bool:
-        """Whether the lease is still held."""
-        await self._backend.retrying(self._refresh_once)
-        return self.state is LockState.ACQUIRED
+    @property
+    def permits(self) -> int:
+        return self._shares[0].permits
 
-    async def renew(self) -> AcquireResult | None:
-        """Restarts the lease with a new token. `None` if it is lost."""
-        # An acquire alone would paper over an eviction, with a new lease for the same owner.
-        if not await self.refresh():
-            return None
-        self._is_renewing = True
+    @property
+    def loss(self) -> str | None:
+        """Why the lease is lost, if it is. It asks no server, and outlasts the release."""
+        gone = "the server no longer had it at its release" if self._found_gone else None
+        return self._permit.loss or gone
+
+    @property
+    def is_lost(self) -> bool:
+        return self.loss is not None
+
+    @property
+    def is_held(self) -> bool:
+        return self._permit.is_open and not self.is_lost
+
+    def check(self) -> None:
+        """Raises `LockLostError` if the lease is lost."""
+        if loss := self.loss:
+            raise LockLostError.of(self.identifier, self._target.name, loss)
+
+    def wait_lost(self, timeout: Duration | None = None) -> bool:
+        """True at a loss; False at the release or the timeout."""
+        return run(self._until_lost(timeout))
+
+    async def await_lost(self, timeout: Duration | None = None) -> bool:
+        return await arun(self._until_lost(timeout))
+
+    def release(self) -> bool:
+        """Ends the lease, and says whether it had lasted. A repeat does nothing."""
+        return run(self._release())
+
+    async def arelease(self) -> bool:
+        return await arun(self._release())
+
+    def resize(self, permits: int) -> int:
+        return self._shares[0].resize(permits)
+
+    async def aresize(self, permits: int) -> int:
+        return await self._shares[0].aresize(permits)
+
+    def refund(self, permits: int) -> int:
+        return self._shares[0].refund(permits)
+
+    async def arefund(self, permits: int) -> int:
+        return await self._shares[0].arefund(permits)
+
+    def __getitem__(self, limiter: Named) -> Share:
+        target = limiter._target()
+        for share in self._shares:
+            if share._target.terms.key == target.terms.key:
+                return share
+        raise KeyError(f"this lease doesn't cover {target.name!r}")
+
+    def __repr__(self) -> str:
+        return f"<Lease on {self._target.name!r} of {self.identifier!r} with token {self.token}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a lease belongs to its process: pass its token, or the semaphore")
+
+    def _until_lost(self, timeout: Duration | None) -> Steps[bool]:
+        self._watchers.append(latch := Latch())
         try:
-            sent = time.monotonic()
-            reply = await self._backend.ask("acquire", *request_of(self._backend, self.owner))
+            if self.is_held:
+                yield latch.opened(), wait_of(timeout)
+            return self.is_lost
         finally:
-            self._is_renewing = False
-        if reply is None:
-            self._lose("the server no longer has it")
-            return None
-        if self._is_given_up:
-            # The release overtook this call, which has therefore made a new lease.
-            await self._free()
-        grant = Grant.from_reply(reply, self.owner, sent)
-        self.token = grant.result.fencing_token or 0
-        self._confirm(grant.started)
-        return grant.result if self.state is LockState.ACQUIRED else None
+            self._watchers.remove(latch)
 
-    async def release(self) -> bool:
-        """Whether the lease lasted until now."""
-        self._is_given_up = True
-        if self.state is LockState.LOST:
-            self._lose()
-            # The server may still count it, but a holder that was cut off shouldn't hang here.
-            await background.briefly(self._free())
-            return False
-        self._end(LockState.RELEASED)
-        return await self._free()
+    def _wake_watchers(self) -> None:
+        for latch in list(self._watchers):
+            latch.open()
 
-    async def _free(self) -> bool:
-        attempts = 0
-
-        async def attempt() -> Any:
-            nonlocal attempts
-            attempts += 1
-            return await self._backend.call("release", self.owner)
-
-        # After a lost reply, 0 is what our own first attempt left behind.
-        lasted = bool(await self._backend.retrying(attempt)) or (
-            attempts > 1 and time.monotonic() < self._deadline
-        )
-        if not lasted and self._state is LockState.RELEASED:
-            self._why_lost = "the server no longer had it at its release"
-        if metrics.are_on():
-            await background.briefly(self._report_use())
-        return lasted
-
-    async def _report_use(self) -> None:
-        status = fields_of(await self._backend.call_in_turn("status"))
-        metrics.Meter(self.config).used(status["used"])
-
-    @property
-    def _deadline(self) -> float:
-        return self._confirmed + self.config.trusted_time
-
-    def _set_timers(self) -> None:
-        # The deadline has a timer of its own, so it fires while a refresh hangs.
-        self._timers = (
-            self._loop.call_at(self._deadline, self._lose),
-            self._loop.call_at(self._confirmed + self.config.heartbeat_period, self._start_beat),
-        )
-
-    def _cancel_timers(self) -> None:
-        for timer in self._timers:
-            timer.cancel()
-
-    def _confirm(self, sent: float) -> None:
-        if self.state is LockState.ACQUIRED and sent > self._confirmed:
-            self._confirmed = sent
-            self._cancel_timers()
-            self._set_timers()
-
-    def _start_beat(self) -> None:
-        background.spawn(self._beat(self._confirmed))
-
-    async def _beat(self, last_confirmed: float) -> None:
-        config = self.config
-        backoff = pauses(config.refresh_retry_interval or min(config.heartbeat_period, 1.0))
-        while self._state is LockState.ACQUIRED and self._confirmed == last_confirmed:
-            # One dead connection must not use up the lease, so a slow attempt gets company.
-            await background.ends_within(
-                background.spawn(self._try_beat()), config.lock_timeout / 4
-            )
-            if self._confirmed == last_confirmed:
-                await asyncio.sleep(next(backoff))
-
-    async def _try_beat(self) -> None:
-        with suppress(PermanentBackendError):
+    def _announce_loss(self) -> None:
+        if (loss := self._permit.loss) and self._unannounced:
             try:
-                await self._refresh_once()
-            except TransientBackendError as error:
-                if self._state is LockState.ACQUIRED:
-                    log.warning(f"{error}; trying again")
-
-    async def _refresh_once(self) -> None:
-        if self.state is not LockState.ACQUIRED:
-            return
-        sent, token = time.monotonic(), self.token
-        try:
-            expiry = await self._backend.call(
-                "refresh", self.owner, "TTL", self.config.ttl_ms, "TOKEN", token
-            )
-        except BackendError as error:
-            if not error.is_transient:
-                self._lose(str(error))
-            raise
-        if expiry is not None:
-            self._confirm(sent)
-        elif token == self.token and not self._is_renewing:
-            self._lose("the server no longer has it")
-
-    def _lose(self, reason: str | None = None) -> None:
-        if self._state is LockState.ACQUIRED:
-            self._why_lost = reason or self._why_lost
-            self._end(LockState.LOST)
-            metrics.Meter(self.config).loss()
+                self._unannounced.pop()
+            except IndexError:
+                return
+            error = LockLostError.of(self.identifier, self._target.name, loss)
+            log.error(f"{error} (owner {self.identifier!r})")
+            self._target.meter.loss()
+            self._wake_watchers()
             self._on_loss(self)
-            log.error(f"{self.loss_error()} (owner {self.owner!r})")
 
-    def _end(self, state: LockState) -> None:
-        self._state = state
-        self._cancel_timers()
+    def _refresh(self, renews: bool = False) -> Steps[bool]:
+        """Whether the lease is still held."""
+        try:
+            call = self._permit.renew() if renews else self._permit.refresh()
+            yield from self._target.finish(
+                "acquire" if renews else "refresh", call, self.identifier
+            )
+            self._read(self._permit.grants()[1])
+        except (LockLostError, Failure):
+            self._announce_loss()
+            return False
+        return self.is_held
 
+    def _leave_homes(self) -> None:
+        for reference in self._homes:
+            if (home := reference()) is not None:
+                home.pop(self, None)
 
-def request_of(backend: Backend, owner: str) -> list[str | int]:
-    """The arguments of `SEM.ACQUIRE`."""
-    config = backend.config
-    request: list[str | int] = ["OWNER", owner, "TTL", config.ttl_ms]
-    if config.limit is not None:
-        request += ["LIMIT", config.limit]
-    if config.permits != 1:
-        request += ["PERMITS", config.permits]
-    if config.priority:
-        request += ["PRIORITY", config.priority]
-    if config.slot:
-        request.append("SLOT")
-    return request
+    def _release(self, patience: float = FOREVER) -> Steps[bool]:
+        """With a finite `patience` it never raises: the native client logs what went wrong."""
+        call, self._was_released = self._permit.release(), True
+        self._leave_homes()
+        self._announce_loss()
+        self._wake_watchers()
+        if call and (yield call, patience):
+            try:
+                self._target.result("release", call, self.identifier)
+            except LockLostError:
+                self._found_gone = True
+            except BackendError:
+                if patience == FOREVER:
+                    raise
+            if metrics.are_on():
+                yield from self._target.count_used()
+        return not self.is_lost

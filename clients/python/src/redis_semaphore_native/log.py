@@ -32,5 +32,5 @@ def _emit(level: str, message: str) -> None:
     try:
         getattr(_logger, level)(message)
     except Exception:
-        # A broken logger must not stop a heartbeat.
+        # A broken logger must not keep a loss from being announced.
         _standard.exception("the logger given to set_logger failed on: %s", message)

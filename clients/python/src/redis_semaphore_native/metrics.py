@@ -1,11 +1,11 @@
 """Optional metrics, under py-redis-semaphore's names."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
-from . import background, log
-from .config import SemaphoreConfig
+from . import log
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -82,8 +82,8 @@ class PrometheusMetrics:
 
 
 _collector: MetricsCollector | None = None
-_waiting_here: dict[tuple[str, str], int] = {}
-background.after_fork(_waiting_here.clear)
+_waiting_here: dict[tuple[str, str], set[object]] = {}
+os.register_at_fork(after_in_child=_waiting_here.clear)
 
 
 def set_metrics(metrics: MetricsCollector | None) -> None:
@@ -97,11 +97,11 @@ def are_on() -> bool:
 
 
 class Meter:
-    """Reports one semaphore's events. Only the background thread uses it."""
+    """Reports one semaphore's events."""
 
-    def __init__(self, config: SemaphoreConfig) -> None:
-        self._labels = (config.name, config.namespace)
-        self._limit = config.limit or 0
+    def __init__(self, name: str, namespace: str, limit: int | None) -> None:
+        self._labels = (name, namespace)
+        self._limit = limit or 0
 
     def outcome(self, result: str, waited: float | None) -> None:
         _report(lambda to: to.inc_acquire(*self._labels, result))
@@ -117,17 +117,14 @@ class Meter:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         _report(lambda to: to.inc_queue_total(*self._labels))
-        self._add_waiting(1)
+        waiters, waiter = _waiting_here.setdefault(self._labels, set()), object()
         try:
+            waiters.add(waiter)
+            _report(lambda to: to.set_waiting(*self._labels, len(waiters)))
             yield
         finally:
-            self._add_waiting(-1)
-
-    def _add_waiting(self, change: int) -> None:
-        count = _waiting_here.pop(self._labels, 0) + change
-        if count:
-            _waiting_here[self._labels] = count
-        _report(lambda to: to.set_waiting(*self._labels, count))
+            waiters.discard(waiter)
+            _report(lambda to: to.set_waiting(*self._labels, len(waiters)))
 
 
 def _report(event: Callable[[MetricsCollector], None]) -> None:

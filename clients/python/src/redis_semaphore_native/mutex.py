@@ -1,25 +1,30 @@
 """A semaphore with a limit of 1."""
 
-from .config import ReacquirePolicy, SemaphoreConfig
+from .config import Duration, ReacquirePolicy, SemaphoreConfig
+from .connection import Client
 from .holdings import LockLostCallback
 from .semaphore import Semaphore
-from .twin import Client
 
 
 class Mutex(Semaphore):
-    """One holder at a time. The options are those of `SemaphoreConfig`."""
+    """One holder at a time. The options are those of `SemaphoreConfig`.
+
+    A set limit above 1 would let others in, so an acquire then raises `AcquireError`.
+    """
+
+    _KIND = "mutex"
 
     def __init__(
         self,
         client: Client,
         name: str,
         *,
-        lock_timeout: float = 30.0,
-        acquire_timeout: float | None = None,
-        refresh_interval: float | None = None,
-        refresh_retry_interval: float | None = None,
+        lock_timeout: Duration = 30.0,
+        acquire_timeout: Duration | None = None,
+        refresh_interval: Duration | None = None,
+        refresh_retry_interval: Duration | None = None,
         namespace: str = "mutex",
-        strict_mode: bool = False,
+        strict_mode: bool | None = None,
         cluster_hash_tags: bool = False,
         reacquire_policy: ReacquirePolicy = ReacquirePolicy.RENEW,
         priority: int = 0,

@@ -1,11 +1,11 @@
 """What calls return. Times are in seconds; points in time are Unix times on the server's clock."""
 
-import math
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from .config import SemaphoreConfig
+from .lease import Lease
+from .target import Target
 
 
 class LockState(Enum):
@@ -16,6 +16,8 @@ class LockState(Enum):
 
 @dataclass
 class AcquireResult:
+    """It is false after a refusal."""
+
     success: bool
     identifier: str | None
     fencing_token: int | None
@@ -26,6 +28,24 @@ class AcquireResult:
     grace: float = 0.0
     """After a refusal in a grace period, what is left of that."""
     grace_reason: str | None = None
+
+    def __post_init__(self) -> None:
+        # Not a field, so that `asdict` and `==` see plain data.
+        self.lease: Lease | None = None
+        """Releasing this ends this very grant, from any thread or task."""
+
+    def __bool__(self) -> bool:
+        return self.success
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "lease": None}
+
+    @classmethod
+    def of(cls, lease: Lease) -> "AcquireResult":
+        facts = (lease.identifier, lease.token, lease._expires_at, lease._used, lease.slot)
+        result = cls(True, *facts)
+        result.lease = lease
+        return result
 
 
 @dataclass(frozen=True)
@@ -39,6 +59,9 @@ class Holder:
     expires_at: float
     """`math.inf` for a lease that never lapses."""
     slot: int | None
+    slots: tuple[int, ...] = ()
+    group: str | None = None
+    revoked: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +70,15 @@ class Waiter:
     permits: int
     priority: int
     waited: float
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class GroupStatus:
+    limit: int | None
+    """The group's set limit, else the one that its first waiter passed."""
+    used_slots: int
+    waiter_count: int
 
 
 @dataclass
@@ -72,59 +104,22 @@ class SemaphoreStatus:
     """What began the grace period, in the server's words."""
 
 
-def fields_of(reply: Any) -> dict[str, Any]:
-    """Reads a map, which RESP2 sends as a flat list."""
-    pairs = zip(reply[::2], reply[1::2], strict=True)
-    return {field.decode(): value for field, value in pairs}
+def status_from(found: dict[str, Any], target: Target) -> SemaphoreStatus:
+    limit = found["limit"] if found["limit_is_set"] else target.terms.limit or 0
+    found |= {
+        "limit": limit,
+        "available": 0 if found["grace"] else max(0, limit - found["used_slots"]),
+        "holders": tuple(Holder(**_readable(holder)) for holder in found["holders"]),
+        "waiters": tuple(Waiter(**_readable(waiter)) for waiter in found["waiters"]),
+    }
+    return SemaphoreStatus(target.name, is_owner=False, **found)
 
 
-def grace_of(status: dict[str, Any]) -> tuple[float, str | None]:
-    """What is left of a grace period, and what began it."""
-    reason = status.get("grace_reason")
-    return status["grace"] / 1000, None if reason is None else _text(reason)
-
-
-def status_from(reply: Any, config: SemaphoreConfig) -> SemaphoreStatus:
-    status = fields_of(reply)
-    limit = status["limit"] if status["limit_set"] else config.limit or 0
-    own = status.get("lease")
-    grace, grace_reason = grace_of(status)
-    return SemaphoreStatus(
-        name=config.name,
-        limit=limit,
-        used_slots=status["used"],
-        available=0 if status["grace"] else max(0, limit - status["used"]),
-        is_owner=own is not None,
-        expires_at=None if own is None else _holder_from(own).expires_at,
-        limit_is_set=bool(status["limit_set"]),
-        grace=grace,
-        grace_reason=grace_reason,
-        holder_count=status["holders"],
-        waiter_count=status["waiters"] or 0,
-        holders=tuple(map(_holder_from, status["leases"])),
-        waiters=tuple(map(_waiter_from, status["queue"])),
-    )
-
-
-def _holder_from(reply: Any) -> Holder:
-    lease = fields_of(reply)
-    return Holder(
-        identifier=_text(lease["owner"]),
-        fencing_token=lease["token"],
-        permits=lease["permits"],
-        acquired_at=None if lease["acquired_at"] is None else lease["acquired_at"] / 1000,
-        expires_at=math.inf if lease["expires_at"] == -1 else lease["expires_at"] / 1000,
-        slot=lease["slot"],
-    )
-
-
-def _waiter_from(reply: Any) -> Waiter:
-    waiter = fields_of(reply)
-    return Waiter(
-        _text(waiter["owner"]), waiter["permits"], waiter["priority"], waiter["waited"] / 1000
-    )
-
-
-def _text(owner: bytes) -> str:
-    # Other clients may use any bytes as an owner.
-    return owner.decode(errors="backslashreplace")
+def _readable(fields: dict[str, Any]) -> dict[str, Any]:
+    for name, value in fields.items():
+        if isinstance(value, bytes):
+            # Other clients may use any bytes as an owner or a group.
+            fields[name] = value.decode(errors="backslashreplace")
+        elif isinstance(value, list):
+            fields[name] = tuple(value)
+    return fields

@@ -1,37 +1,72 @@
-"""The public face: every operation in a sync and an async form."""
+"""The semaphore: `hold` for an explicit lease, and methods that find the caller's by themselves."""
 
-import asyncio
-import concurrent.futures
-from contextlib import suppress
-from types import TracebackType
-from typing import TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast, overload
 
-from .background import afinish, arun, ends_within, finish, run, submit
-from .config import SemaphoreConfig
-from .errors import RedisSemaphoreError
+from ._native import Guard
+from .acquisition import Acquisition, Place, Refusal
+from .blocks import Block, Entry, running_statements
+from .config import Duration, ReacquirePolicy, SemaphoreConfig
+from .connection import Client
+from .errors import AcquireError, AlreadyAcquiredError, MixedModeError, NotAcquiredError
+from .hold import Hold, WaitOptions
 from .holdings import LockLostCallback
-from .operations import AcquireCall, Operations
-from .results import AcquireResult, LockState, SemaphoreStatus
-from .twin import Client
+from .lease import Lease, Part
+from .limiter import Limiter
+from .metrics import Meter
+from .results import AcquireResult, LockState
+from .target import Kind, Target, Terms
+from .waiting import Steps, arun, run
 
-Self = TypeVar("Self", bound="Semaphore")
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
 
 
-class Semaphore:
+class Semaphore(Limiter, Block):
     """A fair, distributed semaphore. A heartbeat keeps each lease alive until its release.
 
-    Threads and tasks may share the object: each one that acquires has a lease of its own.
+    Threads and tasks may share the object. `client` is a URL or a redis-py client.
     `on_lock_lost` gets the identifier of a lost lease, and may be a coroutine function.
     """
+
+    _KIND: ClassVar[Kind] = "semaphore"
 
     def __init__(
         self, client: Client, config: SemaphoreConfig, on_lock_lost: LockLostCallback | None = None
     ) -> None:
-        self._operations = Operations(client, config, on_lock_lost)
+        if not isinstance(config, SemaphoreConfig):
+            raise TypeError("config must be a redis_semaphore_native.SemaphoreConfig")
+        super().__init__(client, on_lock_lost)
+        self._config = config
+        self._checked: tuple[dict[str, Any], Target] | None = None
+
+    @overload
+    def hold(
+        self, permits: int | None = None, *, slot: Literal[True], **options: "Unpack[WaitOptions]"
+    ) -> Hold[int]: ...
+
+    @overload
+    def hold(
+        self,
+        permits: int | None = None,
+        *,
+        slot: bool | None = None,
+        **options: "Unpack[WaitOptions]",
+    ) -> Hold[int | None]: ...
+
+    def hold(
+        self,
+        permits: int | None = None,
+        *,
+        slot: bool | None = None,
+        **options: "Unpack[WaitOptions]",
+    ) -> Hold[Any]:
+        """For `with`, `async with` and `@`. What isn't given comes from the config."""
+        return Hold(self, permits, slot, options)
 
     @property
     def config(self) -> SemaphoreConfig:
-        return self._operations.config
+        return self._config
 
     @property
     def owners_key(self) -> str:
@@ -42,27 +77,30 @@ class Semaphore:
         return f"{self.config.key}:fencing"
 
     @property
+    def lease(self) -> Lease | None:
+        """The caller's latest lease, which the properties below describe."""
+        return self._holdings.visible()
+
+    @property
     def identifier(self) -> str | None:
         """The lease's owner id, which starts with the host's name and the process id."""
-        lease = self._operations.visible_lease()
-        return lease.owner if lease else None
+        return lease.identifier if (lease := self._holdings.visible()) else None
 
     @property
     def fencing_token(self) -> int | None:
         """Greater than the token of every earlier grant of this semaphore."""
-        lease = self._operations.visible_lease()
-        return lease.token if lease else None
+        return lease.token if (lease := self._holdings.visible()) else None
 
     @property
     def slot(self) -> int | None:
         """With `slot=True`, a number from 0 that no other holder has."""
-        lease = self._operations.visible_lease()
-        return lease.slot if lease else None
+        return lease.slot if (lease := self._holdings.visible()) else None
 
     @property
     def state(self) -> LockState:
-        lease = self._operations.visible_lease()
-        return lease.state if lease else LockState.RELEASED
+        if not (lease := self._holdings.visible()):
+            return LockState.RELEASED
+        return LockState.LOST if lease.is_lost else LockState.ACQUIRED
 
     @property
     def is_acquired(self) -> bool:
@@ -74,112 +112,178 @@ class Semaphore:
         return self.state is LockState.LOST
 
     def acquire(self, blocking: bool = True) -> AcquireResult:
-        """Waits in line, or with `blocking=False` reports a refusal in the result.
+        """Waits in line, or with `blocking=False` returns a false result if it would have to.
 
         Raises `AcquireTimeoutError` after `acquire_timeout`. An interrupted call holds nothing.
         """
-        call = AcquireCall(self._operations, loop=None)
+        guard = Entry.entering(self) or Guard()
         try:
-            return run(call.run(blocking))
-        except RedisSemaphoreError:
-            raise
+            return run(self._acquire(guard, blocking, is_async=False))
         except BaseException:
-            run(call.abandon())
+            guard.give_back()
             raise
 
     async def aacquire(self, blocking: bool = True) -> AcquireResult:
         """Like `acquire`. A cancelled call holds nothing."""
-        call = AcquireCall(self._operations, asyncio.get_running_loop())
+        guard = Entry.entering(self) or Guard()
         try:
-            return await arun(call.run(blocking))
-        except asyncio.CancelledError:
-            await arun(call.abandon())
-            raise
-        except GeneratorExit:
-            # The task was dropped with its loop, and can await nothing more.
-            submit(call.abandon())
+            return await arun(self._acquire(guard, blocking, is_async=True))
+        except BaseException:
+            guard.give_back()
             raise
 
     def release(self) -> bool:
         """Ends the caller's lease. False if it was already lost; `NotAcquiredError` without one."""
-        return bool(finish(self._operations.release(is_async=False)))
+        return run(self._release(is_async=False))
 
     async def arelease(self) -> bool:
-        return await afinish(self._operations.release(is_async=True))
+        return await arun(self._release(is_async=True))
 
     def refresh(self) -> bool:
         """Restarts the lease now, as the heartbeat does. False if the caller doesn't hold."""
-        return run(self._operations.refresh())
+        return run(self._refresh())
 
     async def arefresh(self) -> bool:
-        return await arun(self._operations.refresh())
+        return await arun(self._refresh())
 
-    def wait_for_lock_lost(self, timeout: float | None = None) -> bool:
+    def wait_for_lock_lost(self, timeout: Duration | None = None) -> bool:
         """True once the lease is lost; False if `timeout` passes first."""
-        with self._operations.holdings.watching() as loss:
-            with suppress(concurrent.futures.TimeoutError):
-                loss.result(timeout)
-            return loss.done()
+        return run(self._holdings.until_lost(timeout))
 
-    async def await_lock_lost(self, timeout: float | None = None) -> bool:
-        with self._operations.holdings.watching() as loss:
-            return loss.done() or await ends_within(asyncio.wrap_future(loss), timeout)
+    async def await_lock_lost(self, timeout: Duration | None = None) -> bool:
+        return await arun(self._holdings.until_lost(timeout))
 
-    def status(self, count: int = 100) -> SemaphoreStatus:
-        """The semaphore across all clients, listing up to `count` holders and as many waiters."""
-        return run(self._operations.status(count))
+    def __enter__(self) -> "Self":
+        entry = Entry.take(self, is_async=False)
+        try:
+            self._admit(entry, self.acquire())
+            return self
+        except BaseException:
+            entry.give_back()
+            entry.is_entering = False
+            raise
 
-    async def astatus(self, count: int = 100) -> SemaphoreStatus:
-        return await arun(self._operations.status(count))
+    async def __aenter__(self) -> "Self":
+        entry = Entry.take(self, is_async=True)
+        try:
+            self._admit(entry, await self.aacquire())
+            return self
+        except BaseException:
+            entry.give_back()
+            entry.is_entering = False
+            raise
 
-    def cleanup(self) -> int:
-        """Purges lapsed leases, which count for nothing anyway, and returns how many."""
-        return run(self._operations.cleanup())
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_checked": None}
 
-    async def acleanup(self) -> int:
-        return await arun(self._operations.cleanup())
+    def _target(self) -> Target:
+        if (checked := self._checked) and checked[0] == vars(self._config):
+            return checked[1]
+        seen, config = dict(vars(self._config)), replace(self._config)
+        # A checked config has only seconds.
+        times = (config.lock_timeout, config.refresh_interval, config.refresh_retry_interval)
+        terms = Terms(self._encode(config.key), self._KIND, config.limit, *cast(Any, times))
+        target = Target(
+            *(self._connection, config.name, terms),
+            Meter(config.name, config.namespace, config.limit),
+            timeout=cast(float | None, config.acquire_timeout),
+            permits=config.permits,
+            priority=config.priority,
+            slot=bool(config.slot),
+            strict_mode=config.strict_mode,
+        )
+        self._checked = seen, target
+        return target
 
-    def set_limit(self, limit: int, *, only_if_unset: bool = False) -> bool:
-        """Stores a limit that overrides every caller's; 0 pauses. False if it was left as it is."""
-        return run(self._operations.set_limit(limit, only_if_unset))
+    def _admit(self, entry: Entry, result: AcquireResult | None) -> None:
+        """A subclass's `acquire` may return anything, and may have called ours on any thread."""
+        entry.is_entering = False
+        if not entry.lease and (lease := getattr(result, "lease", None)):
+            entry.lease = lease
+        if not (entry.lease if result is None else result):
+            raise AcquireError(f"{self.config.name!r} was not acquired")
 
-    async def aset_limit(self, limit: int, *, only_if_unset: bool = False) -> bool:
-        return await arun(self._operations.set_limit(limit, only_if_unset))
+    def _acquire(self, guard: Guard, blocking: bool, is_async: bool) -> Steps[AcquireResult]:
+        target, holdings = self._target(), self._holdings
+        account, entry = holdings.account(), guard if isinstance(guard, Entry) else None
+        own = account.leases()
+        if own and entry:
+            self._refuse_to_wait_for_itself(own, target)
+        elif own and (yield from self._renew(own[-1], is_async)):
+            return AcquireResult.of(own[-1])
 
-    def change_limit(self, delta: int) -> int:
-        """Adds to the set limit, and returns the new one. It is never retried."""
-        return run(self._operations.change_limit(delta))
+        parts, place = [Part(target, target.permits, target.slot)], Place(target.priority)
+        acquisition = Acquisition(guard, parts, place, holdings.listener(is_async))
+        lease = yield from (
+            acquisition.wait(target.timeout) if blocking else acquisition.try_once()
+        )
+        if isinstance(lease, Refusal):
+            used = yield from target.count_used()
+            return AcquireResult(False, None, None, None, used, None, *lease)
+        lease._is_async = is_async
+        if entry:
+            entry.lease = lease
+        if entry and entry.is_paired:
+            lease._statement = entry.statement
+        holdings.add(lease, account, is_loose=not (entry and entry.is_paired))
+        return AcquireResult.of(lease)
 
-    async def achange_limit(self, delta: int) -> int:
-        return await arun(self._operations.change_limit(delta))
+    def _refuse_to_wait_for_itself(self, own: list[Lease], target: Target) -> None:
+        """A block in a suspended generator isn't around this one: another thread may end it."""
+        running, loose = running_statements(), self._holdings.loose
+        around = [each for each in own if each in loose or each._statement in running]
+        if not (around := [lease for lease in around if lease.is_held]):
+            return
+        self._check_policy(target)
+        if sum(each.permits for each in around) + target.permits > (around[-1]._limit or 0):
+            raise AlreadyAcquiredError(
+                f"this thread or task already holds {target.name!r}, and would wait for itself"
+            )
 
-    def unset_limit(self) -> bool:
-        """Returns to the callers' own limits. False if none was set."""
-        return run(self._operations.unset_limit())
+    def _check_policy(self, target: Target) -> None:
+        if self._config.reacquire_policy == ReacquirePolicy.FORBID:
+            raise AlreadyAcquiredError(f"this thread or task already holds {target.name!r}")
 
-    async def aunset_limit(self) -> bool:
-        return await arun(self._operations.unset_limit())
+    def _renew(self, lease: Lease, is_async: bool) -> Steps[bool]:
+        _check_mode(lease, is_async)
+        if lease.is_held:
+            self._check_policy(lease._target)
+            if (yield from lease._refresh(renews=True)):
+                lease._target.meter.outcome("success", None)
+                return True
+        if lease._target.strict_mode:
+            lease.check()
+        yield from lease._release()
+        return False
 
-    def __enter__(self: Self) -> Self:
-        self.acquire()
-        return self
+    def _release(self, is_async: bool) -> Steps[bool]:
+        holdings, name = self._holdings, self.config.name
+        if not (lease := holdings.to_release(name)):
+            raise NotAcquiredError(f"this thread or task doesn't hold {name!r}")
+        if holdings.is_own(lease):
+            _check_mode(lease, is_async)
+        return lease._release()
 
-    def __exit__(
-        self,
-        error_type: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        finish(self._operations.leave(is_async=False, body_failed=error is not None))
+    def _refresh(self) -> Steps[bool]:
+        if not (lease := self._holdings.visible()):
+            return False
+        is_held = yield from lease._refresh()
+        if lease._target.strict_mode:
+            lease.check()
+        return is_held
 
-    async def __aenter__(self: Self) -> Self:
-        await self.aacquire()
-        return self
+    def _loose_lease(self) -> Lease | None:
+        return self._holdings.to_release(self.config.name, only_loose=True)
 
-    async def __aexit__(
-        self,
-        error_type: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        await afinish(self._operations.leave(is_async=True, body_failed=error is not None))
+    def _successor(self, lease: Lease) -> Lease | None:
+        if not lease._was_released:
+            return None
+        loose = self._holdings.loose.leases()
+        later = [each for each in loose if each.token > lease.token and self._holdings.is_own(each)]
+        return later[-1] if later else None
+
+
+def _check_mode(lease: Lease, is_async: bool) -> None:
+    if lease._is_async not in (None, is_async):
+        taken, fitting = ("acquire", "release") if is_async else ("aacquire", "arelease")
+        raise MixedModeError(f"this lease came from {taken}(), so end it with {fitting}()")

@@ -1,0 +1,44 @@
+//! The `__exit__` of one entry into a block.
+
+use std::sync::Mutex;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use crate::call::Call;
+
+/// A signal handler can raise before the first line of any Python function. So calling this gives
+/// the permit back first, and only then runs the subclass's `leave`.
+#[pyclass(frozen, subclass)]
+pub struct Guard(Mutex<Option<Py<Call>>>);
+
+#[pymethods]
+impl Guard {
+    #[new]
+    #[pyo3(signature = (*_arguments))]
+    fn new(_arguments: &Bound<'_, PyTuple>) -> Self {
+        Self(Mutex::default())
+    }
+
+    fn protect(&self, acquire: Py<Call>) {
+        let earlier = self.0.lock().unwrap().replace(acquire);
+        drop(earlier);
+    }
+
+    fn give_back(&self, py: Python<'_>) {
+        let acquire = self.0.lock().unwrap().take();
+        if let Some(acquire) = acquire {
+            acquire.get().cancel(py);
+        }
+    }
+
+    #[pyo3(signature = (*arguments, **keywords))]
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        this.get().give_back(this.py());
+        this.call_method(pyo3::intern!(this.py(), "leave"), arguments, keywords)
+    }
+}

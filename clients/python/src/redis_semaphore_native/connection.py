@@ -1,0 +1,86 @@
+"""One native client for each route and process, shared by all who use that route."""
+
+import atexit
+import sys
+import time
+import weakref
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from . import _native, reporter
+from .route import Route
+from .waiting import BRIEFLY
+
+if TYPE_CHECKING:
+    import redis
+    import redis.asyncio
+
+Client: TypeAlias = (
+    "str | redis.Redis | redis.RedisCluster | redis.asyncio.Redis | redis.asyncio.RedisCluster"
+)
+
+
+class Connection:
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self._opened: list[_native.Client] = []
+
+    def native(self) -> _native.Client:
+        """Of two threads that race here, both end up with the first one's."""
+        opened = self._opened
+        if opened and not opened[0].is_ours:
+            opened = self._opened = []
+        if not opened:
+            route = self.route
+            hooks = (route.credentials, route.sentinel_credentials, route.address_map)
+            try:
+                opened.append(_native.Client(route.url, route.patience, *hooks))
+            except _native.Failure as failure:
+                raise ValueError(failure.args[2]) from None
+        return opened[0]
+
+    def close(self) -> None:
+        self._opened = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _for_good, (self.route,)
+
+
+_by_route: "weakref.WeakValueDictionary[Route, Connection]" = weakref.WeakValueDictionary()
+# So that a semaphore that is made for one job finds the last one's connections open.
+_by_pool: "weakref.WeakKeyDictionary[object, Connection]" = weakref.WeakKeyDictionary()
+_by_url: dict[str, Connection] = {}
+
+
+def connect(client: Client) -> Connection:
+    """Nothing is sent until the first call."""
+    if isinstance(client, str):
+        return _by_url.get(client) or _for_good(Route(client))
+    if "redis" not in sys.modules:
+        raise TypeError(f"client must be a URL or a redis-py client, not {type(client).__name__}")
+    from . import redis_py
+
+    pool = redis_py.pool_of(client)
+    return _by_pool.get(pool) or _by_pool.setdefault(pool, _shared(redis_py.route_of(pool)))
+
+
+def _shared(route: Route) -> Connection:
+    return _by_route.setdefault(route, Connection(route))
+
+
+def _for_good(route: Route) -> Connection:
+    """No object of the application's says for how long this route is needed."""
+    connection = _shared(route)
+    connection.native()
+    _by_url[route.url] = connection
+    return connection
+
+
+@atexit.register
+def _finish_releases() -> None:
+    """A cancelled wait is taken back in the background."""
+    if not reporter.is_anything_held():
+        until = time.monotonic() + BRIEFLY
+        for connection in list(_by_route.values()):
+            for client in connection._opened:
+                if client.is_ours:
+                    client.idle().wait(max(0, until - time.monotonic()))

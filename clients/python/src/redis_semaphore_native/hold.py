@@ -1,0 +1,135 @@
+"""A request for a lease: a block, a decorator, or the start of a lease that is released by hand."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Generic, TypedDict, TypeVar, cast
+
+from . import callers
+from ._native import Guard
+from .acquisition import Acquisition, Place
+from .blocks import Block, Entry
+from .config import (
+    MAX_PERMITS,
+    Duration,
+    check_integer,
+    check_permits,
+    check_priority,
+    check_text,
+    seconds_or_none,
+)
+from .decorating import inside
+from .lease import Lease, Part, Slot
+from .limiter import Limiter
+from .waiting import Steps, arun, run
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class WaitOptions(TypedDict, total=False):
+    timeout: Duration | None
+    """The longest wait: `None` is forever, and 0 tries once. By default the config's."""
+    priority: int
+    label: str | None
+    """Ends the identifier, so that a status shows which job holds."""
+    group: str | None
+    """The tenant. The next turn goes to the waiting group that holds the fewest permits."""
+    group_limit: int | None
+    """Enter only if the group would then use at most this many permits."""
+    also: Mapping[Any, int] | Iterable[Limiter]
+    """Further semaphores and rate limiters to take at the same instant, or their permits."""
+
+
+class Hold(Block, Generic[Slot]):
+    """Each entry, call or `acquire` gets a lease of its own, so one object can serve many."""
+
+    def __init__(
+        self, limiter: Limiter, permits: int | None, slot: bool | None, options: WaitOptions
+    ) -> None:
+        if unknown := options.keys() - WaitOptions.__optional_keys__:
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        self._holdings = limiter._holdings
+        self._parts = [_part(limiter, permits, slot)]
+        also = options.get("also", ())
+        others = also if isinstance(also, Mapping) else dict.fromkeys(also)
+        self._parts += [_part(other, permits, None) for other, permits in others.items()]
+        target = self._parts[0].target
+        if any(part.target.connection is not target.connection for part in self._parts):
+            raise ValueError("the limits of one wait must be made with the same client or URL")
+        self._timeout = seconds_or_none("timeout", options.get("timeout", target.timeout), 0)
+        self._place = _place(options, target.priority)
+
+    def acquire(self) -> Lease[Slot]:
+        """A lease to release by hand. Raises `AcquireTimeoutError` after the timeout."""
+        guard = Guard()
+        try:
+            return run(self._acquire(guard, is_async=False))
+        except BaseException:
+            guard.give_back()
+            raise
+
+    async def aacquire(self) -> Lease[Slot]:
+        guard = Guard()
+        try:
+            return await arun(self._acquire(guard, is_async=True))
+        except BaseException:
+            guard.give_back()
+            raise
+
+    def __enter__(self) -> Lease[Slot]:
+        entry = Entry.take(self, is_async=False)
+        try:
+            return run(self._acquire(entry, is_async=False))
+        except BaseException:
+            entry.give_back()
+            raise
+
+    async def __aenter__(self) -> Lease[Slot]:
+        entry = Entry.take(self, is_async=True)
+        try:
+            return await arun(self._acquire(entry, is_async=True))
+        except BaseException:
+            entry.give_back()
+            raise
+
+    def __call__(self, function: Function) -> Function:
+        return cast(Function, inside(self, function))
+
+    def _acquire(self, guard: Guard, is_async: bool) -> Steps[Lease[Slot]]:
+        holdings = self._holdings
+        account, on_loss = holdings.account(), holdings.listener(is_async)
+        lease = yield from Acquisition(guard, self._parts, self._place, on_loss).wait(self._timeout)
+        if not isinstance(guard, Entry):
+            account.explicit.add(lease)
+            callers.keep(lease)
+        elif guard.is_paired:
+            guard.lease = lease
+            account.explicit.add(lease)
+        else:
+            holdings.add(lease, account, is_loose=True)
+        return cast(Lease[Slot], lease)
+
+    def _loose_lease(self) -> Lease[Any] | None:
+        return self._holdings.to_release(self._parts[0].target.name, only_loose=True)
+
+
+def _part(limiter: Limiter, permits: int | None, slot: bool | None) -> Part:
+    if not isinstance(limiter, Limiter):
+        raise TypeError(f"also takes semaphores and rate limiters, not {type(limiter).__name__}")
+    target = limiter._target()
+    permits = target.permits if permits is None else permits
+    slot = target.slot if slot is None else bool(slot)
+    check_permits(permits, slot)
+    return Part(target, permits, slot)
+
+
+def _place(options: WaitOptions, usual_priority: int) -> Place:
+    group = options.get("group"), options.get("group_limit")
+    place = Place(options.get("priority", usual_priority), options.get("label"), *group)
+    check_priority(place.priority)
+    for option, text in (("label", place.label), ("group", place.group)):
+        if text is not None:
+            check_text(option, text)
+    if place.group_limit is not None:
+        check_integer("group_limit", place.group_limit, 1, MAX_PERMITS)
+        if place.group is None:
+            raise ValueError("group_limit needs a group")
+    return place
