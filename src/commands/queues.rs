@@ -22,7 +22,7 @@ impl Command for Queues {
     const SPEC: Spec = Spec {
         name: c"sem.queues",
         summary: c"Lists the semaphores that have waiters, longest wait first.",
-        complexity: c"O(Q) for Q semaphores and groups that have waiters",
+        complexity: c"O(Q) for Q semaphores that have waiters",
         since: SINCE_SECOND,
         flags: "readonly",
         acl_categories: c"read slow",

@@ -5,6 +5,7 @@ mod name;
 
 use std::ops::ControlFlow;
 use std::ptr;
+use std::sync::PoisonError;
 
 use redis_semaphore_core::{
     self as core, Error, FOREVER, GroupState, Owners, Record, SlotWord, Store, Summary, Token,
@@ -185,7 +186,13 @@ impl Store for Keys<'_> {
             return Ok(None);
         }
         let text = self.details.field(&self.name.summary_field).ok_or(Error::WrongType)?;
-        format::read_summary(text.bytes()).map(Some)
+        let (text, mut last) =
+            (text.bytes(), self.name.last_summary.lock().unwrap_or_else(PoisonError::into_inner));
+        if last.as_ref().is_none_or(|(last_text, _)| **last_text != *text) {
+            let summary = format::read_summary(text)?;
+            *last = Some((text.into(), summary));
+        }
+        Ok(last.as_ref().map(|(_, summary)| *summary))
     }
 
     fn put_summary(&mut self, summary: &Summary) {

@@ -1,10 +1,10 @@
 use std::collections::VecDeque;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use redis_semaphore_core::Name;
+use redis_semaphore_core::{Name, Summary};
 use uuid::Uuid;
 
-use super::format::SUMMARY_FIELD;
+use super::format::{SUMMARY_FIELD, Text};
 use crate::server::Str;
 
 pub const OWNERS_SUFFIX: &[u8] = b":owners";
@@ -18,6 +18,8 @@ pub struct KeyNames {
     pub owners: Str,
     pub fencing: Str,
     pub(super) summary_field: Str,
+    /// The summary that was read last, by its text. Most commands find it unchanged.
+    pub(super) last_summary: Mutex<Option<(Text, Summary)>>,
     phantom_id: Uuid,
     phantoms: OnceLock<[Str; 2]>,
 }
@@ -70,6 +72,7 @@ impl Namer {
             owners: Str::joined(name.bytes(), OWNERS_SUFFIX),
             fencing: Str::joined(name.bytes(), FENCING_SUFFIX),
             summary_field: Str::new(SUMMARY_FIELD),
+            last_summary: Mutex::default(),
             phantom_id: self.phantom_id,
             phantoms: OnceLock::new(),
             name,

@@ -1,6 +1,6 @@
 //! Groups, `SEM.RESIZE` and several slots.
 
-use testbed::{Connection, Reply};
+use testbed::{Connection, Reply, wait_until};
 
 use crate::support::*;
 
@@ -120,4 +120,31 @@ fn several_slots_are_the_lowest_free_numbers() {
     assert_eq!(redis.ok("SEM.STATUS s OWNER widest")["lease"]["slots"], widest);
     redis.ok("SEM.RELEASE s wide");
     assert_eq!(redis.take("LIMIT 99 SLOT PERMITS 4")["slots"].list(), [0, 2, 3, 68]);
+}
+
+#[test]
+fn a_resize_keeps_to_the_groups_limit_and_keeps_its_count_readable() {
+    let (_server, mut redis) = start();
+    redis.take("LIMIT 10 OWNER a GROUP g GROUPLIMIT 2");
+    redis.take("LIMIT 10 OWNER b GROUP g");
+    assert_eq!(
+        redis.pipeline(["SEM.RELEASE s b", "SEM.RESIZE s a 9", "SEM.RELEASE s a"]),
+        [1, 1, 1]
+    );
+    let most = 1_i64 << 48;
+    redis.ok(format!("SEM.SETLIMIT s {most} GROUP g"));
+    redis.take(&format!("LIMIT {most} PERMITS {most} OWNER a GROUP g"));
+    assert_eq!(redis.call("SEM.RESIZE s a 1"), 1);
+    assert_eq!(group(&mut redis, "g"), (1, 0, Reply::Int(most)));
+}
+
+#[test]
+fn a_lapsed_crowd_leaves_nothing_but_a_groups_set_limit() {
+    let (_server, mut redis) = start();
+    redis.ok("SEM.SETLIMIT s 5 GROUP kept");
+    redis.pipeline(
+        (0..3000).map(|index| format!("SEM.ACQUIRE s LIMIT 9999 TTL 1000 GROUP g{index}")),
+    );
+    wait_until("the records are gone", || redis.call("HLEN s") == 2);
+    assert_eq!(group(&mut redis, "kept"), (0, 0, Reply::Int(5)));
 }

@@ -64,7 +64,7 @@ pub type GroupId = Arc<[u8]>;
 pub struct GroupState {
     pub used: i64,
     pub set_limit: Option<i64>,
-    /// The `GROUPLIMIT` of its latest grant, while it holds.
+    /// The latest `GROUPLIMIT` that a grant had, while it holds.
     pub latest_limit: Option<i64>,
 }
 

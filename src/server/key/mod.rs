@@ -42,7 +42,16 @@ pub struct Key<'a> {
     /// Null for a missing key that was opened to read.
     handle: *mut raw::RedisModuleKey,
     modified: bool,
-    /// Costly to read, and asked for several times between two writes.
+    known: Known,
+    /// It was missing when it was opened, and no deadline has been set since.
+    is_new: bool,
+}
+
+/// What is asked for several times between two writes.
+#[derive(Default)]
+struct Known {
+    kind: OnceCell<KeyKind>,
+    length: OnceCell<i64>,
     lowest_score: OnceCell<Option<f64>>,
 }
 
@@ -60,7 +69,17 @@ impl<'a> Key<'a> {
         };
         // SAFETY: the context and the name outlive the key.
         let handle = unsafe { api!(RedisModule_OpenKey(context.0, name.as_ptr(), flags as c_int)) };
-        Self { context, name, mode, handle, modified: false, lowest_score: OnceCell::new() }
+        let mut key = Self {
+            context,
+            name,
+            mode,
+            handle,
+            modified: false,
+            known: Known::default(),
+            is_new: false,
+        };
+        key.is_new = key.kind() == KeyKind::Missing;
+        key
     }
 
     pub fn is_modified(&self) -> bool {
@@ -68,6 +87,10 @@ impl<'a> Key<'a> {
     }
 
     pub fn kind(&self) -> KeyKind {
+        *self.known.kind.get_or_init(|| self.read_kind())
+    }
+
+    fn read_kind(&self) -> KeyKind {
         // SAFETY: the handle is open or null, which the server reads as a missing key.
         match unsafe { api!(RedisModule_KeyType(self.handle)) } as isize {
             raw::REDISMODULE_KEYTYPE_EMPTY => KeyKind::Missing,
@@ -80,8 +103,11 @@ impl<'a> Key<'a> {
 
     /// Members, fields or bytes.
     pub fn length(&self) -> i64 {
-        // SAFETY: as in `kind`.
-        unsafe { api!(RedisModule_ValueLength(self.handle)) as i64 }
+        // SAFETY: as in `read_kind`.
+        *self
+            .known
+            .length
+            .get_or_init(|| unsafe { api!(RedisModule_ValueLength(self.handle)) as i64 })
     }
 
     fn readable(&self) -> Option<*mut raw::RedisModuleKey> {
@@ -92,18 +118,19 @@ impl<'a> Key<'a> {
     fn writable(&mut self) -> *mut raw::RedisModuleKey {
         assert!(self.mode == Mode::Write, "a write to a key that was opened to read");
         self.modified = true;
-        self.lowest_score.take();
+        self.known = Known::default();
         self.handle
     }
 
     pub fn deadline(&self) -> Option<i64> {
-        let key = self.readable()?;
+        let key = self.readable().filter(|_| !self.is_new)?;
         // SAFETY: the key is open.
         Some(unsafe { api!(RedisModule_GetAbsExpire(key)) }).filter(|&deadline| deadline >= 0)
     }
 
     pub fn set_deadline(&mut self, deadline: Option<i64>) {
         let key = self.writable();
+        self.is_new = false;
         // SAFETY: the key is open.
         unsafe {
             api!(RedisModule_SetAbsExpire(
@@ -147,10 +174,11 @@ impl<'a> Key<'a> {
 
     /// Overwrites the string in place, which keeps its deadline.
     pub fn set_string(&mut self, value: &[u8]) {
+        let must_resize = self.length() != value.len() as i64;
         let (key, name, mut length) = (self.writable(), self.name.as_ptr(), 0);
         // SAFETY: the key is open, the copy is checked to fit the buffer, and the arguments match the format.
         unsafe {
-            if self.length() != value.len() as i64 {
+            if must_resize {
                 api!(RedisModule_StringTruncate(key, value.len()));
             }
             let start =
@@ -202,7 +230,7 @@ impl<'a> Key<'a> {
         let result = call(self.context, self.name.bytes());
         let mut reopened = Self::open(self.context, self.name, self.mode);
         std::mem::swap(&mut self.handle, &mut reopened.handle);
-        self.lowest_score.take();
+        (self.known, self.is_new) = Default::default();
         result
     }
 

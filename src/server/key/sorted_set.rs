@@ -90,7 +90,10 @@ impl Key<'_> {
     }
 
     pub fn lowest_score(&self) -> Option<f64> {
-        *self.lowest_score.get_or_init(|| {
+        if self.length() == 0 {
+            return None;
+        }
+        *self.known.lowest_score.get_or_init(|| {
             let mut lowest = None;
             self.each_member(None, f64::INFINITY, |_, score| {
                 lowest = Some(score);

@@ -36,6 +36,19 @@ pub enum Fate {
     Ended(Ending),
 }
 
+impl Fate {
+    /// Whether no grace period would make up for forgetting it.
+    pub(crate) fn is_long(&self, ordinary_ms: i64) -> bool {
+        match self {
+            Self::Granted(lease) | Self::Refreshed(lease) => {
+                lease.record.ttl.is_some_and(|ttl| ttl.exceeds(ordinary_ms))
+            }
+            Self::Grown(_) => ordinary_ms < i64::MAX,
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// By a release that named its token, as a holder's own does.
@@ -72,6 +85,8 @@ pub(crate) struct Ledger<'a, S> {
     pub tally: Tally,
     /// In order. Leases that end wholesale, by a reset or as a lapsed crowd, are not named.
     pub changes: Vec<Change>,
+    /// With this, the changes begin at the first lease that is longer.
+    pub unwatched_up_to_ms: Option<i64>,
     /// For the queue to follow. After a rebuild, any other group may have changed too.
     pub changed_groups: Vec<(GroupId, GroupState)>,
     pub was_rebuilt: bool,
@@ -99,6 +114,7 @@ impl<'a, S: Store> Ledger<'a, S> {
             summary,
             tally,
             changes: Vec::new(),
+            unwatched_up_to_ms: None,
             changed_groups: Vec::new(),
             was_rebuilt: false,
             repair: None,
@@ -153,9 +169,7 @@ impl<'a, S: Store> Ledger<'a, S> {
         if held.is_none() || request.limit.is_some() {
             self.summary.latest_limit = request.limit;
         }
-        if let Some(member) =
-            request.group.as_ref().filter(|member| held.is_none() || member.limit.is_some())
-        {
+        if let Some(member) = request.group.as_ref().filter(|member| member.limit.is_some()) {
             self.change_group(&member.id, |state| state.latest_limit = member.limit);
         }
         self.tally.granted += 1;
@@ -210,9 +224,8 @@ impl<'a, S: Store> Ledger<'a, S> {
 
     pub fn resize(&mut self, owner: &[u8], lease: Lease, permits: i64) {
         let record = Record { permits, ..lease.record.clone() };
-        // In this order, the group never falls to nothing in between.
-        self.count_permits(&record, 1);
-        self.count_permits(&lease.record, -1);
+        let more = permits - lease.record.permits;
+        self.add_permits(record.group.as_ref(), more, more);
         self.store.put_record(owner, &record);
         self.deadlines.extend_to(lease.expires_at);
         let resized = Lease { record, ..lease };
@@ -227,7 +240,10 @@ impl<'a, S: Store> Ledger<'a, S> {
     }
 
     fn note(&mut self, owner: &[u8], fate: Fate) {
-        self.changes.push(Change { owner: SmallVec::from_slice(owner), fate });
+        if self.unwatched_up_to_ms.is_none_or(|ordinary_ms| fate.is_long(ordinary_ms)) {
+            self.unwatched_up_to_ms = None;
+            self.changes.push(Change { owner: SmallVec::from_slice(owner), fate });
+        }
     }
 
     fn set_expiry(&mut self, owner: &[u8], ttl: Ttl, old_expiry: Option<UnixMs>) -> UnixMs {

@@ -18,13 +18,20 @@ impl<S: Store> Ledger<'_, S> {
     }
 
     pub(super) fn count_permits(&mut self, record: &Record, sign: i64) {
-        let add =
-            |total: &mut i64, amount: i64| *total = total.saturating_add(sign * amount).max(0);
-        add(&mut self.summary.extra_permits, record.permits - 1);
-        add(&mut self.summary.wide_leases, (record.slots().len() > 1).into());
-        if let Some(id) = &record.group {
-            add(&mut self.summary.grouped_permits, record.permits);
-            self.change_group(id, |state| add(&mut state.used, record.permits));
+        add(&mut self.summary.wide_leases, sign * i64::from(record.slots().len() > 1));
+        self.add_permits(record.group.as_ref(), sign * record.permits, sign * (record.permits - 1));
+    }
+
+    pub(super) fn add_permits(
+        &mut self,
+        group: Option<&GroupId>,
+        permits: i64,
+        extra_permits: i64,
+    ) {
+        add(&mut self.summary.extra_permits, extra_permits);
+        if let Some(id) = group {
+            add(&mut self.summary.grouped_permits, permits);
+            self.change_group(id, |state| add(&mut state.used, permits));
         }
     }
 
@@ -61,4 +68,8 @@ impl<S: Store> Ledger<'_, S> {
     pub fn ungrouped_used(&self) -> i64 {
         (self.used() - self.summary.grouped_permits).max(0)
     }
+}
+
+fn add(total: &mut i64, amount: i64) {
+    *total = total.saturating_add(amount).max(0);
 }

@@ -40,7 +40,16 @@ impl<S: Store> Ledger<'_, S> {
         self.stored_summary.is_some()
             && (self.is_out_of_balance()
                 || self.summary.has_weights_or_slots()
-                    && (self.store.owner_count() <= ALWAYS_COMPARED || self.token_has_moved()))
+                    && (self.is_small() || self.token_has_moved()))
+    }
+
+    fn is_small(&self) -> bool {
+        self.store.owner_count().max(self.summary.limited_groups / 4) <= ALWAYS_COMPARED
+    }
+
+    /// Whether a timer must purge the lapsed leases, because their records would never expire.
+    pub fn has_lasting_backlog(&self) -> bool {
+        self.backlog > 0 && !self.can_rebuild()
     }
 
     /// Whether the totals can be doubted and checked within one operation.

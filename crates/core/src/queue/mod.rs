@@ -4,7 +4,7 @@
 //! - The **line** is in the order of places. It has the callers without a group, who count as one group.
 //! - A **group** has its own members until their turn comes.
 //! - A claim whose turn has come, and that fits, is set **aside** until its other claims fit too. It goes
-//!   back to the line for anyone with an earlier place, so the earliest wait of all is held up by leases
+//!   back to the line if an earlier place lacks room, so the earliest wait of all is held up by leases
 //!   alone, and no waits can hold each other up in a circle.
 //! - A claim is **dormant** until its group's turn comes at the wait's first semaphore. Only then does
 //!   the wait get its place, so one tenant's backlog stands in nobody's way elsewhere.
@@ -29,7 +29,7 @@ use crate::name::digest;
 use crate::{GroupId, Summary, Ticket};
 
 /// The most priorities and groups that are searched for the longest wait.
-const SEARCHED_FOR_OLDEST: usize = 64;
+const SEARCHED_FOR_OLDEST: usize = 256;
 
 /// The calls that wait for one semaphore, at most one per owner.
 #[derive(Debug, Default)]
@@ -54,6 +54,8 @@ struct More {
     dormant: BTreeMap<Place, Arc<Waiter>>,
     /// The claims that have been set aside. Back in the line, they need no second turn.
     had_turn: BTreeSet<Ticket>,
+    /// The last head of the line that a group's claim went before.
+    overtaken: Option<Place>,
     /// The totals that the groups' states go with, and from where on the states are yet to be read again.
     totals_seen: (i64, i64),
     stale_from: Option<Bound<GroupId>>,
@@ -98,7 +100,7 @@ impl Queue {
         self.iter().position(|waiter| waiter.call.ticket == ticket).map(|index| index + 1)
     }
 
-    /// When the longest wait began, among those that are first of their priority or their group.
+    /// When the longest wait began, with its seniority, among those that are first of their priority or their group.
     pub fn oldest_since_us(&self) -> Option<i64> {
         let next_priority = |last: &&Arc<Waiter>| {
             self.line.range(last.place.last_of_its_priority()..).next().map(|(_, next)| next)
@@ -106,10 +108,18 @@ impl Queue {
         let firsts =
             iter::successors(self.line.values().next(), next_priority).take(SEARCHED_FOR_OLDEST);
         let others = self.more.iter().flat_map(|more| {
-            let groups = more.groups.by_id.values().filter_map(|group| group.head());
+            let next_up = more
+                .groups
+                .turns
+                .values()
+                .take(SEARCHED_FOR_OLDEST)
+                .map(|id| &more.groups.by_id[id]);
+            let groups = next_up
+                .chain(more.groups.by_id.values().take(SEARCHED_FOR_OLDEST))
+                .filter_map(|group| group.head());
             groups.chain(more.aside.claims.values().next()).chain(more.dormant.values().next())
         });
-        firsts.chain(others).map(|waiter| waiter.since_us).min()
+        firsts.chain(others).map(|waiter| waiter.since_us.min(waiter.place.arrival_us)).min()
     }
 
     /// How many of this group wait, and the `GROUPLIMIT` of the next.
@@ -153,6 +163,19 @@ impl Queue {
         self.more.as_ref().is_some_and(|more| more.had_turn.contains(&claim.call.ticket))
     }
 
+    /// Whether its group has lost the room that it had at the claim's turn.
+    pub(crate) fn is_barred(&self, claim: &Waiter) -> bool {
+        let member = claim
+            .request
+            .group
+            .as_ref()
+            .filter(|_| claim.place.needs_room && self.has_had_turn(claim));
+        let group = member.and_then(|member| self.more.as_ref()?.groups.by_id.get(&member.id));
+        group.is_some_and(|group| {
+            claim.request.fits_in_group(group.state, group.state.used) == Ok(false)
+        })
+    }
+
     /// Where a call belongs. A retry at the same priority keeps its owner's place, if that is better.
     pub(crate) fn place_for(&self, owner: &[u8], new: Place) -> Place {
         let kept = self.find(owner).map(|older| older.place.with_need_of_room(true));
@@ -170,14 +193,14 @@ impl Queue {
         let goes_first = |head: &&Arc<Waiter>| {
             let own =
                 Rank::of(head, ungrouped_used + more.aside.ungrouped_permits, self.line_last_turn);
-            // A claim that goes before another takes an earlier place in all its queues. If groups could do
-            // that again and again to a claim that took its turn elsewhere, they could starve it together.
-            let is_older_claim = member.call.joint.is_some()
+            // A claim that goes before an older waiter takes an earlier place in all its queues. Without end,
+            // that could starve others there. So it happens to a waiter once, and only at its first name.
+            let keeps_its_place = member.call.joint.is_some()
                 && head.place.arrival_us <= rank.since.0
-                && *head.first_name() != head.call.name;
+                && (more.overtaken == Some(head.place) || *head.first_name() != head.call.name);
             !head.place.needs_room
                 || own < rank
-                || own.priority == rank.priority && (is_older_claim || self.has_had_turn(head))
+                || own.priority == rank.priority && (keeps_its_place || self.has_had_turn(head))
         };
         head.filter(goes_first).or(Some(member))
     }

@@ -3,7 +3,6 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::aside::Aside;
 use super::groups::turn_at;
 use super::{Place, Queue, Waiter};
 use crate::name::digest;
@@ -29,10 +28,7 @@ impl Queue {
             Some(member) => {
                 self.more.get_or_insert_default().groups.add(&member.id, Arc::clone(&waiter), group)
             }
-            None => {
-                self.put_back_behind(waiter.place);
-                self.line.insert(waiter.place, Arc::clone(&waiter));
-            }
+            None => _ = self.line.insert(waiter.place, Arc::clone(&waiter)),
         }
         waiter
     }
@@ -87,16 +83,22 @@ impl Queue {
         }
     }
 
-    /// For the claim whose turn it is. One from a group gets its place now: as a newcomer's, but ahead of
-    /// the line that it has just gone before.
+    /// For the claim whose turn it is. One from a group gets its place now: by how long its group has waited
+    /// for this turn, but ahead of the line that it has just gone before.
     pub(crate) fn set_aside(&mut self, claim: &Arc<Waiter>, now_us: i64) -> Arc<Waiter> {
+        let turn = self.more.as_ref().and_then(|more| more.groups.next());
+        let mut arrival_us = turn.map_or(now_us, |(rank, _)| rank.since.0);
+        self.give_turn(claim, now_us);
         let mut aside = Arc::clone(claim);
         if self.line.remove(&claim.place).is_none() {
-            let rival =
-                self.line.keys().next().filter(|head| head.priority == claim.place.priority);
-            let arrival_us = rival.map_or(now_us, |head| now_us.min(head.arrival_us - 1));
+            let head = self.line.keys().next().copied();
+            let overtaken = head.filter(|head| {
+                head.priority == claim.place.priority && head.arrival_us <= arrival_us
+            });
+            arrival_us = overtaken.map_or(arrival_us, |head| head.arrival_us - 1);
             aside = self.index(claim.at(Place { arrival_us, ..claim.place }));
             if let (Some(member), Some(more)) = (&claim.request.group, &mut self.more) {
+                more.overtaken = overtaken.or(more.overtaken);
                 more.groups.count_called(&member.id, claim, 1);
                 more.groups.remove(&member.id, &claim.place);
             }
@@ -107,30 +109,29 @@ impl Queue {
         aside
     }
 
-    /// Puts the claims behind this place back in line. It takes time in proportion to them.
-    pub(crate) fn put_back_behind(&mut self, place: Place) {
-        self.put_back_while(|_, last| last > place);
+    /// For a waiter that doesn't fit: puts one claim back in line that came after it, or after the head of
+    /// the line. Says whether there was any.
+    pub(crate) fn make_way_for(&mut self, blocked: &Waiter) -> bool {
+        let end = blocked.place.last_of_its_priority();
+        let first = self.line.keys().next().map_or(end, |&head| head.min(end));
+        let last = self.more.as_ref().and_then(|more| more.aside.last_place());
+        last.filter(|&last| last > first).is_some_and(|last| self.put_back(last))
     }
 
-    /// The same, from the last claim on, until the others fit.
-    pub(crate) fn put_back_excess(&mut self, used: i64, set_limit: Option<i64>) {
-        self.put_back_while(|aside, last| {
-            last.needs_room
-                && set_limit
-                    .or(aside.lowest_limit())
-                    .is_none_or(|limit| used > limit - aside.permits)
-        });
+    /// The same if the claims that are aside no longer all fit.
+    pub(crate) fn put_back_excess(&mut self, used: i64, set_limit: Option<i64>) -> bool {
+        let Some(aside) = self.more.as_ref().map(|more| &more.aside) else { return false };
+        let is_over =
+            set_limit.or(aside.lowest_limit()).is_none_or(|limit| used > limit - aside.permits);
+        aside
+            .last_place()
+            .filter(|last| last.needs_room && is_over)
+            .is_some_and(|last| self.put_back(last))
     }
 
-    pub(crate) fn put_back_all(&mut self) {
-        self.put_back_while(|_, _| true);
-    }
-
-    fn put_back_while(&mut self, must_go: impl Fn(&Aside, Place) -> bool) {
-        let Some(aside) = self.more.as_mut().map(|more| &mut more.aside) else { return };
-        while let Some(last) = aside.last_place().filter(|&last| must_go(aside, last)) {
-            self.line.extend(aside.remove(&last).map(|claim| (last, claim)));
-        }
+    pub(crate) fn put_back(&mut self, place: Place) -> bool {
+        let claim = self.more.as_mut().and_then(|more| more.aside.remove(&place));
+        claim.map(|claim| self.line.insert(place, claim)).is_some()
     }
 
     /// Has every waiter screened again.
@@ -138,8 +139,13 @@ impl Queue {
         self.unscreened_from = self.by_owner.keys().next().copied();
     }
 
-    /// Looks at the next batch since a limit changed, and takes out those who can never fit.
-    pub(crate) fn screen(&mut self, set_limit: Option<i64>) -> Vec<(Arc<Waiter>, Error)> {
+    /// Looks at the next batch since a limit changed, and takes out those who can never fit. The claims that
+    /// are [`Self::is_barred`] go on the list of `barred`.
+    pub(crate) fn screen(
+        &mut self,
+        set_limit: Option<i64>,
+        barred: &mut Vec<Arc<Waiter>>,
+    ) -> Vec<(Arc<Waiter>, Error)> {
         if std::mem::replace(&mut self.screened_for, set_limit) != set_limit {
             self.forget_screening();
         }
@@ -163,6 +169,9 @@ impl Queue {
         };
         let mut rest = self.by_owner.range(from..);
         let batch = rest.by_ref().take(BATCH).filter(|(_, waiter)| waiter.place.needs_room);
+        let batch = batch.inspect(|(_, waiter)| {
+            barred.extend(self.is_barred(waiter).then(|| Arc::clone(waiter)))
+        });
         let hopeless: Vec<_> =
             batch.filter_map(|(_, waiter)| Some((Arc::clone(waiter), error_of(waiter)?))).collect();
         self.unscreened_from = rest.next().map(|(&key, _)| key);

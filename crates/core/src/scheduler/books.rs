@@ -107,6 +107,9 @@ impl Books {
 
         let mut semaphore =
             Semaphore::open(site.store, &mut line.queue, line.repair, &mut self.tokens, terms)?;
+        if !is_known && self.roster.ignores_ordinary(ties) {
+            semaphore.report_only_long_leases();
+        }
         if std::mem::take(&mut line.has_lost_leases) {
             semaphore.restore(self.roster.long_leases_of(name));
         }
@@ -130,13 +133,15 @@ impl Books {
             }
             self.lines.plan(name, times_us.into_iter().flatten().min());
         }
-        self.carry_out(site, ties, effects);
+        self.counters.add(&effects.tally);
+        if effects.concern_others() {
+            self.carry_out(site, ties, effects);
+        }
         outcome
     }
 
     fn carry_out<S>(&mut self, site: &Site<S>, own_ties: Ties, effects: Effects) {
         let (name, now, ordinary_ms) = (site.name, site.terms.now, site.terms.ordinary_ms);
-        self.counters.add(&effects.tally);
         self.set_aside.extend(effects.set_aside);
         if let Some(waiter) = effects.queued {
             self.enqueue(waiter, now);

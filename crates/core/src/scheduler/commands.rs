@@ -79,7 +79,7 @@ impl Scheduler {
                 .lines
                 .get_mut(&name)
                 .into_iter()
-                .for_each(|line| line.put_off.push(Arc::clone(&claim)));
+                .for_each(|line| line.put_off.push_back(Arc::clone(&claim)));
             self.books.lines.plan(&name, Some(now.steady_us));
         }
     }
@@ -147,7 +147,7 @@ impl Scheduler {
         Ok(match after {
             Some(held)
                 if caller.can_wait
-                    && after > before
+                    && after >= before
                     && self.books.roster.is_long(site.name, owner) =>
             {
                 Response::Later(self.hold_number(site, owner, held, caller))

@@ -86,7 +86,7 @@ pub(super) fn is_worth_attempt(books: &Books, claim: &Waiter) -> bool {
         else {
             return false;
         };
-        if queue.is_dormant(claim) {
+        if queue.is_dormant(claim) || queue.is_barred(claim) {
             return true;
         }
         all_are_aside &= queue.is_aside(claim);

@@ -18,7 +18,7 @@ pub(super) struct Line {
     /// Grants to release, because nobody is left to use them. A list never moves as it grows.
     pub reclaims: LinkedList<(Box<[u8]>, Token)>,
     /// Waits for several semaphores whose attempts had to be put off.
-    pub put_off: Vec<Arc<Waiter>>,
+    pub put_off: LinkedList<Arc<Waiter>>,
     /// Its keys may lack long leases, which the next operation puts back.
     pub has_lost_leases: bool,
     /// The server redirects parked calls by itself, but knows nothing of these.

@@ -102,6 +102,11 @@ impl Roster {
         self.get(name, owner).is_some_and(|entry| entry.is_long)
     }
 
+    /// Whether only long leases concern it, when a grant has these ties.
+    pub fn ignores_ordinary(&self, ties: Ties) -> bool {
+        self.entries.is_empty() && ties.bound_to.or(ties.inbox).is_none()
+    }
+
     /// Follows one change, and gives the event that an inbox is owed for it. `ties` are a grant's.
     pub fn follow(
         &mut self,
@@ -111,14 +116,8 @@ impl Roster {
         ties: Ties,
         ordinary_ms: i64,
     ) -> Option<(Recipient, News)> {
-        let is_long = match &fate {
-            Fate::Granted(lease) | Fate::Refreshed(lease) => {
-                lease.record.ttl.is_some_and(|ttl| ttl.exceeds(ordinary_ms))
-            }
-            Fate::Grown(_) => ordinary_ms < i64::MAX,
-            _ => false,
-        };
-        if self.entries.is_empty() && !is_long && ties.bound_to.or(ties.inbox).is_none() {
+        let is_long = fate.is_long(ordinary_ms);
+        if !is_long && self.ignores_ordinary(ties) {
             return None;
         }
         let id = (name.clone(), Arc::from(owner));

@@ -70,7 +70,8 @@ impl Scheduler {
     pub fn visit<S: Store>(&mut self, site: &mut Site<S>) -> Result<(), Error> {
         self.books.lines.unplan(site.name);
         let mut line = self.books.lines.get_mut(site.name);
-        self.books.set_aside.extend(line.iter_mut().flat_map(|line| line.put_off.drain(..)));
+        let put_off = std::iter::from_fn(|| line.as_mut()?.put_off.pop_front());
+        self.books.set_aside.extend(put_off.take(BATCH));
         let reclaims = std::iter::from_fn(|| line.as_mut()?.reclaims.pop_front());
         let reclaims: Vec<_> = reclaims.take(BATCH).collect();
         self.operate(site, |semaphore| {

@@ -55,6 +55,13 @@ impl<S: Store> Semaphore<'_, S> {
         }
         self.settle();
         let Some(claim) = self.queue.get(owner, ticket).cloned() else { return Ok(Claim::Gone) };
+        if self.queue.is_barred(&claim) {
+            return Ok(Claim::Outdated);
+        }
+        // From the line, it is set aside anew when the pause ends.
+        if self.terms.pause.is_some() {
+            self.queue.put_back(claim.place);
+        }
         if !self.queue.is_aside(&claim) {
             return Ok(Claim::Waiting(self.queue.has_had_turn(&claim).then_some(claim.place)));
         }

@@ -46,6 +46,11 @@ impl<'a, S: Store> Semaphore<'a, S> {
         Ok(Self { ledger, queue, tokens, terms, queued, answers, set_aside, reset, unserved: true })
     }
 
+    /// Saves reporting changes that concern no long lease.
+    pub(crate) fn report_only_long_leases(&mut self) {
+        self.ledger.unwatched_up_to_ms = Some(self.terms.ordinary_ms);
+    }
+
     /// Grants, refuses or, if it `blocks`, queues the call. It counts as `seniority_ms` older.
     pub fn acquire(
         &mut self,
@@ -297,7 +302,7 @@ impl<'a, S: Store> Semaphore<'a, S> {
         self.queue.see_totals(&self.ledger.summary, self.ledger.ungrouped_used());
         let now = self.terms.now.unix_ms();
         let wake_at = match (self.queue.is_empty(), self.unserved) {
-            _ if self.ledger.repair.is_some() => Some(now),
+            _ if self.ledger.repair.is_some() || self.ledger.has_lasting_backlog() => Some(now),
             (true, _) => None,
             (false, true) => Some(now),
             (false, false) => self.ledger.next_change(),

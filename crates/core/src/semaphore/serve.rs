@@ -15,21 +15,26 @@ impl<S: Store> Semaphore<'_, S> {
     pub(super) fn serve_up_to(&mut self, last: Option<Ticket>) {
         self.unserved = false;
         let is_up_to_date = self.catch_up();
-        if self.queue.is_empty() {
+        if self.queue.is_empty() || self.terms.pause.is_some() {
             return;
         }
-        if self.terms.pause.is_some() {
-            return self.queue.put_back_all();
-        }
-        self.queue.put_back_excess(self.ledger.used(), self.ledger.summary.set_limit);
         for step in 0.. {
+            let had_excess =
+                self.queue.put_back_excess(self.ledger.used(), self.ledger.summary.set_limit);
             let Some(next) = self.queue.next(self.ledger.ungrouped_used()).cloned() else { return };
             if step >= BATCH || self.answers.len() >= BATCH || !is_up_to_date {
                 self.unserved = true;
                 return;
             }
-            self.queue.put_back_behind(next.place.last_of_its_priority());
-            if !self.serve_one(&next) || Some(next.call.ticket) == last {
+            if had_excess {
+                continue;
+            }
+            let goes_on = if self.serve_one(&next) {
+                Some(next.call.ticket) != last
+            } else {
+                self.queue.make_way_for(&next)
+            };
+            if !goes_on {
                 return;
             }
         }
@@ -43,14 +48,22 @@ impl<S: Store> Semaphore<'_, S> {
         let groups_are_known = self.queue.refresh_groups(|id| ledger.store.group(id));
         self.queue.see_totals(&ledger.summary, ledger.ungrouped_used());
         if !self.queue.agrees_with(&ledger.summary) {
-            let hopeless = self.queue.screen(ledger.summary.set_limit).into_iter();
+            let hopeless =
+                self.queue.screen(ledger.summary.set_limit, &mut self.set_aside).into_iter();
             self.answers.extend(hopeless.map(|(waiter, error)| (waiter, Err(error))));
             self.unserved = !self.queue.agrees_with(&ledger.summary);
         }
         groups_are_known
     }
 
+    #[inline]
     pub(super) fn follow_groups(&mut self) {
+        if self.ledger.was_rebuilt || !self.ledger.changed_groups.is_empty() {
+            self.tell_queue_of_groups();
+        }
+    }
+
+    fn tell_queue_of_groups(&mut self) {
         if std::mem::take(&mut self.ledger.was_rebuilt) {
             self.queue.doubt_groups(None);
         }
@@ -69,7 +82,6 @@ impl<S: Store> Semaphore<'_, S> {
             return false;
         }
         if next.call.joint.is_some() && (limit.is_ok() || !next.place.needs_room) {
-            self.queue.give_turn(next, now.steady_us);
             self.set_aside.push(self.queue.set_aside(next, now.steady_us));
             return true;
         }

@@ -49,7 +49,7 @@ pub struct Effects {
     pub queued: Option<Arc<Waiter>>,
     /// Calls that have left the queue, in order.
     pub answers: Vec<(Arc<Waiter>, Answer)>,
-    /// Claims that fit here now, and wait for other semaphores.
+    /// Claims that fit here now, or that their group has no more room for. Their waits need an attempt.
     pub set_aside: Vec<Arc<Waiter>>,
     pub changes: Vec<Change>,
     /// Every lease and every wait has ended, and these are the waits.
@@ -62,4 +62,13 @@ pub struct Effects {
     pub repair: Option<Repair>,
     pub tally: Tally,
     pub has_weights_or_slots: bool,
+}
+
+impl Effects {
+    /// Whether any wait or any reported lease is affected.
+    pub(crate) fn concern_others(&self) -> bool {
+        self.queued.is_some()
+            || self.reset.is_some()
+            || !(self.answers.is_empty() && self.set_aside.is_empty() && self.changes.is_empty())
+    }
 }

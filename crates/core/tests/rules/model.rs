@@ -332,10 +332,10 @@ impl Model {
             }
         };
         self.latest_limit = request.limit.or(self.latest_limit);
-        if let Some(member) =
-            request.group.as_ref().filter(|member| held.is_none() || member.limit.is_some())
-        {
-            self.latest_group_limits.insert(member.id.clone(), member.limit);
+        if let Some(member) = &request.group {
+            let holds = self.used_by(&group_of(request)) > 0;
+            let latest = self.latest_group_limits.entry(member.id.clone()).or_default();
+            *latest = member.limit.or(latest.filter(|_| holds));
         }
         self.grants += 1;
         let expires_at = request.ttl.expiry_from(self.now.unix_ms());

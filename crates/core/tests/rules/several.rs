@@ -254,3 +254,73 @@ fn a_retry_keeps_what_its_owner_holds_and_waits_for_the_rest() {
          = 1",
     );
 }
+
+#[test]
+fn a_group_that_keeps_going_before_an_older_waiter_starves_nobody_at_its_other_names() {
+    let mut stage = Stage::new();
+    let opening = [
+        "1> limit s 2",
+        "1> acquire s long ttl=20000",
+        "1> acquire s,t g0 group=g",
+        "2> acquire s h block=0",
+        "3> acquire t x block=0",
+    ];
+    opening.into_iter().for_each(|line| stage.play(line));
+    for round in 0..3 {
+        stage.play(&format!("{}> acquire s,t g{} group=g block=0", 10 + round, round + 1));
+        ["s", "t"].iter().for_each(|name| stage.play(&format!("1> release {name} g{round}")));
+    }
+    assert!(stage.said.contains(&"3< granted x".into()), "{:#?}", stage.said);
+}
+
+#[test]
+fn a_wait_with_a_group_keeps_its_place_at_every_name_through_a_retry_or_by_seniority() {
+    for (first_try, seniority) in [("w", 0), ("other", 500)] {
+        let mut stage = Stage::new();
+        stage.play("1> acquire t h");
+        stage.play(&format!("2> acquire s,t {first_try} group=g block=0"));
+        stage.play("3> acquire t x block=0");
+        stage.play("1> release s other");
+        stage.play(&format!("4> acquire s,t w group=g block=0 seniority={seniority}"));
+        stage.play("1> release t h");
+        assert_eq!(stage.said.last().unwrap(), "4< granted w");
+    }
+}
+
+#[test]
+fn a_group_that_is_paused_gives_back_what_was_set_aside_for_it() {
+    transcript(
+        "1> acquire t h
+         1< granted h
+         2> acquire s,t w group=g block=0
+         3> acquire s x block=0
+         1> limit s 0 group=g
+         1< 0
+         3< granted x",
+    );
+}
+
+#[test]
+fn no_wait_is_granted_during_a_grace_period_though_it_was_set_aside_before() {
+    transcript(
+        "1> acquire t h
+         1< granted h
+         2> acquire s,t w block=0
+         * grace 100
+         1> release t h
+         1< ok
+         * wait 90
+         * wait 20
+         2< granted w",
+    );
+}
+
+#[test]
+fn a_call_of_higher_priority_disturbs_none_of_the_claims_that_leave_it_room() {
+    let mut stage = Stage::new();
+    stage.play("1> limit s 0");
+    (10..1010).for_each(|who| stage.play(&format!("{who}> acquire s,t {who} limit=2000 block=0")));
+    stage.play("1> acquire t urgent limit=2000 priority=1 &");
+    stage.play("1> acquire t plain limit=2000");
+    assert_eq!(stage.said.last().unwrap(), "1< granted plain");
+}
