@@ -1,8 +1,8 @@
 PREFIX ?= /usr/local
 PORT ?= 6379
-DIST ?= dist
+DIST = dist
 # The cargo profile of what is installed or packed, but for the module, which is always optimised.
-PROFILE ?= release
+PROFILE = release
 PROFILE_FOLDER = $(PROFILE:dev=debug)
 # The server that the tests start. Its redis-cli lies beside it.
 export REDIS_SERVER ?= $(CURDIR)/.tools/redis/bin/redis-server
