@@ -36,7 +36,7 @@ install-cli: $(if $(HAS_CARGO),build-cli)
 	umask 022; "$(CLI)" completions zsh > "$(SHARE)/$(ZSH_FOLDER)/_redis-sem"
 	umask 022; "$(CLI)" completions fish > "$(SHARE)/fish/vendor_completions.d/redis-sem.fish"
 
-dist: dist-archive $(if $(shell command -v dpkg-deb),dist-deb) dist-node ## Pack everything into dist/, with checksums
+dist: dist-archive $(if $(shell command -v dpkg-deb),dist-deb) dist-python dist-node ## Pack everything into dist/, with checksums
 	cd "$(DIST)" && shasum -a 256 *[-_]$(VERSION)[-_.]* > SHA256SUMS
 
 dist-archive: build build-cli ## Pack the module and redis-sem into an archive in dist/

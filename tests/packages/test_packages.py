@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -169,6 +170,23 @@ def assert_works_as_the_manuals_app_user(*program):
         admin = server.url.replace("//", "//admin:change-me@")
         denials = run(testbed.cli_path(), "-u", admin, "--json", "ACL", "LOG")
         assert json.loads(denials) == []
+
+
+def test_the_wheel_runs_a_job_in_an_empty_environment():
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    python = Path("venv/bin/python").absolute()
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", package("*.whl"))
+    Path("job.py").write_text("""
+import sys
+from redis_semaphore_native import Semaphore, SemaphoreConfig
+
+config = SemaphoreConfig("job", limit=1, namespace="sem:app")
+with Semaphore(sys.argv[1], config) as semaphore:
+    assert semaphore.refresh() and semaphore.status().used_slots == 1
+    assert not Semaphore(sys.argv[1], config).acquire(blocking=False)
+    print(semaphore.fencing_token)
+""")
+    assert_works_as_the_manuals_app_user(python, "-I", "job.py")
 
 
 def test_the_npm_package_runs_a_job_in_an_empty_project():
