@@ -4,15 +4,19 @@ import type { Failure } from "./errors.js";
 import type { PartOptions, SemaphoreOptions, WaitOptions } from "./options.js";
 import type { Details, GroupStatus, Standing, Status } from "./status.js";
 
-export type Bell = object;
+/** The id of work that begins with its first poll. It must be polled to its end, or cancelled. */
+export type Call<T> = number & { readonly answer?: T };
 
-/** Work that begins with its first poll. */
-export interface Call<T> {
-  poll(bell: Bell, id: number): { value: T; failure?: Failure } | null;
-  cancel(): void;
+interface Bell {
+  /** Gives the answer or throws a `Failure`, once. Until then it gives null, and rings later. */
+  poll<T>(call: Call<T>): T | null;
 }
 
 export interface Permit {
+  owner(): string;
+  needsRelease(): boolean;
+  token(share: number): number;
+  slots(share: number): number[] | null;
   loss(): Failure | null;
   lost(): Call<never> | null;
   timeLeft(): number;
@@ -23,13 +27,6 @@ export interface Permit {
   abandon(): void;
 }
 
-export interface Grant {
-  permit: Permit;
-  owner: string;
-  shares: { token: number; slots?: number[] }[];
-  needsRelease: boolean;
-}
-
 /** One name in a wait. */
 export interface Part extends SemaphoreOptions, PartOptions {
   name: string;
@@ -38,7 +35,7 @@ export interface Part extends SemaphoreOptions, PartOptions {
 }
 
 export interface Core {
-  acquire(first: Part, others: Part[], wait: WaitOptions): Call<Grant>;
+  acquire(first: Part, others: Part[], wait: WaitOptions | undefined): Call<Permit>;
   status(name: string): Call<Status>;
   details(name: string, count: number): Call<Details>;
   standing(name: string, owner: string): Call<Standing>;
@@ -60,6 +57,7 @@ export interface Core {
 
 interface Addon {
   Bell: new (ring: (id: number) => void) => Bell;
+  cancel(call: Call<unknown>): void;
   open(url: string): Core | Failure;
 }
 

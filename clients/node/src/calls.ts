@@ -3,19 +3,17 @@
 import { setInterval } from "node:timers";
 
 import { addon, type Call } from "./addon.js";
-import { toError } from "./errors.js";
+import { type Failure, toError } from "./errors.js";
 
 const running = new Map<number, Pick<Running<unknown>, "poll">>();
 const bell = new addon.Bell((id) => running.get(id)?.poll());
 // The event loop knows nothing of the addon's sockets, so this stands in for them.
 const keepAlive = setInterval(() => {}, 2 ** 31 - 1).unref();
 let awaited = 0;
-let lastId = 0;
 
 /** A call under way. It keeps the process alive, unless it is only a watch. */
 export class Running<T> {
   readonly result: Promise<T>;
-  private readonly id = ++lastId;
   private resolve!: (value: T) => void;
   private reject!: (reason: unknown) => void;
 
@@ -27,20 +25,19 @@ export class Running<T> {
       this.resolve = resolve;
       this.reject = reject;
     });
-    running.set(this.id, this);
+    running.set(call, this);
     if (!isWatch && awaited++ === 0) keepAlive.ref();
     this.poll();
   }
 
   poll(): void {
     try {
-      const outcome = this.call.poll(bell, this.id);
-      if (!outcome) return;
-      if (outcome.failure) throw toError(outcome.failure);
-      this.stop();
-      this.resolve(outcome.value);
+      const answer = bell.poll(this.call);
+      if (answer === null) return;
+      this.forget();
+      this.resolve(answer);
     } catch (error) {
-      this.fail(error);
+      this.fail("kind" in Object(error) ? toError(error as Failure) : error);
     }
   }
 
@@ -52,14 +49,17 @@ export class Running<T> {
 
   /** Cancels the call, and leaves its result as it is. */
   stop(): void {
-    if (!running.delete(this.id)) return;
-    this.call.cancel();
-    if (!this.isWatch && --awaited === 0) keepAlive.unref();
+    addon.cancel(this.call);
+    this.forget();
+  }
+
+  private forget(): void {
+    if (running.delete(this.call) && !this.isWatch && --awaited === 0) keepAlive.unref();
   }
 }
 
 /** Blocks the thread until the call is done, or `performance.now()` passes the deadline. */
 export function block(call: Call<unknown>, deadline: number): void {
   const never = new Int32Array(new SharedArrayBuffer(4));
-  while (!call.poll(bell, 0) && performance.now() < deadline) Atomics.wait(never, 0, 0, 1);
+  while (bell.poll(call) === null && performance.now() < deadline) Atomics.wait(never, 0, 0, 1);
 }

@@ -1,4 +1,4 @@
-import type { Grant, Permit } from "./addon.js";
+import type { Permit } from "./addon.js";
 import { Running } from "./calls.js";
 import { LeaseLostError, toError } from "./errors.js";
 import { readReleaseOptions, refuse, type ReleaseOptions } from "./options.js";
@@ -26,12 +26,12 @@ export class Lease extends Share implements AsyncDisposable {
   #released: Promise<void> | undefined;
 
   /** @internal */
-  constructor(session: Session, grant: Grant, name: string, otherNames: string[]) {
-    super(session, grant, 0, name);
-    this.owner = grant.owner;
-    this.#others = otherNames.map((name, index) => new Share(session, grant, index + 1, name));
+  constructor(session: Session, permit: Permit, name: string, otherNames: string[]) {
+    super(session, permit, 0, name);
+    this.owner = permit.owner();
+    this.#others = otherNames.map((name, index) => new Share(session, permit, index + 1, name));
     this.#session = session;
-    this.#permit = grant.permit;
+    this.#permit = permit;
   }
 
   /** What it holds of one of the semaphores and rate limiters that it waited for. */

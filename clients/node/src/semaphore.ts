@@ -59,16 +59,14 @@ export class Semaphore {
   acquire(options: WithSlot): Promise<SlotLease>;
   acquire(options?: AcquireOptions): Promise<Lease>;
   async acquire(options?: AcquireOptions): Promise<Lease> {
-    const { and = [], permits, slot, ...wait } = readAcquireOptions(options);
-    const first = { ...this.#part, permits, slot };
+    const wait = options === undefined ? undefined : readAcquireOptions(options);
+    const { and = [], permits, slot, signal } = wait ?? {};
+    const first = permits || slot ? { ...this.#part, permits, slot } : this.#part;
     const others = and.map((other) => this.#partFor(other));
-    const grant = await this.#session.acquire(
-      (core) => core.acquire(first, others, wait),
-      wait.signal,
-    );
+    const permit = await this.#session.acquire((core) => core.acquire(first, others, wait), signal);
     const lease = new Lease(
       this.#session,
-      grant,
+      permit,
       this.name,
       others.map(({ name }) => name),
     );

@@ -1,7 +1,7 @@
 // What one client has under way, and how that ends: by `close()`, or with the thread.
 
 import { abortWith } from "./aborts.js";
-import { addon, type Call, type Core, type Grant, type Permit } from "./addon.js";
+import { addon, type Call, type Core, type Permit } from "./addon.js";
 import { block, Running } from "./calls.js";
 import { CancelledError, toError } from "./errors.js";
 
@@ -20,7 +20,7 @@ export class Session {
   }
 
   private readonly core: Core;
-  private readonly waits = new Set<Running<Grant>>();
+  private readonly waits = new Set<Running<Permit>>();
   /** They are kept from the garbage collector: only a release ends a lease. */
   private readonly permits = new Set<Permit>();
   private closing: Promise<void> | undefined;
@@ -40,18 +40,18 @@ export class Session {
 
   /** The caller must `forget` the permit once it is released. */
   async acquire(
-    call: (core: Core) => Call<Grant>,
+    call: (core: Core) => Call<Permit>,
     signal: AbortSignal | undefined,
-  ): Promise<Grant> {
+  ): Promise<Permit> {
     if (signal?.aborted) throw signal.reason;
     if (this.closing) throw closed();
     const wait = new Running(call(this.core));
     const unlisten = signal && abortWith(signal, wait);
     this.waits.add(wait);
     try {
-      const grant = await wait.result;
-      if (grant.needsRelease) this.permits.add(grant.permit);
-      return grant;
+      const permit = await wait.result;
+      if (permit.needsRelease()) this.permits.add(permit);
+      return permit;
     } finally {
       unlisten?.();
       this.waits.delete(wait);

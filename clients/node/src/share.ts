@@ -1,4 +1,4 @@
-import type { Grant, Permit } from "./addon.js";
+import type { Permit } from "./addon.js";
 import { natural } from "./options.js";
 import type { Session } from "./session.js";
 
@@ -17,14 +17,13 @@ export class Share {
   readonly #index: number;
 
   /** @internal */
-  constructor(session: Session, grant: Grant, index: number, name: string) {
-    const { token, slots = [] } = grant.shares[index]!;
+  constructor(session: Session, permit: Permit, index: number, name: string) {
     this.name = name;
-    this.token = token;
-    this.slots = slots;
-    this.slot = slots[0];
+    this.token = permit.token(index);
+    this.slots = permit.slots(index) ?? [];
+    this.slot = this.slots[0];
     this.#session = session;
-    this.#permit = grant.permit;
+    this.#permit = permit;
     this.#index = index;
   }
 

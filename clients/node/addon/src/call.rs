@@ -3,6 +3,8 @@
 //! A future thus belongs to JavaScript: cancelling it takes effect at once, and a worker thread
 //! that ends drops it, with any permit that it had won.
 
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -14,8 +16,13 @@ use napi_derive::napi;
 
 use crate::failure::Failure;
 
+thread_local! {
+    static TASKS: RefCell<BTreeMap<i64, Task>> = const { RefCell::new(BTreeMap::new()) };
+    static LAST_ID: Cell<i64> = const { Cell::new(0) };
+}
+
 /// It takes a call's id, and doesn't keep the event loop alive.
-type Callback = ThreadsafeFunction<f64, (), f64, Status, false, true>;
+type Callback = ThreadsafeFunction<i64, (), i64, Status, false, true>;
 
 /// How the background thread tells an event loop which call to poll.
 #[napi]
@@ -27,11 +34,38 @@ impl Bell {
     pub fn new(callback: Callback) -> Self {
         Self(Arc::new(callback))
     }
+
+    /// Gives the call's answer or throws its [`Failure`], once. Until then it gives null, and each
+    /// step forward rings the bell.
+    #[napi(catch_unwind)]
+    pub fn poll<'env>(&self, env: &'env Env, id: i64) -> napi::Result<Option<Unknown<'env>>> {
+        let Some(mut task) = take(id) else { return Ok(None) };
+        let waker = Waker::from(Arc::new(Ring { callback: Arc::clone(&self.0), id }));
+        match task.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(Ok(answer)) => return answer.into_js(env).map(Some),
+            Poll::Ready(Err(failure)) => env.throw(failure)?,
+            Poll::Pending => keep(id, task),
+        }
+        Ok(None)
+    }
+}
+
+#[napi]
+pub fn cancel(id: i64) {
+    drop(take(id));
+}
+
+fn keep(id: i64, task: Task) {
+    TASKS.with_borrow_mut(|tasks| tasks.insert(id, task));
+}
+
+fn take(id: i64) -> Option<Task> {
+    TASKS.with_borrow_mut(|tasks| tasks.remove(&id))
 }
 
 struct Ring {
     callback: Arc<Callback>,
-    id: f64,
+    id: i64,
 }
 
 impl Wake for Ring {
@@ -53,48 +87,19 @@ impl<T: ToNapiValue> Answer for T {
 
 type Task = Pin<Box<dyn Future<Output = Result<Box<dyn Answer>, Failure>>>>;
 
-#[napi(object, object_from_js = false)]
-pub struct Outcome<'env> {
-    pub value: Option<Unknown<'env>>,
-    pub failure: Option<Failure>,
-}
-
-#[napi]
-pub struct Call(Option<Task>);
-
-#[napi]
-impl Call {
-    /// Gives the outcome, once. Until there is one, each step forward rings the bell with this id.
-    #[napi(catch_unwind)]
-    pub fn poll<'env>(
-        &mut self,
-        env: &'env Env,
-        bell: &Bell,
-        id: f64,
-    ) -> napi::Result<Option<Outcome<'env>>> {
-        let Some(task) = &mut self.0 else { return Ok(None) };
-        let waker = Waker::from(Arc::new(Ring { callback: Arc::clone(&bell.0), id }));
-        let Poll::Ready(result) = task.as_mut().poll(&mut Context::from_waker(&waker)) else {
-            return Ok(None);
-        };
-        self.0 = None;
-        Ok(Some(match result {
-            Ok(answer) => Outcome { value: Some(answer.into_js(env)?), failure: None },
-            Err(failure) => Outcome { value: None, failure: Some(failure) },
-        }))
-    }
-
-    #[napi]
-    pub fn cancel(&mut self) {
-        self.0 = None;
-    }
-}
+/// A task's id, which costs far less than an object that wraps it. JavaScript must poll it to its
+/// end, or cancel it.
+#[napi(transparent)]
+pub struct Call(i64);
 
 impl Call {
     pub fn of<T: ToNapiValue + 'static>(
         task: impl Future<Output = Result<T, Failure>> + 'static,
     ) -> Self {
-        Self(Some(Box::pin(async { Ok(Box::new(task.await?) as Box<dyn Answer>) })))
+        let id = LAST_ID.get() + 1;
+        LAST_ID.set(id);
+        keep(id, Box::pin(async { Ok(Box::new(task.await?) as Box<dyn Answer>) }));
+        Self(id)
     }
 
     /// Converts a call's answer for JavaScript.

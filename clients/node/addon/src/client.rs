@@ -25,8 +25,8 @@ pub struct Client(Option<core::Client>);
 #[napi]
 impl Client {
     #[napi]
-    pub fn acquire(&self, first: Part, others: Vec<Part>, wait: Wait) -> Result<Call> {
-        Ok(request::acquire(self.core()?, first, others, wait))
+    pub fn acquire(&self, first: Part, others: Vec<Part>, wait: Option<Wait>) -> Result<Call> {
+        Ok(request::acquire(self.core()?, first, others, wait.unwrap_or_default()))
     }
 
     #[napi]

@@ -8,52 +8,50 @@ use redis_semaphore_client as core;
 use crate::call::Call;
 use crate::failure::Failure;
 
-#[napi(object, object_from_js = false)]
-pub struct Grant {
-    pub permit: Permit,
-    pub owner: String,
-    pub shares: Vec<Share>,
-    pub needs_release: bool,
-}
-
-#[napi(object, object_from_js = false)]
-pub struct Share {
-    pub token: f64,
-    pub slots: Option<Vec<f64>>,
-}
-
-impl Grant {
-    /// `rates` says of each name whether it is a rate limiter's.
-    pub fn new(permit: core::Permit, rates: Vec<bool>) -> Self {
-        let describe = |share: &core::Share| Share {
-            token: share.token() as f64,
-            slots: (!share.slots().is_empty())
-                .then(|| share.slots().iter().map(|&slot| slot as f64).collect()),
-        };
-        let needs_release = rates.contains(&false);
-        Self {
-            owner: permit.owner().to_string(),
-            shares: permit.shares().iter().map(describe).collect(),
-            needs_release,
-            permit: Permit {
-                shares: permit.shares().iter().cloned().map(Some).collect(),
-                rates,
-                held: needs_release.then_some(permit),
-            },
-        }
-    }
-}
-
 #[napi]
 pub struct Permit {
+    owner: String,
     held: Option<core::Permit>,
     /// After the release only rates' shares are left, for refunds. Each keeps the connections open.
     shares: Vec<Option<core::Share>>,
     rates: Vec<bool>,
 }
 
+impl Permit {
+    /// `rates` says of each name whether it is a rate limiter's.
+    pub fn new(permit: core::Permit, rates: Vec<bool>) -> Self {
+        Self {
+            owner: permit.owner().to_string(),
+            shares: permit.shares().iter().cloned().map(Some).collect(),
+            held: rates.contains(&false).then_some(permit),
+            rates,
+        }
+    }
+}
+
 #[napi]
 impl Permit {
+    #[napi]
+    pub fn owner(&self) -> &str {
+        &self.owner
+    }
+
+    #[napi]
+    pub fn needs_release(&self) -> bool {
+        self.held.is_some()
+    }
+
+    #[napi]
+    pub fn token(&self, share: u32) -> f64 {
+        self.share(share).map_or(0, core::Share::token) as f64
+    }
+
+    #[napi]
+    pub fn slots(&self, share: u32) -> Option<Vec<f64>> {
+        let slots = self.share(share)?.slots();
+        (!slots.is_empty()).then(|| slots.iter().map(|&slot| slot as f64).collect())
+    }
+
     #[napi]
     pub fn loss(&self) -> Option<Failure> {
         self.held.as_ref()?.loss().map(Into::into)

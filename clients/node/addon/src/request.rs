@@ -6,7 +6,7 @@ use napi_derive::napi;
 use redis_semaphore_client::{Client, Request, Semaphore};
 
 use crate::call::Call;
-use crate::permit::Grant;
+use crate::permit::Permit;
 
 /// One name in a wait.
 #[napi(object, object_to_js = false)]
@@ -23,6 +23,7 @@ pub struct Part {
 
 /// The options of the wait as a whole.
 #[napi(object, object_to_js = false)]
+#[derive(Default)]
 pub struct Wait {
     pub timeout: Option<i64>,
     pub priority: Option<i32>,
@@ -59,10 +60,10 @@ pub fn acquire(client: &Client, first: Part, others: Vec<Part>, wait: Wait) -> C
         .when(wait.bind, Request::bind);
     let rates = Vec::from_iter([first].iter().chain(&others).map(|part| part.window.is_some()));
     match wait.timeout {
-        None => Call::map(request.acquire(), move |permit| Grant::new(permit, rates)),
+        None => Call::map(request.acquire(), move |permit| Permit::new(permit, rates)),
         Some(ms) => {
             let acquire = request.acquire_or_refusal(millis(ms));
-            Call::of(async { Ok(Grant::new(acquire.await??, rates)) })
+            Call::of(async { Ok(Permit::new(acquire.await??, rates)) })
         }
     }
 }
