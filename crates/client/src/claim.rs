@@ -22,6 +22,7 @@ pub struct Claim {
     pub owner: BString,
     /// Nobody else can have an owner id that we made up.
     pub owner_is_unique: bool,
+    pub has_label: bool,
     pub only_if_new: bool,
     pub priority: Option<i32>,
     pub seniority: Duration,
@@ -65,6 +66,7 @@ impl Claim {
             parts: vec![part],
             owner: owner.into(),
             owner_is_unique: true,
+            has_label: false,
             only_if_new: false,
             priority: None,
             seniority: Duration::ZERO,
@@ -92,6 +94,8 @@ impl Claim {
     fn fault_of(&self, part: &Part) -> Option<String> {
         if !Arc::ptr_eq(&part.target.network, &self.target().network) {
             Some("the limits of one wait must come from one client".into())
+        } else if self.has_label && !self.owner_is_unique {
+            Some("an owner id of your own takes no label: put the text in the id".into())
         } else if !part.is_rate {
             part.fault_in_timing()
         } else if part.ttl < Some(Duration::from_millis(1)) {

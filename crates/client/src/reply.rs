@@ -1,6 +1,6 @@
 //! Reads the module's maps, in RESP2 and RESP3 alike.
 
-use std::collections::HashMap;
+use std::mem;
 use std::time::{Duration, SystemTime};
 
 use bstr::BString;
@@ -8,16 +8,23 @@ use redis::{FromRedisValue, Value, from_redis_value};
 
 use crate::error::{Error, Result};
 
-pub struct Fields(HashMap<String, Value>);
+pub struct Fields(Vec<(Value, Value)>);
 
 impl Fields {
     pub fn of(reply: Value) -> Result<Self> {
-        Ok(Self(from_redis_value(reply)?))
+        let fields =
+            reply.into_map_iter().map_err(|it| Error::Protocol(format!("not a map: {it:?}")));
+        Ok(Self(fields?.collect()))
     }
 
     /// A field that is missing reads as nil.
     pub fn take<T: FromRedisValue>(&mut self, field: &str) -> Result<T> {
-        from_redis_value(self.0.remove(field).unwrap_or(Value::Nil))
+        let found = self.0.iter_mut().find(|(name, _)| match name {
+            Value::BulkString(name) => name == field.as_bytes(),
+            Value::SimpleString(name) => name == field,
+            _ => false,
+        });
+        from_redis_value(found.map_or(Value::Nil, |(_, value)| mem::replace(value, Value::Nil)))
             .map_err(|error| Error::Protocol(format!("{field}: {error}")))
     }
 

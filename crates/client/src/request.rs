@@ -52,11 +52,10 @@ impl Request {
     }
 
     /// Says in the owner id what the lease is for: `host:pid:random:LABEL`, which is still unique.
-    /// An id that you choose yourself takes no label.
+    /// With an [id of your own](Self::owner), the acquire fails with [`Error::Invalid`].
     pub fn label(mut self, label: impl AsRef<[u8]>) -> Self {
-        if self.claim.owner_is_unique {
-            self.claim.owner.extend([b":", label.as_ref()].concat());
-        }
+        self.claim.has_label = true;
+        self.claim.owner.extend([b":", label.as_ref()].concat());
         self
     }
 

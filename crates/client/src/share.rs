@@ -1,6 +1,6 @@
 //! One name's lease within a permit.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, SystemTime};
 
@@ -36,7 +36,6 @@ struct Granted {
     ttl: Option<Duration>,
     /// Never more than the server has confirmed.
     permits: AtomicU64,
-    has_grown: AtomicBool,
     /// Resizes and renewals take turns, so that the server and `permits` agree on which was the last.
     resizing: Mutex<()>,
 }
@@ -72,7 +71,6 @@ impl Share {
             used: grant.take("used")?,
             ttl: grant.duration("ttl")?,
             permits: part.permits.unwrap_or(1).into(),
-            has_grown: false.into(),
             resizing: Mutex::new(()),
         })))
     }
@@ -144,7 +142,7 @@ impl Share {
     }
 
     async fn resize_to(&self, wanted: u64) -> Result<u64> {
-        let Granted { target, is_rate, slots, permits, has_grown, .. } = &*self.0;
+        let Granted { target, is_rate, slots, permits, .. } = &*self.0;
         let command = match wanted {
             _ if !slots.is_empty() => {
                 return Err(Error::Invalid("a lease with slots can't be resized".into()));
@@ -153,10 +151,10 @@ impl Share {
                 return Err(Error::Invalid("a lease keeps at least 1 permit: release it".into()));
             }
             0 => self.release_command(),
-            _ => self.resize_command(wanted),
+            _ => self.command("SEM.RESIZE").arg(wanted).arg(self.token_option()).take(),
         };
         // Others may get the permits as soon as the command is out, whatever becomes of its reply.
-        let before = permits.fetch_min(wanted, Relaxed);
+        permits.fetch_min(wanted, Relaxed);
         let reply = target.network.retrying(|| target.send_upkeep(&command)).await?;
         let held = match from_redis_value::<Option<u64>>(reply)? {
             Some(held) => held.min(wanted),
@@ -164,7 +162,6 @@ impl Share {
             None => return Err(Error::Lost(Loss::Ended)),
         };
         permits.store(held, Relaxed);
-        has_grown.fetch_or(held > before, Relaxed);
         Ok(held)
     }
 
@@ -176,20 +173,18 @@ impl Share {
         &self.0.target
     }
 
-    /// Tries once, and says whether the lease is still live, with all its permits.
+    /// Tries once, and says whether the lease is still live.
     pub(crate) async fn refresh(&self, patience: Duration) -> Result<bool> {
-        let Granted { ttl, has_grown, resizing, .. } = &*self.0;
-        if self.ask(|| self.refresh_command(*ttl), patience).await? == Value::Nil {
-            return Ok(false);
+        loop {
+            let token = self.token_option();
+            if self.send_refresh(&self.refresh_command(self.ttl()), patience).await? != Value::Nil {
+                return Ok(true);
+            }
+            // Otherwise a renewal may have overtaken the refresh, and so refused its token.
+            if token == self.token_option() {
+                return Ok(false);
+            }
         }
-        // A failover may have kept the lease and lost its growth. A resize under way will tell.
-        if has_grown.load(Relaxed)
-            && let Ok(_turn) = resizing.try_lock()
-        {
-            let reply = self.ask(|| self.resize_command(self.permits()), patience).await?;
-            return Ok(from_redis_value::<Option<u64>>(reply)? >= Some(self.permits()));
-        }
-        Ok(true)
     }
 
     /// Tries once to take a new token for the lease.
@@ -228,17 +223,6 @@ impl Share {
         (!term.is_in_doubt).then_some(("TOKEN", term.token))
     }
 
-    /// Asks again if a renewal may have overtaken the command, and so refused its token.
-    async fn ask(&self, command: impl Fn() -> Cmd, patience: Duration) -> Result<Value> {
-        loop {
-            let token = self.token_option();
-            let reply = self.send_refresh(&command(), patience).await?;
-            if reply != Value::Nil || token == self.token_option() {
-                return Ok(reply);
-            }
-        }
-    }
-
     async fn send_refresh(&self, command: &Cmd, patience: Duration) -> Result<Value> {
         if self.ttl().is_some_and(|ttl| ttl <= LONGEST_URGENT_TTL) {
             self.target().call_urgently(command, patience).await
@@ -259,10 +243,6 @@ impl Share {
 
     pub(crate) fn release_command(&self) -> Cmd {
         self.command("SEM.RELEASE").arg(self.token_option()).take()
-    }
-
-    fn resize_command(&self, permits: u64) -> Cmd {
-        self.command("SEM.RESIZE").arg(permits).arg(self.token_option()).take()
     }
 
     fn command(&self, verb: &str) -> Cmd {

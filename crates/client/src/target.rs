@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::BString;
-use redis::{Cmd, FromRedisValue, Value, cmd, from_redis_value};
+use redis::{Cmd, FromRedisValue, Value, from_redis_value};
 
 use crate::call::Call;
 use crate::error::Result;
@@ -23,7 +23,8 @@ pub struct Target {
 impl Target {
     /// Starts a command that takes the name first.
     pub fn command(&self, verb: &str) -> Cmd {
-        cmd(verb).arg(self.name.as_slice()).take()
+        // Enough room for an acquire.
+        Cmd::with_capacity(16, 256).arg(verb).arg(self.name.as_slice()).take()
     }
 
     /// Without a token, it ends the owner's wait, and whatever lease it has.

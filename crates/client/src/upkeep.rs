@@ -25,7 +25,6 @@ impl Upkeep<'_> {
     pub async fn run(&self, orders: mpsc::UnboundedReceiver<RefreshOrder>) -> Loss {
         tokio::select! {
             biased;
-            () = self.reach_deadline() => Loss::Deadline,
             loss = self.keep_all_alive() => loss,
             loss = self.serve(orders) => loss,
         }
@@ -52,16 +51,31 @@ impl Upkeep<'_> {
     async fn keep_alive(&self, lease: usize) -> Loss {
         let mut grant = self.grants[lease].clone();
         loop {
-            sleep_until(grant.since + grant.period()).await;
-            let mut backoff = Backoff::up_to(grant.longest_pause());
-            while let Err(error) = self.refresh(lease, &mut grant).await {
-                match loss_from(&error) {
-                    Some(loss) => return loss,
-                    None => warn!(%error, "refresh failed; retrying"),
+            // This comes before the lease's deadline, which so needs no timer until then.
+            sleep_until(grant.due()).await;
+            tokio::select! {
+                biased;
+                () = self.reach_deadline() => return Loss::Deadline,
+                // Boxed, because most leases end before their first refresh.
+                loss = Box::pin(self.refresh_with_retries(lease, &mut grant)) => {
+                    if let Some(loss) = loss {
+                        return loss;
+                    }
                 }
-                sleep(backoff.next_pause()).await;
             }
         }
+    }
+
+    async fn refresh_with_retries(&self, lease: usize, grant: &mut Grant) -> Option<Loss> {
+        let mut backoff = Backoff::up_to(grant.longest_pause());
+        while let Err(error) = self.refresh(lease, grant).await {
+            match loss_from(&error) {
+                Some(loss) => return Some(loss),
+                None => warn!(%error, "refresh failed; retrying"),
+            }
+            sleep(backoff.next_pause()).await;
+        }
+        None
     }
 
     /// Tries once.
@@ -82,14 +96,17 @@ impl Upkeep<'_> {
     /// An order that ends in a loss gets no report: its caller hears of the loss itself.
     async fn serve(&self, mut orders: mpsc::UnboundedReceiver<RefreshOrder>) -> Loss {
         while let Some(order) = orders.recv().await {
-            let outcome = match retry::for_up_to(RETRY_WINDOW, || self.refresh_all()).await {
-                Err(error) => match loss_from(&error) {
-                    Some(loss) => return loss,
-                    None => Err(error),
-                },
-                Ok(()) if order.renew => retry::for_up_to(RETRY_WINDOW, || self.renew()).await,
-                Ok(()) => Ok(()),
-            };
+            let outcome =
+                match retry::for_up_to(RETRY_WINDOW, || Box::pin(self.refresh_all())).await {
+                    Err(error) => match loss_from(&error) {
+                        Some(loss) => return loss,
+                        None => Err(error),
+                    },
+                    Ok(()) if order.renew => {
+                        retry::for_up_to(RETRY_WINDOW, || Box::pin(self.renew())).await
+                    }
+                    Ok(()) => Ok(()),
+                };
             if let Err(Error::Lost(loss)) = outcome {
                 return loss;
             }

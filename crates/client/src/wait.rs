@@ -104,7 +104,7 @@ impl<'a> Wait<'a> {
                 Err(error) if self.should_retry(&error) => error,
                 Err(error) => return Refusal::from_error(&error).map(Err).ok_or(error),
                 Ok(Some(granted)) => return Ok(Ok(granted)),
-                Ok(None) => return Ok(Err(self.why_refused().await)),
+                Ok(None) => return Ok(Err(Box::pin(self.why_refused()).await)),
             };
             network.note_failure(&error);
             warn!(%error, "acquire failed; retrying");
@@ -161,7 +161,7 @@ impl<'a> Wait<'a> {
             () = target.network.replaced(&target.name, &node) => {
                 Err(Error::unreachable(node.address(), "it is no longer the primary"))
             }
-            () = sleep(left.unwrap_or(LONGEST_WAIT) + REPLY_TIMEOUT) => {
+            () = sleep(left.unwrap_or_default() + REPLY_TIMEOUT), if left.is_some() => {
                 Err(Error::unreachable(node.address(), "no reply in time"))
             }
         };

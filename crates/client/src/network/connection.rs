@@ -6,16 +6,13 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesOrdered;
-use redis::aio::MultiplexedConnection;
-use redis::{Cmd, RedisResult, Value};
+use redis::{Cmd, Value};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
-use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep};
 
 use super::endpoint::Endpoint;
+use super::link::Link;
 use crate::error::{Error, Result};
 
 /// How long a connection may be silent while it owes a reply, unless the caller says otherwise.
@@ -29,7 +26,7 @@ pub struct Connection {
 }
 
 struct Request {
-    command: Cmd,
+    packed: Vec<u8>,
     patience: Duration,
     caller: Caller,
 }
@@ -55,11 +52,15 @@ impl Connection {
     /// moving never times out.
     pub fn call(
         &self,
-        command: Cmd,
+        command: &Cmd,
         patience: Duration,
     ) -> impl Future<Output = Result<Value>> + use<> {
         let (caller, reply) = oneshot::channel();
-        drop(self.requests.send(Request { command, patience, caller }));
+        drop(self.requests.send(Request {
+            packed: command.get_packed_command(),
+            patience,
+            caller,
+        }));
         let kept_open = self.clone();
         async move { reply.await.unwrap_or_else(|_| Err(kept_open.why_closed())) }
     }
@@ -71,20 +72,38 @@ impl Connection {
 
 /// Passes commands and replies until the connection fails, or nobody needs it any more.
 async fn relay(endpoint: &Endpoint, requests: &mut UnboundedReceiver<Request>) -> Result<()> {
-    let failure = |error| Error::from_redis(error, &endpoint.address);
-    let (mut connecting, mut socket) = (pin!(endpoint.connect()), None);
-    let (mut unsent, mut replies, mut callers) =
-        (Vec::new(), FuturesOrdered::new(), VecDeque::<Caller>::new());
+    let (mut connecting, mut link) = (pin!(endpoint.connect()), None::<Link>);
+    let (mut batch, mut unsent, mut callers) = (Vec::new(), Vec::new(), VecDeque::<Caller>::new());
     let (mut silence, mut least_patience) = (pin!(sleep(REPLY_TIMEOUT)), REPLY_TIMEOUT);
     loop {
+        // Requests come first, so that all that are ready go out in one write.
         tokio::select! {
             biased;
-            connected = &mut connecting, if socket.is_none() => {
-                socket = Some(connected?);
+            count = requests.recv_many(&mut batch, usize::MAX) => {
+                if count == 0 {
+                    return Ok(());
+                }
+                let now = Instant::now();
+                for Request { packed, patience, caller } in batch.drain(..) {
+                    if callers.is_empty() || now + patience < silence.deadline() {
+                        silence.as_mut().reset(now + patience);
+                    }
+                    if callers.is_empty() || patience < least_patience {
+                        least_patience = patience;
+                    }
+                    callers.push_back(caller);
+                    unsent.extend(packed);
+                }
+            }
+            connected = &mut connecting, if link.is_none() => {
+                link = Some(connected?);
                 silence.as_mut().reset(Instant::now() + least_patience);
             }
-            Some(reply) = replies.next() => {
-                let reply = match RedisResult::map_err(reply, failure) {
+            // A full server gives its reason unasked, which thus becomes the first caller's reply.
+            Some(reply) = async { Some(link.as_mut()?.exchange(&mut unsent).await) },
+                if !callers.is_empty() =>
+            {
+                let reply = match reply.map_err(|error| Error::from_redis(error, &endpoint.address)) {
                     Err(error) if error.breaks_the_connection() => return Err(error),
                     reply => reply,
                 };
@@ -94,28 +113,8 @@ async fn relay(endpoint: &Endpoint, requests: &mut UnboundedReceiver<Request>) -
             () = &mut silence, if !callers.is_empty() => {
                 return Err(Error::unreachable(&endpoint.address, "no reply in time"));
             }
-            request = requests.recv() => {
-                let Some(Request { command, patience, caller }) = request else { return Ok(()) };
-                let deadline = Instant::now() + patience;
-                if callers.is_empty() || deadline < silence.deadline() {
-                    silence.as_mut().reset(deadline);
-                }
-                if callers.is_empty() || patience < least_patience {
-                    least_patience = patience;
-                }
-                callers.push_back(caller);
-                unsent.push(command);
-            }
-        }
-        if let Some(socket) = &socket {
-            replies.extend(unsent.drain(..).map(|command| query(socket.link.clone(), command)));
         }
     }
-}
-
-/// A command that had to wait, for room in the buffer or for tokio's fairness, could be overtaken.
-async fn query(mut socket: MultiplexedConnection, command: Cmd) -> RedisResult<Value> {
-    unconstrained(command.query_async(&mut socket)).await
 }
 
 /// A connection that is opened when it is needed, and again after it has failed.
@@ -138,7 +137,7 @@ impl Reconnecting {
     /// See [`Connection::call`].
     pub fn call(
         &self,
-        command: Cmd,
+        command: &Cmd,
         patience: Duration,
     ) -> impl Future<Output = Result<Value>> + use<> {
         let mut current = self.current.lock().unwrap();

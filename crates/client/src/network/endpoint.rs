@@ -5,16 +5,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Cmd, ConnectionAddr, Pipeline, ProtocolVersion, RedisConnectionInfo,
-    RedisResult, Value, cmd,
-};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Semaphore;
-use tokio::task::AbortHandle;
+use redis::{Cmd, ConnectionAddr, ProtocolVersion, RedisResult, cmd};
 use tokio::time::timeout;
 
+use super::link::Link;
 use super::options::{Credentials, Provider};
 use super::socket;
 use super::tls::Tls;
@@ -42,20 +36,8 @@ pub struct Access {
     pub client_name: Option<String>,
 }
 
-/// Dropping it closes the socket.
-pub struct Connected {
-    pub link: MultiplexedConnection,
-    driver: AbortHandle,
-}
-
-impl Drop for Connected {
-    fn drop(&mut self) {
-        self.driver.abort();
-    }
-}
-
 impl Endpoint {
-    pub async fn connect(&self) -> Result<Connected> {
+    pub async fn connect(&self) -> Result<Link> {
         let Some(provider) = &self.access.provider else {
             return self.connect_as(&self.access.credentials).await;
         };
@@ -77,50 +59,31 @@ impl Endpoint {
         self.connect_as(&answer.map_err(|cause| Error::unreachable(&self.address, cause))?).await
     }
 
-    async fn connect_as(&self, credentials: &Credentials) -> Result<Connected> {
+    async fn connect_as(&self, credentials: &Credentials) -> Result<Link> {
         let connect = async {
-            let mut connected = self.dial().await?;
-            let greeting = self.access.greeting(credentials);
-            if !greeting.is_empty() {
-                self.greet(&mut connected.link, greeting).await?;
+            let (mut link, greeting) = (self.dial().await?, self.access.greeting(credentials));
+            let mut unsent = greeting.iter().flat_map(Cmd::get_packed_command).collect();
+            // The first refusal is the cause of any others.
+            for _ in greeting {
+                link.exchange(&mut unsent).await?;
             }
-            Ok(connected)
+            Ok(link)
         };
         connect.await.map_err(|error| Error::from_redis(error, &self.address))
     }
 
-    /// The first refusal is the cause of any others.
-    async fn greet(&self, link: &mut MultiplexedConnection, steps: Vec<Cmd>) -> RedisResult<()> {
-        let (count, mut pipeline) = (steps.len(), Pipeline::new());
-        for step in steps {
-            pipeline.add_command(step);
-        }
-        let replies = link.send_packed_commands(&pipeline, 0, count).await?;
-        replies.into_iter().try_for_each(|reply| Value::extract_error(reply).map(drop))
-    }
-
-    async fn dial(&self) -> RedisResult<Connected> {
+    async fn dial(&self) -> RedisResult<Link> {
         match (&self.address, &self.access.tls) {
-            (ConnectionAddr::Tcp(host, port), None) => speak(socket::tcp(host, *port).await?).await,
-            (ConnectionAddr::Tcp(host, port), Some(tls)) => {
-                speak(tls.secure(host, socket::tcp(host, *port).await?).await?).await
+            (ConnectionAddr::Tcp(host, port), None) => {
+                Ok(Link::new(socket::tcp(host, *port).await?))
             }
-            (ConnectionAddr::Unix(path), _) => speak(socket::unix(path)?).await,
+            (ConnectionAddr::Tcp(host, port), Some(tls)) => {
+                Ok(Link::new(tls.secure(host, socket::tcp(host, *port).await?).await?))
+            }
+            (ConnectionAddr::Unix(path), _) => Ok(Link::new(socket::unix(path)?)),
             _ => Err(io::Error::from(io::ErrorKind::Unsupported).into()),
         }
     }
-}
-
-async fn speak(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> RedisResult<Connected> {
-    // With these settings the redis crate sends nothing of its own.
-    let silent = RedisConnectionInfo::default().set_skip_set_lib_name();
-    let config = AsyncConnectionConfig::new()
-        .set_response_timeout(None)
-        .set_pipeline_buffer_size(Semaphore::MAX_PERMITS);
-    let (link, driver) = MultiplexedConnection::new_with_config(&silent, stream, config).await?;
-    Ok(Connected { link, driver: tokio::spawn(driver).abort_handle() })
 }
 
 impl Access {

@@ -199,9 +199,9 @@ impl Task {
     /// Tries all three connections, so that no lease is taken that couldn't be refreshed.
     async fn connect(&self) -> Result<()> {
         let (hello, upkeep, opened) = tokio::join!(
-            self.general.call(cmd("HELLO"), REPLY_TIMEOUT),
-            self.upkeep.call(cmd("HELLO"), REPLY_TIMEOUT),
-            self.listener.call(cmd("SEM.LISTEN").arg(&self.name).take(), REPLY_TIMEOUT),
+            self.general.call(&cmd("HELLO"), REPLY_TIMEOUT),
+            self.upkeep.call(&cmd("HELLO"), REPLY_TIMEOUT),
+            self.listener.call(cmd("SEM.LISTEN").arg(&self.name), REPLY_TIMEOUT),
         );
         if module_version(hello?)?.is_none() {
             return Err(Error::NoModule);
@@ -211,7 +211,7 @@ impl Task {
 
     fn listen(&self) -> impl Future<Output = Result<Value>> + use<> {
         let command = cmd("SEM.LISTEN").arg((&self.name, "BLOCK", LISTEN_FOR.as_millis())).take();
-        self.listener.call(command, LISTEN_FOR + REPLY_TIMEOUT)
+        self.listener.call(&command, LISTEN_FOR + REPLY_TIMEOUT)
     }
 
     async fn serve(&self, incoming: &mut UnboundedReceiver<Message>, began: Instant) -> Result<()> {
@@ -245,7 +245,7 @@ impl Task {
                     // An acquire that found its connection closed as idle would end the inbox.
                     if last_ping.elapsed() >= LISTEN_FOR / 2 {
                         last_ping = listen;
-                        drop(self.general.call(cmd("HELLO"), REPLY_TIMEOUT));
+                        drop(self.general.call(&cmd("HELLO"), REPLY_TIMEOUT));
                     }
                 }
                 count = incoming.recv_many(&mut messages, usize::MAX) => {
@@ -259,7 +259,7 @@ impl Task {
             for (Addressee { name, owner }, token) in mailboxes.unwanted.drain(..) {
                 let release =
                     cmd("SEM.RELEASE").arg((&name[..], &owner[..], "TOKEN", token)).take();
-                drop(self.upkeep.call(release, REPLY_TIMEOUT));
+                drop(self.upkeep.call(&release, REPLY_TIMEOUT));
             }
         }
     }
@@ -290,7 +290,7 @@ impl Task {
             command.arg(("INBOX", &self.name)).arg((ms > 0).then_some(("SENIORITY", ms)));
             command.arg(last_options);
             mailboxes.add_reader(&reader);
-            self.general.call(command, REPLY_TIMEOUT).map(|reply| (reader, reply))
+            self.general.call(&command, REPLY_TIMEOUT).map(|reply| (reader, reply))
         };
         acquires.into_iter().filter(|(_, reader)| !reader.news.is_closed()).map(send).collect()
     }

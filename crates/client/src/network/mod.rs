@@ -8,6 +8,7 @@ mod connection;
 mod endpoint;
 mod inbox;
 mod layout;
+mod link;
 mod mailboxes;
 mod members;
 mod node;

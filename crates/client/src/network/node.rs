@@ -32,7 +32,7 @@ impl Node {
 
     /// Runs a command once.
     pub async fn call(&self, command: &Cmd) -> Result<Value> {
-        self.general.call(command.clone(), REPLY_TIMEOUT).await
+        self.general.call(command, REPLY_TIMEOUT).await
     }
 
     /// Runs a command that is safe to repeat, and again if the connection had died while idle.
@@ -48,7 +48,7 @@ impl Node {
 
     /// Runs a command once, where no acquire is ahead of it.
     pub async fn call_for_upkeep(&self, command: &Cmd, patience: Duration) -> Result<Value> {
-        self.upkeep.call(command.clone(), patience.min(REPLY_TIMEOUT)).await
+        self.upkeep.call(command, patience.min(REPLY_TIMEOUT)).await
     }
 
     /// Like [`Self::call_for_upkeep`], but also tries the other connection if the reply is late.

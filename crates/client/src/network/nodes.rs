@@ -1,6 +1,5 @@
 //! The servers that a client has talked to, by address.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use redis::ConnectionAddr;
@@ -11,12 +10,12 @@ use super::settings::Settings;
 
 pub struct Nodes {
     pub settings: Settings,
-    by_address: Mutex<HashMap<String, Arc<Node>>>,
+    known: Mutex<Vec<Arc<Node>>>,
 }
 
 impl Nodes {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, by_address: Mutex::default() }
+        Self { settings, known: Mutex::default() }
     }
 
     /// A server that holds data.
@@ -25,9 +24,13 @@ impl Nodes {
     }
 
     pub fn with_access(&self, address: &ConnectionAddr, access: &Arc<Access>) -> Arc<Node> {
-        let mut nodes = self.by_address.lock().unwrap();
-        Arc::clone(nodes.entry(address.to_string()).or_insert_with(|| {
-            Arc::new(Node::new(Endpoint { address: address.clone(), access: Arc::clone(access) }))
-        }))
+        let mut nodes = self.known.lock().unwrap();
+        if let Some(node) = nodes.iter().find(|node| node.address() == address) {
+            return Arc::clone(node);
+        }
+        let endpoint = Endpoint { address: address.clone(), access: Arc::clone(access) };
+        let node = Arc::new(Node::new(endpoint));
+        nodes.push(Arc::clone(&node));
+        node
     }
 }

@@ -1,11 +1,11 @@
 //! Sockets that a forked child doesn't keep.
 
+use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{io, mem};
 
 use futures_util::future::select_ok;
 use rustix::io::Errno;
@@ -22,9 +22,6 @@ const KEEPALIVE: TcpKeepalive =
 pub struct Socket<S: AsRawFd> {
     /// None only while it is being dropped.
     stream: Option<S>,
-    /// A full server gives its reason unasked, and the redis crate drops a reply that nobody awaits.
-    /// So nothing is read before the first write.
-    has_written: bool,
 }
 
 /// Looks the name up each time, and takes the first of its addresses to answer.
@@ -61,7 +58,7 @@ impl<S: AsRawFd + Unpin> Socket<S> {
             _ => {
                 let stream = wrap(socket)?;
                 belongings.sockets.insert(stream.as_raw_fd());
-                Ok(Self { stream: Some(stream), has_written: false })
+                Ok(Self { stream: Some(stream) })
             }
         }
     }
@@ -86,7 +83,7 @@ impl<S: AsRawFd + AsyncRead + Unpin> AsyncRead for Socket<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.has_written { self.stream().poll_read(context, buffer) } else { Poll::Pending }
+        self.stream().poll_read(context, buffer)
     }
 }
 
@@ -96,10 +93,6 @@ impl<S: AsRawFd + AsyncWrite + Unpin> AsyncWrite for Socket<S> {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        if !mem::replace(&mut self.has_written, true) {
-            // The same task reads.
-            context.waker().wake_by_ref();
-        }
         self.stream().poll_write(context, bytes)
     }
 

@@ -196,6 +196,18 @@ fn a_label_ends_an_owner_id_that_is_still_unique() {
 }
 
 #[test]
+fn a_label_with_a_chosen_owner_is_refused_in_either_order() {
+    let server = Server::start();
+    let request = || semaphore(&server.url()).limit(2).request();
+    for request in
+        [request().label("build").owner("ann"), request().new_owner("ann").label("build")]
+    {
+        let error = finish(request.acquire()).unwrap_err();
+        assert!(matches!(&error, Error::Invalid(why) if why.contains("label")), "{error}");
+    }
+}
+
+#[test]
 fn a_mutexs_request_refuses_a_higher_set_limit_too() {
     let server = Server::start();
     let mutex = client(&server.url()).mutex(NAME);

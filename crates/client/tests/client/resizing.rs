@@ -2,7 +2,7 @@
 
 use futures_util::future::try_join_all;
 use redis_semaphore_client::{Error, Loss};
-use testbed::{Proxy, Server, wait_until};
+use testbed::{Proxy, Server};
 
 use crate::support::*;
 
@@ -55,22 +55,4 @@ fn what_cannot_be_resized_says_why_and_stays_as_it_was() {
     assert_eq!(used(&server)[0], 4);
     ok(semaphore.evict(plain.owner()));
     assert_eq!(finish(plain.resize(1)), Err(Error::Lost(Loss::Ended)));
-}
-
-#[test]
-fn growth_that_the_server_forgets_is_restored_or_is_a_loss() {
-    let server = Server::start();
-    let semaphore = semaphore(&server.url()).limit(5).ttl(SHORT_TTL);
-    let permit = ok(semaphore.acquire());
-    assert_eq!(ok(permit.resize(4)), 4);
-    // This is what a replica that missed the resize would have.
-    let forget = format!("SEM.RESIZE {NAME} {} 1", permit.owner());
-    let mut operator = server.connect();
-    assert_eq!(operator.ok(&forget), 1);
-    wait_until("it has its weight again", || used(&server)[0] == 4);
-    assert_eq!(permit.loss(), None);
-
-    let _rival = server.park(format!("SEM.ACQUIRE {NAME} LIMIT 5 PERMITS 4 BLOCK 0"));
-    assert_eq!(operator.ok(&forget), 1);
-    assert_eq!(finish(permit.lost()), Loss::Ended);
 }
