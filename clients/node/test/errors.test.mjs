@@ -27,6 +27,7 @@ test("a wrong argument is named, and nothing is acquired", async (t) => {
     [{ priority: 2 ** 31 }, /priority must be a whole number from -2147483648 to 2147483647/],
     [{ slot: "false" }, /slot must be true or false/],
     [{ owner: 7 }, /owner must be a non-empty string, not 7/],
+    [{ owner: "ann", label: "export" }, /an owner id of your own takes no label/],
     [{ signal: new AbortController() }, /signal must be an AbortSignal/],
     [new AbortController().signal, /the options must be an object with any of timeout, signal/],
     [5000, /the options must be an object/],
