@@ -16,6 +16,7 @@ import pytest
 import redis
 from redis_semaphore_native import (
     AlreadyAcquiredError,
+    CommandDeniedError,
     Mutex,
     NotAcquiredError,
     RateLimiter,
@@ -331,3 +332,11 @@ def test_a_semaphore_that_is_sent_to_a_worker_works_there_and_carries_no_lease(
         assert pool.submit(methodcaller("status"), rate).result(PATIENCE_S).limit == 5
         with pytest.raises(TypeError, match="belongs to its process"):
             pickle.dumps(mutex.lease)
+
+
+def test_an_unpickled_login_is_not_lent_to_the_bare_url(own_server):
+    redis.Redis(HOST, own_server.port).config_set("requirepass", "secret")
+    client = redis.Redis(HOST, own_server.port, password="secret", client_name="shop")
+    assert pickle.loads(pickle.dumps(Mutex(client, "report"))).status().used_slots == 0
+    with pytest.raises(CommandDeniedError):
+        Mutex(f"{own_server.url}/0?client_name=shop", "report").status()

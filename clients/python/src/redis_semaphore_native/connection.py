@@ -48,13 +48,14 @@ class Connection:
 _by_route: "weakref.WeakValueDictionary[Route, Connection]" = weakref.WeakValueDictionary()
 # So that a semaphore that is made for one job finds the last one's connections open.
 _by_pool: "weakref.WeakKeyDictionary[object, Connection]" = weakref.WeakKeyDictionary()
-_by_url: dict[str, Connection] = {}
+# An unpickled route has a login apart from its URL, and must not pass for the bare URL.
+_by_url: dict[tuple[str, bool], Connection] = {}
 
 
 def connect(client: Client) -> Connection:
     """Nothing is sent until the first call."""
     if isinstance(client, str):
-        return _by_url.get(client) or _for_good(Route(client))
+        return _by_url.get((client, True)) or _for_good(Route(client))
     if "redis" not in sys.modules:
         raise TypeError(f"client must be a URL or a redis-py client, not {type(client).__name__}")
     from . import redis_py
@@ -71,7 +72,7 @@ def _for_good(route: Route) -> Connection:
     """No object of the application's says for how long this route is needed."""
     connection = _shared(route)
     connection.native()
-    _by_url[route.url] = connection
+    _by_url[route.url, route == Route(route.url)] = connection
     return connection
 
 
