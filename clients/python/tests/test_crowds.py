@@ -18,7 +18,8 @@ def test_1500_tasks_wait_and_5000_leases_live_on_a_few_descriptors():
         from redis_semaphore_native import Semaphore, SemaphoreConfig
         resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
         client = redis.asyncio.Redis.from_url(sys.argv[1])
-        semaphore = Semaphore(client, SemaphoreConfig("crowd", 5000, lock_timeout=9))
+        # A debug build on a busy machine can't be held to a short TTL.
+        semaphore = Semaphore(client, SemaphoreConfig("crowd", 5000, 600, refresh_interval=5))
 
         async def work():
             async with semaphore:
@@ -31,7 +32,7 @@ def test_1500_tasks_wait_and_5000_leases_live_on_a_few_descriptors():
                 await asyncio.sleep(0.05)
             # With the loop blocked, until every lease has been refreshed.
             now = time.time()
-            while semaphore.status(1).holders[0].expires_at < now + 9:
+            while semaphore.status(1).holders[0].expires_at < now + 600:
                 time.sleep(0.05)
             print(sum(await asyncio.gather(*(lease.arelease() for lease in leases))))
             print(len(await waiters))

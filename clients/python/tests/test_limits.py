@@ -11,7 +11,7 @@ from redis_semaphore_native import (
     Semaphore,
     SemaphoreConfig,
 )
-from support import is_idle, queued, server_time, soon, wait_for_server_time
+from support import queued, server_time, soon, wait_for_server_time, wait_until_idle
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_the_loss_of_any_name_is_the_leases(client, config, name):
     first, second = Mutex(client, name), Semaphore(client, config())
     with pytest.raises(LockLostError), first.hold(also=[second]):
         client.execute_command("SEM.RESET", second.config.key)
-    assert is_idle(first)
+    wait_until_idle(first)
 
 
 async def test_a_group_has_its_own_limit_and_status(form, client, config):
