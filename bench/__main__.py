@@ -9,27 +9,50 @@ from collections.abc import Callable
 
 from . import charts, report
 from .figures import Figure
-from .rows import contention, idle, lapse, memory, pairs, scale, waiting
+from .rows import (
+    clients,
+    contention,
+    idle,
+    lapse,
+    long,
+    memory,
+    newest,
+    pairs,
+    scale,
+    stalls,
+    waiting,
+)
 
 WORKLOADS: list[Callable[[int], list[Figure]]] = [
+    clients.block,
+    clients.crowd,
+    clients.heartbeats,
     pairs.pair,
     pairs.instructions,
     pairs.replica,
     pairs.cluster,
+    scale.syscalls,
+    newest.redis8,
+    long.long,
     contention.contention,
     contention.order,
     waiting.death,
     waiting.waiters,
     scale.handoff,
+    scale.inboxes,
+    scale.groups,
+    scale.names,
     scale.holders,
     lapse.lapse,
+    stalls.stalls,
+    stalls.flood,
     idle.quiet,
     memory.memory,
     scale.million,
 ]
 ROWS = {workload.__name__: workload for workload in WORKLOADS}
 # The most waiters that a row connects, and some to spare.
-OPEN_FILES = 11_000
+OPEN_FILES = 16_000
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -69,12 +92,14 @@ def main() -> None:
         print(progress, f"{name}: {inspect.getdoc(ROWS[name])}", file=sys.stderr)
         figures += ROWS[name](arguments.rounds)
 
-    markdown = f"{report.tables(figures)}\n\n{setting}"
-    print(f"\n{markdown}")
+    tables = report.tables(figures) | {"machine": setting}
+    for name, table in (tables | {"goals": report.verdicts(figures)}).items():
+        print(f"\n### {name}\n\n{table}")
     if not arguments.rows:
-        report.write_page(markdown)
+        report.write_page(tables)
         charts.draw(figures, report.PAGE.parent / "charts")
         print(f"\nWrote {report.PAGE} and its charts.")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -16,6 +16,8 @@ from .figures import (
     MODULE_NODE,
     MODULE_PYTHON,
     NPM,
+    OURS_NODE,
+    OURS_PYTHON,
     PY,
     Figure,
 )
@@ -27,6 +29,8 @@ COLOURS = {
     MODULE: BLUE,
     MODULE_PYTHON: BLUE,
     MODULE_NODE: BLUE,
+    OURS_PYTHON: BLUE,
+    OURS_NODE: BLUE,
     MANY: BLUE,
     FEW: "#9cc3e4",
     PY: "#e69f00",

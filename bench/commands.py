@@ -1,4 +1,4 @@
-"""What each semaphore sends to acquire and to release. The scripts are the installed packages'."""
+"""What each semaphore sends in a lease's life. The scripts are the installed packages'."""
 
 import hashlib
 import time
@@ -28,12 +28,15 @@ LEASE_KINDS: dict[str, tuple[str, ...]] = {
 ONE = rb":1\r\n"
 INTEGER = rb":\d+\r\n"
 OK = rb"\+OK\r\n"
-GRANT = rb"\*1\d\r\n\$5\r\nowner\r\n\$36\r\n.{36}\r\n(?:\$\d+\r\n[a-z_]+\r\n:\d+\r\n)+"
+GRANT = rb"\*1\d\r\n\$5\r\nowner\r\n\$36\r\n.{36}\r\n(?:\$\d+\r\n[a-z_]+\r\n(?:\*1\r\n)?:\d+\r\n)+"
+
+_PY_SCRIPTS = (lua_scripts.ACQUIRE_SCRIPT, lua_scripts.REFRESH_SCRIPT, lua_scripts.RELEASE_SCRIPT)
 
 
 @dataclass(frozen=True)
 class Pair:
     acquire: Exchange
+    refresh: Exchange
     release: Exchange
 
 
@@ -45,6 +48,7 @@ def module(name: str, *options: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) 
     arguments = ("LIMIT", limit, "OWNER", OWNER, "TTL", ttl_ms)
     return Pair(
         command("SEM.ACQUIRE", name, *arguments, *options, reply=GRANT),
+        command("SEM.REFRESH", name, OWNER, reply=INTEGER),
         command("SEM.RELEASE", name, OWNER, reply=ONE),
     )
 
@@ -52,10 +56,11 @@ def module(name: str, *options: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) 
 def py_peer(name: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) -> Pair:
     """Its release is a script, then the three commands that wake a waiter."""
     owners, queue = f"{name}:owners", f"{name}:queue"
-    acquire, release = _sha(lua_scripts.ACQUIRE_SCRIPT), _sha(lua_scripts.RELEASE_SCRIPT)
+    acquire, refresh, release = map(_sha, _PY_SCRIPTS)
     arguments = (owners, f"{name}:fencing", OWNER, limit, ttl_ms, "")
     return Pair(
         command("EVALSHA", acquire, 2, *arguments, reply=rb"\*4\r\n" + ONE + INTEGER * 3),
+        command("EVALSHA", refresh, 1, owners, OWNER, ttl_ms, "", reply=rb":\d\d+\r\n"),
         command("EVALSHA", release, 1, owners, OWNER, reply=ONE)
         + command("LPUSH", queue, 1, reply=INTEGER)
         + command("LTRIM", queue, 0, limit - 1, reply=OK)
@@ -66,7 +71,8 @@ def py_peer(name: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) -> Pair:
 def npm_peer(name: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) -> Pair:
     arguments = (name, limit, OWNER, ttl_ms, _now_ms())
     return Pair(
-        command("EVALSHA", _sha(_npm_script()), 1, *arguments, reply=ONE),
+        command("EVALSHA", _sha(_npm_script("acquire")), 1, *arguments, reply=ONE),
+        command("EVALSHA", _sha(_npm_script("refresh")), 1, *arguments, reply=ONE),
         command("ZREM", name, OWNER, reply=ONE),
     )
 
@@ -74,7 +80,9 @@ def npm_peer(name: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) -> Pair:
 def floor(name: str, limit: int = ROOMY, ttl_ms: int = HOUR_MS) -> Pair:
     """No semaphore, so no limit and no TTL: the least that keeping a set of owners can cost."""
     return Pair(
-        command("ZADD", name, _now_ms(), OWNER, reply=ONE), command("ZREM", name, OWNER, reply=ONE)
+        command("ZADD", name, _now_ms(), OWNER, reply=ONE),
+        command("ZADD", name, _now_ms() + 1, OWNER, reply=rb":0\r\n"),
+        command("ZREM", name, OWNER, reply=ONE),
     )
 
 
@@ -88,14 +96,14 @@ SUBJECTS: dict[str, Callable[..., Pair]] = {
 
 def load_scripts(server: testbed.Server) -> None:
     with client(server) as loader:
-        for script in (lua_scripts.ACQUIRE_SCRIPT, lua_scripts.RELEASE_SCRIPT, _npm_script()):
+        for script in (*_PY_SCRIPTS, _npm_script("acquire"), _npm_script("refresh")):
             loader.script_load(script)
 
 
-def _npm_script() -> str:
+def _npm_script(action: str) -> str:
     """The package doesn't export its script, which is the one template literal in this file."""
     package = Path(__file__).parent / "drivers/node_modules/redis-semaphore"
-    _, script, _ = (package / "lib/semaphore/acquire/lua.js").read_text().split("`")
+    _, script, _ = (package / f"lib/semaphore/{action}/lua.js").read_text().split("`")
     return script
 
 

@@ -18,6 +18,11 @@ FLOOR = "floor"
 FLOOR_PYTHON = "floor, redis-py"
 FEW = "few"
 MANY = "many"
+ORDINARY = "ordinary lease"
+LONG = "long lease"
+TURN = "longest turn, CPU ms"
+OURS_PYTHON = "our Python client"
+OURS_NODE = "our Node.js client"
 
 T = TypeVar("T")
 
@@ -25,14 +30,17 @@ _COMPARISONS = {"<": operator.lt, "≤": operator.le, "≥": operator.ge, ">": o
 
 
 class Section(Enum):
-    """A table of the report."""
+    """A table of the report, by the name that marks its place in docs/performance.md."""
 
-    UNCONTENDED = "One acquire and release, uncontended"
-    WAITING = "Waiting, end to end"
-    SCALE = "Few against many"
-    LAPSE = "100,000 leases lapse at once"
-    IDLE = "At rest"
-    MEMORY = "Memory"
+    CLIENTS = "clients"
+    SERVER = "server"
+    NEWEST = "Redis 8"
+    LONG = "long leases"
+    WAITING = "waiting"
+    SCALE = "scale"
+    STALLS = "stalls"
+    IDLE = "at rest"
+    MEMORY = "memory"
 
 
 @dataclass(frozen=True)
@@ -43,8 +51,6 @@ class Goal:
     comparison: Literal["<", "≤", "≥", ">"]
     bound: float
     over: str | None = None
-    # An aim is the harder figure beyond a target.
-    kind: Literal["target", "aim"] = "target"
 
 
 @dataclass

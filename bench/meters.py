@@ -1,7 +1,8 @@
-"""Two measures of a server's work: CPU time, and instructions, which other load doesn't disturb."""
+"""Measures of a server's work: CPU time, and two counts that other load doesn't disturb."""
 
 import re
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,7 +12,7 @@ from typing import ClassVar, Protocol
 import redis
 import testbed
 
-from .wire import client
+from . import wire
 
 PROFILES = testbed.ROOT / "target/bench"
 
@@ -36,7 +37,7 @@ class CpuTime:
     unit: ClassVar[str] = "CPU µs"
 
     def server(self, *config: str) -> AbstractContextManager[testbed.Server]:
-        return testbed.server(*config)
+        return wire.server(*config)
 
     def repeats(self, timed_repeats: int) -> int:
         return timed_repeats
@@ -46,7 +47,7 @@ class CpuTime:
         return 3 * asked
 
     def cost(self, server: testbed.Server, label: str, work: Callable[[], object]) -> float:
-        with client(server) as observer:
+        with wire.client(server) as observer:
             before = _cpu_us(observer)
             work()
             return _cpu_us(observer) - before
@@ -58,7 +59,7 @@ class Instructions:
     unit: ClassVar[str] = "instructions"
 
     @contextmanager
-    def server(self, *config: str) -> Iterator[testbed.Server]:
+    def server(self, *config: str, module: bool = True) -> Iterator[testbed.Server]:
         PROFILES.mkdir(parents=True, exist_ok=True)
         callgrind = [
             "valgrind",
@@ -70,7 +71,7 @@ class Instructions:
             "--toggle-collect=serverCron",
             "--collect-atstart=yes",
         ]
-        with testbed.server(*config, wrapper=callgrind) as server:
+        with wire.server(*config, module=module, wrapper=callgrind) as server:
             try:
                 yield server
             finally:
@@ -99,6 +100,35 @@ class Instructions:
         for order in orders:
             vgdb += ["-c", order]
         subprocess.run(vgdb, check=True, capture_output=True, timeout=testbed.PATIENCE_S)
+
+
+class SystemCalls:
+    """Those of the main thread, each of which is a line of strace's log."""
+
+    unit: ClassVar[str] = "system calls"
+
+    def __init__(self) -> None:
+        self._logs: dict[testbed.Server, Path] = {}
+
+    @contextmanager
+    def server(self, *config: str) -> Iterator[testbed.Server]:
+        with (
+            tempfile.NamedTemporaryFile() as log,
+            wire.server(*config, wrapper=["strace", "-D", "-o", log.name]) as server,
+        ):
+            self._logs[server] = Path(log.name)
+            yield server
+
+    def repeats(self, timed_repeats: int) -> int:
+        return timed_repeats // 5
+
+    def rounds(self, asked: int) -> int:
+        return 1
+
+    def cost(self, server: testbed.Server, label: str, work: Callable[[], object]) -> float:
+        before = self._logs[server].read_bytes().count(b"\n")
+        work()
+        return self._logs[server].read_bytes().count(b"\n") - before
 
 
 METERS: list[Meter] = [CpuTime(), Instructions()]

@@ -12,31 +12,29 @@ import testbed
 from tabulate import tabulate
 
 from . import wire
-from .figures import FEW, MANY, NPM, PY, Figure, Goal, Section
+from .figures import FEW, MANY, Figure, Goal, Section
+from .rows import newest
 
 PAGE = testbed.ROOT / "docs/performance.md"
-BEGIN = "<!-- make bench writes from here -->"
-END = "<!-- make bench writes up to here -->"
+END = "<!-- end -->"
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
 
 
-def tables(figures: list[Figure]) -> str:
-    """A table per section, then one of the goals that compare the module with a peer."""
+def tables(figures: list[Figure]) -> dict[str, str]:
+    """A table for each section that has figures, by the section's name."""
     sections = {
         section.value: [_row(figure) for figure in figures if figure.section is section]
         for section in Section
     }
-    sections["Against the peers"] = [
-        _comparison(figure, goal) for figure in figures for goal in figure.goals if _has_peer(goal)
-    ]
-    return "\n\n".join(
-        f"### {heading}\n\n{tabulate(rows, 'keys', 'github', disable_numparse=True)}"
-        for heading, rows in sections.items()
-        if rows
-    )
+    return {name: _table(rows) for name, rows in sections.items() if rows}
+
+
+def verdicts(figures: list[Figure]) -> str:
+    """The goals are for whoever works on the project, so they go to the terminal alone."""
+    return _table([_verdict(figure, goal) for figure in figures for goal in figure.goals])
 
 
 def setting(rounds: int) -> str:
@@ -50,6 +48,7 @@ def setting(rounds: int) -> str:
         "System": f"{platform.system()} {platform.machine()}",
         "Load average at the start": f"{psutil.getloadavg()[0]:.1f}",
         "Server": f"{product} {info[f'{product.lower()}_version']}, {info['mem_allocator']}",
+        "Redis 8": _version_of(str(newest.SERVER)).split()[2].removeprefix("v="),
         "PyPI peer": f"py-redis-semaphore {version('py-redis-semaphore')}, "
         f"redis-py {version('redis')}, Python {platform.python_version()}",
         "npm peer": f"redis-semaphore {_npm_version('redis-semaphore')}, "
@@ -57,13 +56,21 @@ def setting(rounds: int) -> str:
         "Instruction counts": _version_of("valgrind"),
         "Command": f"`make bench ROUNDS={rounds}`",
     }
-    return "### Hardware and versions\n\n" + tabulate(rows.items(), ["Part", "Used"], "github")
+    return tabulate(rows.items(), ["Part", "Used"], "github")
 
 
-def write_page(markdown: str) -> None:
-    before, rest = PAGE.read_text().split(BEGIN)
-    _, after = rest.split(END)
-    PAGE.write_text(f"{before}{BEGIN}\n\n{markdown}\n\n{END}{after}")
+def write_page(tables: dict[str, str]) -> None:
+    page = PAGE.read_text()
+    for name, table in tables.items():
+        begin = f"<!-- make bench: {name} -->"
+        before, rest = page.split(begin)
+        _, after = rest.split(END, 1)
+        page = f"{before}{begin}\n\n{table}\n\n{END}{after}"
+    PAGE.write_text(page)
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    return tabulate(rows, "keys", "github", disable_numparse=True)
 
 
 def _row(figure: Figure) -> dict[str, str]:
@@ -75,27 +82,16 @@ def _row(figure: Figure) -> dict[str, str]:
         )
     if figure.section is Section.SCALE:
         row[f"{MANY} ÷ {FEW}"] = number(figure.median(MANY) / figure.median(FEW))
-    if goals := [goal for goal in figure.goals if not _has_peer(goal)]:
-        row["Goal"] = _verdict(figure, goals)
     return row
 
 
-def _has_peer(goal: Goal) -> bool:
-    return not {PY, NPM}.isdisjoint([goal.subject, goal.over])
-
-
-def _verdict(figure: Figure, goals: list[Goal]) -> str:
-    """The goals are one bound, for one subject or several."""
-    [bound] = {f"{goal.kind} {goal.comparison} {number(goal.bound)}" for goal in goals}
-    return f"{bound}: {'met' if all(map(figure.meets, goals)) else '**missed**'}"
-
-
-def _comparison(figure: Figure, goal: Goal) -> dict[str, str]:
+def _verdict(figure: Figure, goal: Goal) -> dict[str, str]:
+    outcome = "met" if figure.meets(goal) else "MISSED"
     return {
-        "Figure": figure.title,
-        "Ratio": f"{goal.subject} ÷ {goal.over}",
+        "Figure": f"{figure.section.value}: {figure.title}",
+        "Of": f"{goal.subject} ÷ {goal.over}" if goal.over else goal.subject,
         "Measured": number(figure.reached(goal)),
-        "Goal": _verdict(figure, [goal]),
+        "Goal": f"{goal.comparison} {number(goal.bound)}: {outcome}",
     }
 
 

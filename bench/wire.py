@@ -3,7 +3,7 @@
 import re
 import socket
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 
 import redis
@@ -12,6 +12,7 @@ import testbed
 # Stands for a number in a name or an owner. Its fixed width keeps a packed command valid.
 NUMBER = "########"
 _BATCH = 200
+OBSERVER = "observer"
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,23 @@ def command(*words: str | int, reply: bytes) -> Exchange:
     return Exchange(b"".join(redis.Connection().pack_command(*words)), reply)
 
 
+def server(
+    *config: str, module: bool = True, wrapper: Sequence[str] = ()
+) -> AbstractContextManager[testbed.Server]:
+    """A server on which a lease of an hour, which outlasts any row, is still an ordinary one."""
+    grace = ["semaphore.failover-grace 7200000"] if module else []
+    return testbed.server(*grace, *config, module=module, wrapper=wrapper)
+
+
 def client(server: testbed.Server) -> redis.Redis:
     """An ordinary client, for all that is not measured."""
-    return redis.Redis(testbed.HOST, server.port, protocol=2, socket_timeout=testbed.PATIENCE_S)
+    return redis.Redis(
+        testbed.HOST,
+        server.port,
+        protocol=2,
+        client_name=OBSERVER,
+        socket_timeout=testbed.PATIENCE_S,
+    )
 
 
 class Wire:
@@ -61,16 +76,21 @@ class Wire:
         except TimeoutError:
             raise RuntimeError(f"expected {reply!r}, got {received!r}") from None
 
+    def ask(self, request: bytes) -> bytes:
+        """The replies to any number of commands."""
+        self.send(request + b"PING\r\n")
+        received = b""
+        while not received.endswith(b"+PONG\r\n"):
+            received += self._receive()
+        return received.removesuffix(b"+PONG\r\n")
+
     def run(self, exchange: Exchange, numbers: Sequence[int]) -> None:
         """Pipelines the exchange once for each number."""
         for start in range(0, len(numbers), _BATCH):
             batch = numbers[start : start + _BATCH]
-            self.send(b"".join(map(exchange.numbered, batch)) + b"PING\r\n")
-            received = b""
-            while not received.endswith(b"+PONG\r\n"):
-                received += self._receive()
+            received = self.ask(b"".join(map(exchange.numbered, batch)))
             rest, successes = re.subn(exchange.reply, b"", received)
-            if (rest, successes) != (b"+PONG\r\n", len(batch)):
+            if (rest, successes) != (b"", len(batch)):
                 raise RuntimeError(f"{exchange.request!r} was answered with {rest[:300]!r}")
 
     def _receive(self) -> bytes:

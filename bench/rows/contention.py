@@ -31,7 +31,6 @@ WORKERS = 50
 LIMIT = 4
 HOLD_MS = 2
 DURATION_MS = 1_500
-IDEAL_PER_S = LIMIT * 1000 / HOLD_MS
 RIVALS = {MODULE_PYTHON: PY, MODULE_NODE: NPM}
 
 
@@ -47,18 +46,16 @@ class Grant(NamedTuple):
 
 def contention(rounds: int) -> list[Figure]:
     """50 workers, limit 4, 2 ms hold: throughput, waits and server CPU."""
-    rate = Figure(Section.WAITING, "50 workers: grants per second", chart="headlines")
+    rate = Figure(Section.WAITING, "50 workers: grants per second", chart="waiting")
     busy = Figure(Section.WAITING, "50 workers: time that permits are at work, %")
-    p99 = Figure(Section.WAITING, "50 workers: p99 wait, ms", chart="headlines")
-    longest = Figure(Section.WAITING, "50 workers: longest wait, ms")
-    cpu = Figure(Section.WAITING, "50 workers: server CPU per grant, µs")
-    cpu.goals.append(Goal(PY, "≥", 2.5, MODULE_PYTHON))
+    p99 = Figure(Section.WAITING, "50 workers: p99 wait, ms", chart="waiting")
+    cpu = Figure(Section.WAITING, "50 workers: server CPU per grant, µs", chart="waiting")
     for ours, peer in RIVALS.items():
-        rate.goals += [Goal(ours, ">", 1, peer), Goal(ours, "≥", 0.85 * IDEAL_PER_S, kind="aim")]
+        rate.goals += [Goal(ours, ">", 1, peer)]
         p99.goals.append(Goal(peer, "≥", 8, ours))
 
     for subject in interleave([*launch.SEMAPHORES, FLOOR_PYTHON], rounds):
-        with testbed.server() as server:
+        with wire.server() as server:
             grants, cpu_us = _contend(subject, server)
         # Those still queued when the time is up count for their waits only.
         in_time = [grant for grant in grants if grant.done <= DURATION_MS]
@@ -67,9 +64,8 @@ def contention(rounds: int) -> list[Figure]:
         held_ms = sum(grant.done - grant.granted for grant in in_time)
         busy.add(subject, 100 * held_ms / (LIMIT * DURATION_MS))
         p99.add(subject, statistics.quantiles(waits, n=100)[-1])
-        longest.add(subject, max(waits))
         cpu.add(subject, cpu_us / len(grants))
-    return [rate, busy, p99, longest, cpu]
+    return [rate, busy, p99, cpu]
 
 
 def order(rounds: int) -> list[Figure]:
@@ -79,7 +75,7 @@ def order(rounds: int) -> list[Figure]:
     sent.goals += [Goal(ours, "≤", 2) for ours in RIVALS]
     overtook.goals += [Goal(ours, "≤", 0) for ours in RIVALS]
     for subject in interleave(launch.SEMAPHORES, fewer(rounds)):
-        with testbed.server() as server:
+        with wire.server() as server:
             with _monitor(server) as log:
                 grants, _ = _contend(subject, server)
             lines = [line for line in log.read_text().splitlines() if launch.NAME in line]
@@ -110,10 +106,14 @@ def _contend(subject: str, server: testbed.Server) -> tuple[list[Grant], float]:
             grants.extend(itertools.starmap(Grant, itertools.chain(*driver.results())))
 
         cpu_us = CpuTime().cost(server, subject, work)
-    changes = sorted(change for g in grants for change in [(g.granted, 1), (g.done, -1)])
-    if (most := max(itertools.accumulate(step for _, step in changes))) != LIMIT:
-        raise RuntimeError(f"{subject} had {most} holders at its peak, with a limit of {LIMIT}")
+    check_peak(subject, [(grant.granted, grant.done) for grant in grants], LIMIT)
     return grants, cpu_us
+
+
+def check_peak(subject: str, holds: list[tuple[float, float]], limit: int) -> None:
+    changes = sorted(change for begin, end in holds for change in [(begin, 1), (end, -1)])
+    if (most := max(itertools.accumulate(step for _, step in changes))) != limit:
+        raise RuntimeError(f"{subject} had {most} holders at its peak, with a limit of {limit}")
 
 
 @contextmanager

@@ -74,6 +74,6 @@ def _finish_rehashing(observer: redis.Redis) -> None:
 
 
 def _on_new_server(acquire: wire.Exchange, count: int) -> float:
-    with testbed.server() as server:
+    with wire.server() as server:
         commands.load_scripts(server)
         return bytes_each(server, acquire, count)

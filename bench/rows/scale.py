@@ -8,9 +8,9 @@ from functools import partial
 
 import testbed
 
-from .. import commands, wire
+from .. import commands, inbox, wire
 from ..figures import FEW, FLOOR, MANY, MODULE, PY, Figure, Goal, Section, interleave
-from ..meters import METERS, CpuTime, Meter
+from ..meters import METERS, CpuTime, Meter, SystemCalls
 from .memory import bytes_each
 
 PAIRS = 5_000
@@ -44,17 +44,61 @@ def holders(rounds: int) -> list[Figure]:
 def handoff(rounds: int) -> list[Figure]:
     """The hand-off to the next of 10 waiters against 10,000."""
     figures = []
-    cpu_only = [(CpuTime(), PY), (CpuTime(), FLOOR)]
-    for meter, subject in [*((meter, MODULE) for meter in METERS), *cpu_only]:
+    for meter in METERS:
         with ExitStack() as stack:
             cases = {}
             # The large ring comes first, or the small one's lease could lapse while it connects.
             for size, count in {MANY: 10_000, FEW: 10}.items():
                 server = stack.enter_context(meter.server("maxclients 10100"))
-                cases[size] = Case(server, _ring(stack, server, subject, count))
-            title = f"10 and 10,000 waiters: hand-off ({subject})"
-            within = 1.3 if subject == MODULE else None
-            figures.append(_compare(title, cases, meter, HAND_OFFS, rounds, within))
+                cases[size] = Case(server, _ring(stack, server, MODULE, count))
+            title = "10 and 10,000 parked calls: hand-off"
+            figures.append(_compare(title, cases, meter, HAND_OFFS, rounds, within=1.3))
+    return figures
+
+
+def syscalls(rounds: int) -> list[Figure]:
+    """System calls for a hand-off between parked calls."""
+    meter = SystemCalls()
+    figure = Figure(Section.SERVER, f"Hand-off between parked calls: {meter.unit}")
+    figure.goals.append(Goal(MODULE, "≤", 6))
+    repeats = meter.repeats(HAND_OFFS)
+    for subject in (MODULE, PY, FLOOR):
+        with ExitStack() as stack:
+            server = stack.enter_context(meter.server())
+            work = partial(_ring(stack, server, subject, 10), repeats)
+            figure.add(subject, round(meter.cost(server, subject, work) / repeats, 1))
+    return [figure]
+
+
+def inboxes(rounds: int) -> list[Figure]:
+    """The hand-off to the next of 10 inbox waits against 1,000,000."""
+    return [_compare_inboxes("inbox waits", 1_000_000, (), CpuTime(), rounds)]
+
+
+def groups(rounds: int) -> list[Figure]:
+    """The hand-off to the next of 10 waiting groups against 10,000."""
+    options = ("GROUP", f"tenant-{wire.NUMBER}")
+    return [_compare_inboxes("groups", 10_000, options, meter, rounds) for meter in METERS]
+
+
+def names(rounds: int) -> list[Figure]:
+    """An acquire of one name against SEM.MACQUIRE of three, with their releases."""
+    three = [f"{commands.name_of('joint')}{index}" for index in range(3)]
+    options = ("LIMIT", 4, "OWNER", commands.OWNER, "TTL", commands.USUAL_TTL_MS)
+    joint = wire.command(
+        "SEM.MACQUIRE", 3, *three, *options, reply=rb"\*3\r\n" + commands.GRANT * 3
+    )
+    joint = sum((commands.module(name).release for name in three), joint)
+    plain = commands.module(commands.name_of("plain"), limit=4, ttl_ms=commands.USUAL_TTL_MS)
+    figures = []
+    for meter in METERS:
+        with meter.server() as server:
+            cases = {
+                FEW: _cycle(server, plain.acquire + plain.release, range(PAIRS)),
+                MANY: _cycle(server, joint, range(PAIRS)),
+            }
+            title = "1 and 3 names in one call: acquire and release"
+            figures.append(_compare(title, cases, meter, PAIRS, rounds, within=3.5))
     return figures
 
 
@@ -63,7 +107,7 @@ def million(rounds: int) -> list[Figure]:
     memory = Figure(Section.MEMORY, "Memory per one-holder semaphore: 1,000,000 of them, bytes")
     memory.goals.append(Goal(MODULE, "≤", 600))
     pair = commands.module(commands.name_of(wire.NUMBER), limit=1)
-    with testbed.server() as few, testbed.server() as many:
+    with wire.server() as few, wire.server() as many:
         wire.run(few, pair.acquire, range(1_000))
         memory.add(MODULE, bytes_each(many, pair.acquire, 1_000_000))
         cases = {
@@ -94,11 +138,35 @@ def _compare(
     return figure
 
 
-def _cycle(server: testbed.Server, exchange: wire.Exchange, numbers: range) -> Case:
+def _compare_inboxes(
+    what: str, many: int, options: tuple[str, ...], meter: Meter, rounds: int
+) -> Figure:
+    """One permit goes round the waits of one inbox: each gives it up and joins the queue again."""
+    name = commands.name_of("ring")
+    release, wait = commands.module(name).release, inbox.wait(name, *options)
+    with ExitStack() as stack:
+        cases = {}
+        # The large one comes first, or the small one's inbox would close while it fills.
+        for size, count in {MANY: many, FEW: 10}.items():
+            server = stack.enter_context(meter.server())
+            listener = stack.enter_context(closing(inbox.Inbox(server)))
+            listener.run(wire.Exchange(wait.request, commands.GRANT), [0])
+            listener.fill(wait, range(1, count + 1))
+            turn = release + inbox.HAND_OFF + wait
+            cases[size] = _cycle(server, turn, range(count + 1), listener)
+        title = f"10 and {many:,} {what}: hand-off"
+        return _compare(title, cases, meter, HAND_OFFS, rounds, within=1.3)
+
+
+def _cycle(
+    server: testbed.Server,
+    exchange: wire.Exchange,
+    numbers: range,
+    connection: wire.Wire | None = None,
+) -> Case:
     upcoming = itertools.cycle(numbers)
-    return Case(
-        server, lambda count: wire.run(server, exchange, list(itertools.islice(upcoming, count)))
-    )
+    run = connection.run if connection else partial(wire.run, server)
+    return Case(server, lambda count: run(exchange, list(itertools.islice(upcoming, count))))
 
 
 def _ring(

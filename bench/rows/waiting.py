@@ -25,9 +25,9 @@ NOT_FROM_WAITERS = ("time", "zcard", "zscore", "zremrangebyscore", "info", "hell
 def death(rounds: int) -> list[Figure]:
     """A holder dies: from the end of its lease to the next grant. Each death is one sample."""
     figure = Figure(Section.WAITING, "A holder dies: lease end to next grant, ms")
-    figure.chart = "headlines"
+    figure.chart = "waiting"
     for ours, peer in RIVALS.items():
-        figure.goals += [Goal(peer, ">", 1, ours), Goal(ours, "≤", 2, kind="aim")]
+        figure.goals += [Goal(peer, ">", 1, ours)]
     # The leases end evenly over the slower peer's retry period, and anywhere in the faster one's.
     jitter = random.Random(1)
     ttls_ms = [
@@ -37,7 +37,7 @@ def death(rounds: int) -> list[Figure]:
     with ExitStack() as stack:
         drivers = {}
         for subject in launch.SEMAPHORES:
-            server = stack.enter_context(testbed.server())
+            server = stack.enter_context(wire.server())
             driver = launch.connected(subject, server, kind="succeed", limit=1, ttls_ms=ttls_ms)
             drivers[subject] = stack.enter_context(driver)
         for driver_of_one in drivers.values():
@@ -58,7 +58,7 @@ def waiters(rounds: int) -> list[Figure]:
     ttls_ms = [commands.HOUR_MS] * (IDLE_WAITERS + 1)
     for subject in interleave(launch.SEMAPHORES, fewer(rounds)):
         with (
-            testbed.server() as server,
+            wire.server() as server,
             wire.client(server) as observer,
             launch.connected(subject, server, kind="hold", limit=1, ttls_ms=ttls_ms) as driver,
         ):
