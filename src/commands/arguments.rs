@@ -58,6 +58,7 @@ impl<'a> Arguments<'a> {
     }
 
     /// The next option, spelled as in `known`.
+    #[inline(always)]
     pub fn option(
         &mut self,
         known: &'static [&'static str],

@@ -70,6 +70,7 @@ struct Share {
 
 impl<'a> Options<'a> {
     /// `listed` are the names of a `SEM.MACQUIRE`.
+    #[inline(always)]
     pub fn parse(
         context: &Context,
         mut args: Arguments<'a>,

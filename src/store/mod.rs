@@ -54,32 +54,30 @@ impl OwnerStrings<'_> {
 }
 
 impl<'a> Keys<'a> {
+    #[inline(always)]
     pub fn open(
         context: &'a Context,
         name: &'a KeyNames,
         owner: Option<&'a Str>,
         mode: Mode,
     ) -> Result<Self, Error> {
-        let open = |key_name, kind| {
-            let key = Key::open(context, key_name, mode);
-            if [kind, KeyKind::Missing].contains(&key.kind()) {
-                Ok(key)
-            } else {
-                Err(Error::WrongType)
-            }
-        };
-        Ok(Self {
+        let keys = Self {
             name,
-            owners: open(&name.owners, KeyKind::SortedSet)?,
-            details: open(&name.details, KeyKind::Hash)?,
-            fencing: open(&name.fencing, KeyKind::String)?,
+            owners: Key::open(context, &name.owners, mode),
+            details: Key::open(context, &name.details, mode),
+            fencing: Key::open(context, &name.fencing, mode),
             strings: OwnerStrings {
                 argument: owner.map(|owner| (owner, owner.bytes())),
                 member: None,
                 field: None,
             },
             token: None,
-        })
+        };
+        let suits = |key: &Key, kind| key.kind() == kind || key.kind() == KeyKind::Missing;
+        let all_suit = suits(&keys.owners, KeyKind::SortedSet)
+            && suits(&keys.details, KeyKind::Hash)
+            && suits(&keys.fencing, KeyKind::String);
+        if all_suit { Ok(keys) } else { Err(Error::WrongType) }
     }
 
     pub fn are_modified(&self) -> bool {

@@ -143,7 +143,7 @@ fn a_lapsed_crowd_leaves_nothing_but_a_groups_set_limit() {
     let (_server, mut redis) = start();
     redis.ok("SEM.SETLIMIT s 5 GROUP kept");
     redis.pipeline(
-        (0..3000).map(|index| format!("SEM.ACQUIRE s LIMIT 9999 TTL 1000 GROUP g{index}")),
+        (0..3000).map(|index| format!("SEM.ACQUIRE s LIMIT 9999 TTL 2000 GROUP g{index}")),
     );
     wait_until("the records are gone", || redis.call("HLEN s") == 2);
     assert_eq!(group(&mut redis, "kept"), (0, 0, Reply::Int(5)));

@@ -3,7 +3,7 @@
 mod hash;
 mod sorted_set;
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::{ptr, slice};
 
@@ -50,12 +50,20 @@ pub struct Key<'a> {
 /// What is asked for several times between two writes.
 #[derive(Default)]
 struct Known {
-    kind: OnceCell<KeyKind>,
-    length: OnceCell<i64>,
-    lowest_score: OnceCell<Option<f64>>,
+    kind: Cell<Option<KeyKind>>,
+    length: Cell<Option<i64>>,
+    lowest_score: Cell<Option<Option<f64>>>,
+}
+
+/// A `OnceCell` takes its first read for a rare one, which here it is not.
+fn known_or<T: Copy>(known: &Cell<Option<T>>, read: impl FnOnce() -> T) -> T {
+    let value = known.get().unwrap_or_else(read);
+    known.set(Some(value));
+    value
 }
 
 impl<'a> Key<'a> {
+    #[inline(always)]
     pub fn open(context: &'a Context, name: &'a Str, mode: Mode) -> Self {
         let flags = match mode {
             Mode::Read => raw::REDISMODULE_READ,
@@ -87,7 +95,7 @@ impl<'a> Key<'a> {
     }
 
     pub fn kind(&self) -> KeyKind {
-        *self.known.kind.get_or_init(|| self.read_kind())
+        known_or(&self.known.kind, || self.read_kind())
     }
 
     fn read_kind(&self) -> KeyKind {
@@ -104,10 +112,9 @@ impl<'a> Key<'a> {
     /// Members, fields or bytes.
     pub fn length(&self) -> i64 {
         // SAFETY: as in `read_kind`.
-        *self
-            .known
-            .length
-            .get_or_init(|| unsafe { api!(RedisModule_ValueLength(self.handle)) as i64 })
+        known_or(&self.known.length, || unsafe {
+            api!(RedisModule_ValueLength(self.handle)) as i64
+        })
     }
 
     fn readable(&self) -> Option<*mut raw::RedisModuleKey> {

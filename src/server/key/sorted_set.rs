@@ -1,7 +1,7 @@
 use std::ops::ControlFlow;
 use std::ptr;
 
-use super::Key;
+use super::{Key, known_or};
 use crate::server::{OK, Str};
 
 impl Key<'_> {
@@ -93,7 +93,7 @@ impl Key<'_> {
         if self.length() == 0 {
             return None;
         }
-        *self.known.lowest_score.get_or_init(|| {
+        known_or(&self.known.lowest_score, || {
             let mut lowest = None;
             self.each_member(None, f64::INFINITY, |_, score| {
                 lowest = Some(score);

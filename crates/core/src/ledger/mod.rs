@@ -100,6 +100,7 @@ pub(crate) struct Ledger<'a, S> {
 }
 
 impl<'a, S: Store> Ledger<'a, S> {
+    #[inline(always)]
     pub fn open(store: &'a mut S, now: Now) -> Result<Self, Error> {
         let stored_summary = store.summary()?;
         if stored_summary.is_none() && is_anothers_sorted_set(store, now) {

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use crate::Ticket;
 
 /// Each reply costs the server a system call.
-const PER_TURN: usize = 128;
+const PER_TURN: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Outbox {

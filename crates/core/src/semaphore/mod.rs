@@ -29,9 +29,11 @@ pub struct Semaphore<'a, S> {
     reset: Option<Queue>,
     /// The head of the queue has not been looked at since the last change.
     unserved: bool,
+    most_served: usize,
 }
 
 impl<'a, S: Store> Semaphore<'a, S> {
+    #[inline(always)]
     pub fn open(
         store: &'a mut S,
         queue: &'a mut Queue,
@@ -43,7 +45,18 @@ impl<'a, S: Store> Semaphore<'a, S> {
         ledger.repair = repair;
         queue.doubt_groups(Some(&ledger.summary));
         let (queued, answers, set_aside, reset) = Default::default();
-        Ok(Self { ledger, queue, tokens, terms, queued, answers, set_aside, reset, unserved: true })
+        Ok(Self {
+            ledger,
+            queue,
+            tokens,
+            terms,
+            queued,
+            answers,
+            set_aside,
+            reset,
+            unserved: true,
+            most_served: BATCH,
+        })
     }
 
     /// Saves reporting changes that concern no long lease.
@@ -226,6 +239,8 @@ impl<'a, S: Store> Semaphore<'a, S> {
 
     /// Releases these very grants, if there are any, and settles.
     pub fn reclaim<'o>(&mut self, grants: impl IntoIterator<Item = (&'o [u8], Token)>) {
+        // A timer can come again at once, and may share its turn with a large command.
+        self.most_served = BATCH / 4;
         self.ledger.tidy();
         for (owner, token) in grants {
             self.ledger.release(owner, Some(token));
@@ -296,27 +311,30 @@ impl<'a, S: Store> Semaphore<'a, S> {
         self.serve();
     }
 
+    #[inline(always)]
     pub fn finish(mut self) -> Effects {
         self.ledger.commit();
         self.follow_groups();
         self.queue.see_totals(&self.ledger.summary, self.ledger.ungrouped_used());
         let now = self.terms.now.unix_ms();
         let wake_at = match (self.queue.is_empty(), self.unserved) {
-            _ if self.ledger.repair.is_some() || self.ledger.has_lasting_backlog() => Some(now),
+            _ if self.ledger.repair.is_some() => Some(now),
             (true, _) => None,
             (false, true) => Some(now),
             (false, false) => self.ledger.next_change(),
         };
         let store = &self.ledger.store;
         let crowd_deadline = (store.owner_count() > CROWD).then(|| store.deadline(Key::Owners));
+        let clear_at =
+            crowd_deadline.flatten().map(|at| at - LEAST_SLACK_MS).filter(|&at| at > now);
         Effects {
+            clear_at: if self.ledger.has_lasting_backlog() { Some(now) } else { clear_at },
             queued: self.queued,
             answers: self.answers,
             set_aside: self.set_aside,
             changes: self.ledger.changes,
             reset: self.reset,
             wake_at,
-            clear_at: crowd_deadline.flatten().map(|at| at - LEAST_SLACK_MS).filter(|&at| at > now),
             repair: self.ledger.repair,
             tally: self.ledger.tally,
             has_weights_or_slots: self.ledger.summary.has_weights_or_slots(),

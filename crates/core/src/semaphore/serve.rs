@@ -22,7 +22,7 @@ impl<S: Store> Semaphore<'_, S> {
             let had_excess =
                 self.queue.put_back_excess(self.ledger.used(), self.ledger.summary.set_limit);
             let Some(next) = self.queue.next(self.ledger.ungrouped_used()).cloned() else { return };
-            if step >= BATCH || self.answers.len() >= BATCH || !is_up_to_date {
+            if step >= self.most_served || self.answers.len() >= BATCH || !is_up_to_date {
                 self.unserved = true;
                 return;
             }
