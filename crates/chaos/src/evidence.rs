@@ -5,6 +5,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
+use crate::checker::undue_costs;
 use crate::fault::Fault;
 use crate::history::{Episode, Grant, History, Micros, Term};
 
@@ -30,10 +31,8 @@ pub struct Evidence {
 pub struct Effects {
     pub count: usize,
     pub promotions: usize,
-    /// How many should have cost nothing, and were judged on that.
-    pub judged_free: usize,
-    /// How many were not judged, because the machine stalled.
-    pub disturbed: usize,
+    /// How many cost more than they should while the machine stalled. Their pauses are left out.
+    pub excused: usize,
     pub longest_pause: Micros,
     /// How long after a promotion was seen the old primary still granted or refreshed.
     pub stalest: Option<Micros>,
@@ -56,11 +55,10 @@ impl Evidence {
                 *self.tallies.entry(format!("{:?}, {variant}", episode.fault)).or_default() += 1;
             }
             let effects = self.faults.entry(episode.fault).or_default();
-            let is_excused = episode.is_free && history.is_disturbed(episode);
+            let is_excused = history.is_disturbed(episode) && !undue_costs(episode).is_empty();
             effects.count += 1;
             effects.promotions += usize::from(episode.promoted.is_some());
-            effects.judged_free += usize::from(episode.is_free && !is_excused);
-            effects.disturbed += usize::from(is_excused);
+            effects.excused += usize::from(is_excused);
             effects.stalest = effects.stalest.max(staleness(grants, episode));
             if !is_excused {
                 effects.longest_pause = effects.longest_pause.max(episode.longest_pause());
@@ -96,14 +94,14 @@ impl fmt::Display for Evidence {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = |time: Micros| format!("{:.2} s", time as f64 / 1e6);
         for (fault, effects) in &self.faults {
-            let Effects { count, promotions, judged_free, disturbed, .. } = effects;
+            let Effects { count, promotions, excused, .. } = effects;
             let pause = seconds(effects.longest_pause);
             write!(out, "{fault:?}: {count}, {promotions} promotions, longest pause {pause}")?;
             if let Some(stalest) = effects.stalest {
                 write!(out, ", the old primary served {} on", seconds(stalest))?;
             }
-            if *disturbed > 0 {
-                write!(out, ", cost judged in {judged_free}: the machine stalled in {disturbed}")?;
+            if *excused > 0 {
+                write!(out, ", {excused} excused by a stall of the machine")?;
             }
             writeln!(out)?;
         }

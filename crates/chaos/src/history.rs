@@ -176,7 +176,7 @@ pub struct History {
     /// The semaphores that clients use from start to end.
     pub busy: Vec<Arc<Semaphore>>,
     pub episodes: Vec<Episode>,
-    /// When the machine kept a thread that only sleeps from running.
+    /// When the machine kept the clients or a server from running.
     pub stalls: Vec<Range<Micros>>,
     pub remains: BTreeMap<String, Remains>,
     /// How often each error code was the reply.

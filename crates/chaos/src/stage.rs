@@ -16,6 +16,7 @@ pub struct Stage {
     owners: Mutex<Owners>,
     /// By semaphore. The history has a grant only once it is over.
     latest_grants: Mutex<HashMap<String, Micros>>,
+    server_pids: Mutex<Vec<u32>>,
     names: AtomicU64,
 }
 
@@ -27,6 +28,7 @@ impl Stage {
             history: Mutex::new(history),
             owners: Mutex::default(),
             latest_grants: Mutex::default(),
+            server_pids: Mutex::default(),
             names: AtomicU64::new(0),
         }
     }
@@ -41,6 +43,10 @@ impl Stage {
 
     pub fn latest_grants(&self) -> MutexGuard<'_, HashMap<String, Micros>> {
         self.latest_grants.lock().unwrap()
+    }
+
+    pub fn server_pids(&self) -> MutexGuard<'_, Vec<u32>> {
+        self.server_pids.lock().unwrap()
     }
 
     pub fn unique(&self, prefix: &str) -> String {

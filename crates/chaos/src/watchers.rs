@@ -1,5 +1,7 @@
 //! Measure the pauses of a primary, and those of the machine.
 
+use std::collections::HashMap;
+use std::fs;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -27,16 +29,31 @@ pub fn probe(stage: &Stage, prefix: &str, stop: &AtomicBool) -> Vec<Range<Micros
     pauses
 }
 
-/// A thread that only sleeps wakes late only if the machine keeps it from running.
+/// Notes when this thread wakes late, or the kernel says that a server was kept waiting for a CPU.
+/// A server that is busy or blocked in the module is not.
 pub fn record_stalls(stage: &Stage, stop: &AtomicBool) {
-    const NAP_MS: i64 = 50;
-    let mut woke = now();
+    const NAP_MS: i64 = 150;
+    const NOTICEABLE: Micros = 100 * MS;
+    let (mut woke, mut waits) = (now(), HashMap::new());
     while !stop.load(Ordering::Relaxed) {
         let due = woke + NAP_MS * MS;
         sleep_ms(NAP_MS);
+        let pids = stage.server_pids().clone();
+        let waited_since = |pid| {
+            let total = time_waited_for_cpu(pid)?;
+            Some(total - waits.insert(pid, total)?)
+        };
+        let longest_wait = pids.into_iter().filter_map(waited_since).max().unwrap_or(0);
         woke = now();
-        if woke - due > NAP_MS * MS {
-            stage.history().stalls.push(due..woke);
+        let stalled = longest_wait.max(woke - due);
+        if stalled > NOTICEABLE {
+            stage.history().stalls.push(woke - stalled..woke);
         }
     }
+}
+
+/// Since it started, unless it is dead.
+fn time_waited_for_cpu(pid: u32) -> Option<Micros> {
+    let numbers = fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?;
+    Some(numbers.split(' ').nth(1)?.parse::<i64>().ok()? / 1000)
 }

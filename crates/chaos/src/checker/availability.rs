@@ -20,7 +20,15 @@ pub fn standstills(history: &History, episode: &Episode) -> Vec<Violation> {
     stuck.map(|stuck| Violation::NoProgress { name: stuck.name.clone(), fault, at }).collect()
 }
 
-pub fn long_pause(episode: &Episode) -> Option<Violation> {
+/// What a fault cost that should have cost nothing.
+pub fn undue_costs(episode: &Episode) -> Vec<Violation> {
+    if !episode.is_free {
+        return Vec::new();
+    }
+    long_pause(episode).into_iter().chain(lost_leases(episode)).collect()
+}
+
+fn long_pause(episode: &Episode) -> Option<Violation> {
     let paused = episode.longest_pause();
     (paused > LONGEST_PAUSE).then(|| Violation::Pause {
         name: episode.target.clone(),
@@ -30,7 +38,7 @@ pub fn long_pause(episode: &Episode) -> Option<Violation> {
     })
 }
 
-pub fn lost_leases(episode: &Episode) -> Vec<Violation> {
+fn lost_leases(episode: &Episode) -> Vec<Violation> {
     let Episode { fault, began: at, healed, ref blackout, .. } = *episode;
     let was_lost = |lease: &&Grant| {
         let could_survive = lease.term.end(blackout.start) > blackout.end + REFRESH_MARGIN;

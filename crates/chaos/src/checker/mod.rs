@@ -10,6 +10,7 @@ use std::mem;
 
 use itertools::Itertools;
 
+pub use self::availability::undue_costs;
 pub use self::violation::Violation;
 use crate::history::{Grant, Group, History, Micros, Remains, Semaphore};
 
@@ -25,9 +26,8 @@ pub fn check(history: &History) -> Vec<Violation> {
     }
     for episode in &history.episodes {
         violations.extend(availability::standstills(history, episode));
-        if episode.is_free && !history.is_disturbed(episode) {
-            violations.extend(availability::long_pause(episode));
-            violations.extend(availability::lost_leases(episode));
+        if !history.is_disturbed(episode) {
+            violations.extend(undue_costs(episode));
         }
     }
     for semaphore in &history.busy {

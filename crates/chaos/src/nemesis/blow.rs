@@ -5,7 +5,7 @@ use std::ops::Range;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use testbed::{Partition, Server};
+use testbed::{Partition, Server, wait_for};
 
 use crate::deployment::node::{self, insist};
 use crate::deployment::{Deployment, Shard, cluster, poll};
@@ -31,7 +31,11 @@ impl<'a> Blow<'a> {
         stage: &'a Stage,
         random: &'a mut StdRng,
     ) -> Self {
-        let shard = deployment.shard_of(target);
+        // On a busy machine, a failover may have come by itself while the witnesses got in.
+        let shard = wait_for("the deployment is settled", || {
+            let shard = deployment.shard_of(target);
+            (!shard.replicas.is_empty() && deployment.is_settled()).then_some(shard)
+        });
         let port = deployment.nodes()[shard.primary].port();
         let episode = Episode::begin(fault, target, port, now());
         Self { deployment, stage, random, target, shard, episode }

@@ -11,7 +11,7 @@ use std::thread;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use testbed::{PATIENCE, wait_until};
+use testbed::{PATIENCE, Server, wait_until};
 
 use self::blow::Blow;
 use crate::client::Client;
@@ -99,6 +99,8 @@ impl<'a> Nemesis<'a> {
     }
 
     fn prepare_for(&mut self, fault: Fault) {
+        *self.stage.server_pids() =
+            self.deployment.servers().into_iter().map(Server::pid).collect();
         self.stage.owners().longest_allowed = Term::Persist;
         if fault == Fault::LostFolder {
             // It empties the replicas too, and nothing can save a long lease without any copy.
