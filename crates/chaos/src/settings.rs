@@ -27,6 +27,9 @@ pub struct Settings {
     /// The servers' semaphore.default-ttl, which their grace period follows
     #[arg(long, default_value = "3s", value_parser = parse_ttl)]
     pub default_ttl: Duration,
+    /// The Sentinels' down-after-milliseconds
+    #[arg(long, default_value = "1s", value_parser = parse_duration)]
+    pub down_after: Duration,
     /// How often each Sentinel says hello
     #[arg(long, default_value = "2s", value_parser = parse_duration)]
     pub hello: Duration,

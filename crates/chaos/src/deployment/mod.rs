@@ -49,6 +49,7 @@ impl Deployment {
             Topology::Sentinel => Self::Sentinel(sentinel::start(&node, settings.hello)),
             Topology::Cluster => Self::Cluster(Cluster::launch(&node)),
         };
+        deployment.set_patience(false, settings);
         // Nobody has held anything yet, so the grace period of a first start would only take time.
         deployment.nodes().iter().for_each(|node| drop(node.connect().call("SEM.ENDGRACE")));
         deployment
@@ -82,17 +83,17 @@ impl Deployment {
     }
 
     /// How long a primary must be silent to be taken for dead.
-    pub fn detection_time(&self) -> Duration {
+    pub fn detection_time(&self, settings: &Settings) -> Duration {
         match self {
-            Self::Sentinel(_) => Sentinels::DOWN_AFTER,
+            Self::Sentinel(_) => settings.down_after,
             Self::Cluster(_) => Cluster::NODE_TIMEOUT,
         }
     }
 
     /// A patient deployment takes 30 s to notice a failure, as a real one does. The others' short
     /// detection times would turn a slow command into a failover.
-    pub fn set_patience(&self, is_patient: bool) {
-        let ms = if is_patient { 30_000 } else { self.detection_time().as_millis() };
+    pub fn set_patience(&self, is_patient: bool, settings: &Settings) {
+        let ms = if is_patient { 30_000 } else { self.detection_time(settings).as_millis() };
         let (servers, line) = match self {
             Self::Sentinel(group) => (
                 &group.sentinels,

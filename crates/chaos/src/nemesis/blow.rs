@@ -89,12 +89,16 @@ impl<'a> Blow<'a> {
         server.restart();
     }
 
+    pub fn set_patience(&self, is_patient: bool) {
+        self.deployment.set_patience(is_patient, &self.stage.settings);
+    }
+
     /// Keeps the Sentinels from failing over meanwhile, which they are quick to do. A cluster is left
     /// alone, since its elections are timed by the same setting.
     pub fn unnoticed(&mut self, fault: fn(&mut Self)) {
-        self.deployment.set_patience(matches!(self.deployment, Deployment::Sentinel(_)));
+        self.set_patience(matches!(self.deployment, Deployment::Sentinel(_)));
         fault(self);
-        self.deployment.set_patience(false);
+        self.set_patience(false);
     }
 
     pub fn look_for_promotion(&mut self) -> bool {

@@ -26,7 +26,7 @@ impl Blow<'_> {
     }
 
     pub fn slow_command(&mut self) {
-        self.deployment.set_patience(true);
+        self.set_patience(true);
         let (began, seconds) = (now(), self.random.random_range(0.6..6.0));
         insist(self.primary(), &format!("DEBUG SLEEP {seconds}"));
         self.episode.blackout = began..now();
@@ -35,7 +35,7 @@ impl Blow<'_> {
             self.restart(replica);
         }
         self.watch();
-        self.deployment.set_patience(false);
+        self.set_patience(false);
     }
 
     pub fn replica_restart(&mut self) {

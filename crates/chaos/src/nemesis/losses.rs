@@ -159,7 +159,8 @@ impl Blow<'_> {
     }
 
     fn wait_until_about_noticed(&mut self) {
-        thread::sleep(self.deployment.detection_time().mul_f64(self.random.random_range(0.8..1.8)));
+        let detection_time = self.deployment.detection_time(&self.stage.settings);
+        thread::sleep(detection_time.mul_f64(self.random.random_range(0.8..1.8)));
     }
 
     fn replace_primary(&mut self) {
