@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 use testbed::{Server, wait_until};
 
 use crate::support::*;
@@ -50,6 +50,9 @@ fn one_sigterm_arrives_whomever_it_is_sent_to() {
             let line = format!("run {NAME} -- {wrapper} sh -c");
             let job = Process::start(sem(&server.url(), &line).arg(COUNTING));
             job.wait_for_output("started");
+            // Until then a signal to the group reaches the keeper too, and looks like one to every process.
+            let keeper = job.pids("keeper")[0];
+            wait_until("the keeper has left the group", || getpgid(Some(keeper)) == Ok(keeper));
             send(&job);
             job.wait_for_output("got TERM");
             let front = job.pid();

@@ -132,8 +132,9 @@ impl Mandate {
     /// Draws the conclusions from what has been heard.
     pub fn weigh(&mut self, now: Now) {
         let now_us = now.steady_us;
-        self.backed_at_us = self.backed_at_us.max(self.witnessed_us(now));
-        self.replicas.excuse(self.backed_at_us);
+        self.backed_at_us = self.backed_at_us.max(self.witnessed_us(false, now));
+        // A grace period covers the last seconds of a mandate, but no long lease that the next primary lacks.
+        self.replicas.excuse(self.witnessed_us(true, now));
         if !self.has_witnesses() {
             self.replicas.write_off_excused();
         }
@@ -164,13 +165,13 @@ impl Mandate {
     }
 
     /// The time by which half of the witnesses show that no replica had been promoted.
-    fn witnessed_us(&self, now: Now) -> i64 {
+    fn witnessed_us(&self, must_be_calm: bool, now: Now) -> i64 {
         let half = |mut times_us: Vec<i64>| {
             times_us.sort_unstable();
             times_us.get(times_us.len() / 2).copied()
         };
         // Sentinels can't be asked, but one that has heard the news would have connected anew by now.
-        let by_sentinels = half(self.sentinels.backing_us(now.steady_us - NEWS_US));
+        let by_sentinels = half(self.sentinels.backing_us(now.steady_us - NEWS_US, must_be_calm));
         let by_cluster = half(self.peers.backing_us(now)).map(|at_us| at_us - NEWS_US);
         by_sentinels.or(by_cluster).unwrap_or(now.steady_us - UNWITNESSED_US)
     }

@@ -13,6 +13,10 @@ const SILENCE_US: i64 = 3_000_000;
 /// A hello speaks for a moment this much earlier. When a partition begins, the last hellos may be
 /// younger than a question whose answer is still on its way, and must not excuse that replica.
 const ANSWER_US: i64 = 400_000;
+/// A hello that comes later than this after the one before may have been held up by a partition.
+const PUNCTUAL_US: i64 = 2_250_000;
+/// Hellos that were held up arrive closer together than this.
+const BURST_US: i64 = 1_500_000;
 /// A Sentinel that has been silent for this long, while the server had other proof, is forgotten.
 const MEMORY_US: i64 = 60_000_000;
 /// How long the news of a failover may take to reach every Sentinel, and us.
@@ -30,18 +34,21 @@ pub struct Choice {
 pub struct Hello {
     pub sentinel: Box<str>,
     pub choice: Choice,
+    /// It rises as soon as the Sentinel takes part in an election, well before the choice changes.
+    pub election: u64,
 }
 
 impl Hello {
     /// Reads a message on `__sentinel__:hello`.
     pub fn parse(message: &[u8]) -> Option<Self> {
         let text = str::from_utf8(message).ok().filter(|text| text.len() <= 2048)?;
-        let [_, _, id, _, _, host, port, epoch] = text.split(',').collect::<Vec<_>>()[..] else {
+        let [_, _, id, election, _, host, port, epoch] = text.split(',').collect::<Vec<_>>()[..]
+        else {
             return None;
         };
         let choice =
             Choice { address: format!("{host}:{port}").into(), epoch: epoch.parse().ok()? };
-        Some(Self { sentinel: id.into(), choice })
+        Some(Self { sentinel: id.into(), choice, election: election.parse().ok()? })
     }
 }
 
@@ -51,6 +58,45 @@ struct Voice {
     /// Its first hello, or the end of its last silence. It speaks only for the time since.
     back_since_us: i64,
     backed_at_us: i64,
+    election: u64,
+    /// The last hello that was late, or told of a new election.
+    unsettled_at_us: i64,
+    /// Up to when it also shows that no failover was under way.
+    calm_at_us: i64,
+}
+
+impl Voice {
+    fn new(election: u64, now_us: i64) -> Self {
+        Self {
+            heard_at_us: now_us,
+            back_since_us: now_us,
+            backed_at_us: NEVER,
+            election,
+            unsettled_at_us: NEVER,
+            calm_at_us: NEVER,
+        }
+    }
+
+    /// When a short partition heals, Sentinels that are amid a failover still name this server.
+    fn hear(&mut self, election: u64, backs: bool, now_us: i64) {
+        let gap_us = now_us - std::mem::replace(&mut self.heard_at_us, now_us);
+        let has_voted = std::mem::replace(&mut self.election, election) != election;
+        if gap_us > SILENCE_US {
+            self.back_since_us = now_us;
+        }
+        if gap_us > PUNCTUAL_US || has_voted {
+            self.unsettled_at_us = now_us;
+        }
+        if !backs {
+            return;
+        }
+        let backed_before_us = std::mem::replace(&mut self.backed_at_us, now_us);
+        if self.unsettled_at_us < now_us - BURST_US {
+            self.calm_at_us = now_us;
+        } else if gap_us > BURST_US && !has_voted {
+            self.calm_at_us = backed_before_us;
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -107,14 +153,9 @@ impl Sentinels {
             self.trusted_at_us = now_us;
         }
         if self.voices.len() < MOST_SENTINELS || self.voices.contains_key(&hello.sentinel) {
-            let new = Voice { heard_at_us: now_us, back_since_us: now_us, backed_at_us: NEVER };
-            let voice = self.voices.entry(hello.sentinel).or_insert(new);
-            if now_us - std::mem::replace(&mut voice.heard_at_us, now_us) > SILENCE_US {
-                voice.back_since_us = now_us;
-            }
-            if is_trusted(&self.trusted) {
-                voice.backed_at_us = now_us;
-            }
+            let voice =
+                self.voices.entry(hello.sentinel).or_insert(Voice::new(hello.election, now_us));
+            voice.hear(hello.election, is_trusted(&self.trusted), now_us);
         }
         is_news
     }
@@ -134,7 +175,9 @@ impl Sentinels {
     /// What they said so far no longer counts. A Sentinel that has switched to a new primary falls
     /// silent for 2 s, but connects anew at once.
     pub fn discard_backing(&mut self) {
-        self.voices.values_mut().for_each(|voice| voice.backed_at_us = NEVER);
+        self.voices
+            .values_mut()
+            .for_each(|voice| (voice.backed_at_us, voice.calm_at_us) = (NEVER, NEVER));
     }
 
     /// A stall of this server is a silence of them all.
@@ -142,9 +185,12 @@ impl Sentinels {
         self.voices.values_mut().for_each(|voice| voice.back_since_us = now.steady_us);
     }
 
-    /// The time for which each backs the trusted primary, and no later than `latest_us`.
-    pub fn backing_us(&self, latest_us: i64) -> Vec<i64> {
-        let backing = |voice: &Voice| match (voice.backed_at_us - ANSWER_US).min(latest_us) {
+    /// The time for which each backs the trusted primary, and no later than `latest_us`. If it
+    /// `must_be_calm`, also with no failover under way.
+    pub fn backing_us(&self, latest_us: i64, must_be_calm: bool) -> Vec<i64> {
+        let spoke_at_us =
+            |voice: &Voice| if must_be_calm { voice.calm_at_us } else { voice.backed_at_us };
+        let backing = |voice: &Voice| match (spoke_at_us(voice) - ANSWER_US).min(latest_us) {
             at_us if at_us > voice.back_since_us => at_us,
             _ => NEVER,
         };

@@ -26,6 +26,7 @@ pub struct Node {
     pub wall_clock_lead_ms: i64,
     /// What the Sentinels that are heard say every 2 s.
     pub hellos: BTreeMap<&'static str, Choice>,
+    pub election: u64,
     /// Whether the cluster's nodes that answer take this one for a primary.
     pub opinions: BTreeMap<&'static str, bool>,
     /// What it told others, apart from its questions.
@@ -64,6 +65,7 @@ impl Node {
             now_ms: 0,
             wall_clock_lead_ms: 0,
             hellos: BTreeMap::new(),
+            election: 0,
             opinions: BTreeMap::new(),
             told: Vec::new(),
             questions: 0,
@@ -141,7 +143,7 @@ impl Node {
     }
 
     pub fn hears(&mut self, sentinel: &str, choice: Choice) {
-        let hello = Hello { sentinel: sentinel.into(), choice };
+        let hello = Hello { sentinel: sentinel.into(), choice, election: self.election };
         self.with(|authority, now| authority.hear_hello(hello, now));
     }
 

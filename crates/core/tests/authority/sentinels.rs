@@ -21,7 +21,7 @@ fn a_hello_names_its_sentinel_and_the_primary() {
         ("fd00::9,26379,id,7,jobs,fd00::1,6379,3", "fd00::1:6379"),
         ("s1.internal,26379,id,7,jobs,redis-0.internal,6379,3", "redis-0.internal:6379"),
     ] {
-        let hello = Hello { sentinel: "id".into(), choice: choice(address, 3) };
+        let hello = Hello { sentinel: "id".into(), choice: choice(address, 3), election: 7 };
         assert_eq!(Hello::parse(text.as_bytes()), Some(hello));
     }
 }
@@ -99,6 +99,26 @@ fn a_replica_that_has_long_been_gone_can_replace_nobody() {
 }
 
 #[test]
+fn a_partition_that_heals_amid_a_failover_confirms_no_long_lease() {
+    for (hello_is_late, election) in [(true, 0), (false, 1)] {
+        let mut node = Node::under_sentinels(&["r1"]);
+        node.is_cut_off();
+        let written_us = node.now().steady_us;
+        node.with(|authority, now| authority.must_confirm(i64::MAX / 2, now));
+        node.run(if hello_is_late { 2600 } else { 2000 });
+        node.election = election;
+        SENTINELS.into_iter().for_each(|sentinel| node.hears(sentinel, choice("me", 0)));
+        node.run(1900);
+        assert!(node.with(|authority, now| authority.confirmed_us(now)) <= written_us);
+
+        // The failover came to nothing.
+        SENTINELS.into_iter().for_each(|sentinel| node.hears(sentinel, choice("me", 0)));
+        node.run(100);
+        assert!(node.with(|authority, now| authority.confirmed_us(now)) > written_us);
+    }
+}
+
+#[test]
 fn no_long_lease_is_confirmed_once_it_is_cut_off() {
     let mut node = Node::under_sentinels(&["r1"]);
     node.is_cut_off();
@@ -157,7 +177,9 @@ fn a_slow_command_and_a_dead_replica_together_hold_refreshes_but_lose_none() {
         let mut node = Node::under_sentinels(&["r1"]);
         node.stalls(stall_ms);
         node.replica_leaves("r1");
-        node.confirms(1700..=2500);
+        node.becomes(OPEN, 1700..=2500);
+        // A hello that the stall held up might hide a failover, so a long lease may wait for the next.
+        node.confirms(0..=2100);
         node.stays(OPEN, 10_000);
     }
 }

@@ -333,5 +333,5 @@ fn clock(wall_clock_lead_us: i64, world: &mut World) -> Now {
 
 fn hello(sentinel: Id, View { primary, epoch }: View) -> Hello {
     let choice = Choice { address: NAMES[primary].into(), epoch };
-    Hello { sentinel: NAMES[sentinel].into(), choice }
+    Hello { sentinel: NAMES[sentinel].into(), choice, election: epoch }
 }
