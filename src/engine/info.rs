@@ -7,20 +7,11 @@ use redis_semaphore_core::Reason;
 
 use super::ABANDONED;
 use super::state::Engine;
-use crate::server::{self, InfoSection};
+use crate::server::InfoSection;
 use crate::{clock, settings};
 
-/// The server has no event for it, but its own counts show whether the command has run.
-pub fn follow_resetstat(engine: &mut Engine) {
-    if std::mem::take(&mut engine.has_heard_resetstat) && server::resetstat_has_run() {
-        engine.scheduler.reset_counters();
-        engine.evictions = 0;
-        ABANDONED.store(0, Relaxed);
-    }
-}
-
 pub fn report(engine: &mut Engine, section: &InfoSection) {
-    follow_resetstat(engine);
+    engine.follow_resetstat();
     let pause = engine.authority.longest_pause(clock::now());
     let (gauges, counters) = (engine.scheduler.gauges(), engine.scheduler.counters());
     let waits_ms = counters.recent_waits_ms();

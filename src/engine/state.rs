@@ -1,5 +1,7 @@
 //! The module's memory.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use redis_semaphore_core::scheduler::Letter;
@@ -12,7 +14,7 @@ use super::lookout::Keyspace;
 use super::parked::Parked;
 use super::runs::Run;
 use super::search::Adoption;
-use super::{guards, info, neighbours};
+use super::{ABANDONED, guards, neighbours};
 use crate::journal::Journal;
 use crate::server::{self, Context, Topic};
 use crate::store::{KeyNames, Namer};
@@ -91,9 +93,18 @@ impl Engine {
         uuid::Builder::from_random_bytes(self.random.random()).into_uuid()
     }
 
+    /// The server has no event for it, but its own counts show whether the command has run.
+    pub(super) fn follow_resetstat(&mut self) {
+        if std::mem::take(&mut self.has_heard_resetstat) && server::resetstat_has_run() {
+            self.scheduler.reset_counters();
+            self.evictions = 0;
+            ABANDONED.store(0, Relaxed);
+        }
+    }
+
     /// Reads the clocks, and first deals with a stall or a step of the wall clock.
     pub fn now(&mut self) -> Now {
-        info::follow_resetstat(self);
+        self.follow_resetstat();
         let mut now = clock::now();
         if self.authority.clock_has_stepped(now) && guards::is_on("clock") {
             now = clock::exact_now();
