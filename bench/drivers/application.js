@@ -55,7 +55,12 @@ async function crowd() {
 const held = [];
 
 async function keep() {
-  while (held.length < count) held.push(await acquire());
+  const started = performance.now();
+  while (held.length < count) {
+    const earlyMs = started + (held.length * ttl_ms) / 3 / count - performance.now();
+    if (earlyMs > 0) await sleep(earlyMs);
+    held.push(await acquire());
+  }
   return () => sleep(hold_ms);
 }
 

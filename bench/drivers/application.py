@@ -103,9 +103,11 @@ async def crowd(scenario: Scenario) -> Work:
 
 
 async def keep(scenario: Scenario) -> Work:
-    """Holds many leases and does nothing else."""
+    """Holds many leases and does nothing else. Their refreshes are spread over the period."""
     semaphore = for_tasks(scenario)
-    for _ in range(scenario.count):
+    started, apart_s = time.monotonic(), scenario.ttl_ms / 3000 / scenario.count
+    for number in range(scenario.count):
+        await asyncio.sleep(started + number * apart_s - time.monotonic())
         await held.enter_async_context(semaphore())
     return lambda: asyncio.sleep(scenario.hold_ms / 1000)
 

@@ -18,7 +18,6 @@ HOLD_MS = 20
 LEASES = 5_000
 # Every subject refreshes after a third of the TTL.
 REFRESH_MS = 5_000
-WINDOW_MS = REFRESH_MS + 500
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def heartbeats(rounds: int) -> list[Figure]:
     both = Figure(Section.CLIENTS, "5,000 leases: both together, µs")
     both.goals += [Goal(peer, "≥", 3, ours) for ours, peer in RIVALS.items()]
     for subject in interleave(launch.APPLICATIONS, fewer(rounds)):
-        run = _run(subject, "keep", 3 * REFRESH_MS, limit=LEASES, count=LEASES, hold_ms=WINDOW_MS)
+        run = _run(subject, "keep", 3 * REFRESH_MS, limit=LEASES, count=LEASES, hold_ms=REFRESH_MS)
         if run.refreshes < LEASES / 2:
             raise RuntimeError(f"{subject} made only {run.refreshes} refreshes in a period")
         client.add(subject, run.client_cpu_us / run.refreshes)

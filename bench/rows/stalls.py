@@ -29,10 +29,7 @@ def stalls(rounds: int) -> list[Figure]:
         "15,000 parked calls time out": partial(_answer_parked, "time out"),
         "15,000 parked calls are admitted": partial(_answer_parked, "admit"),
         "An outside `ZREM` among 1,000,000 weighted holders": _remove_from_outside,
-        "The keys of 100,000 dead holders expire, `lazyfree-lazy-expire yes`": partial(
-            _abandon, "yes"
-        ),
-        "The same with `lazyfree-lazy-expire no`": partial(_abandon, "no"),
+        "The keys of 100,000 dead holders expire": _abandon,
     }
     return _measure(events, fewer(rounds))
 
@@ -108,15 +105,13 @@ def _remove_from_outside(watch: turns.Watch) -> None:
     time.sleep(AFTERMATH_S)
 
 
-def _abandon(lazily: str, watch: turns.Watch) -> None:
-    wire.run(watch.server, commands.module(NAME).acquire, range(100_000))
+def _abandon(watch: turns.Watch) -> None:
+    wire.run(watch.server, commands.module(NAME, ttl_ms=5_000).acquire, range(100_000))
     with wire.client(watch.server) as observer:
-        observer.config_set("lazyfree-lazy-expire", lazily)
+        if observer.zcard(f"{NAME}:owners") != 100_000:
+            raise RuntimeError("leases lapsed before all were granted: the machine is too busy")
         watch.restart()
-        # Brings forward the moment at which the server frees them.
-        for key in (NAME, f"{NAME}:owners"):
-            observer.pexpire(key, 1)
-        testbed.wait_until("the keys expire", lambda: observer.info("stats")["expired_keys"] >= 2)
+        testbed.wait_until("the keys are gone", lambda: not observer.exists(NAME, f"{NAME}:owners"))
 
 
 def _arrive(memory: Figure, watch: turns.Watch) -> None:
