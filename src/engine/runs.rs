@@ -50,7 +50,9 @@ impl Run {
         };
         let has_log = log_is_on(context);
         let loaded = if has_log {
-            Loaded::Log(stamp(&log_folder(context)))
+            // Without its folder, the server adopts a single file, such as a backup.
+            let single_file = || stamp(&context.config("appendfilename")?);
+            Loaded::Log(stamp(&log_folder(context)).or_else(single_file))
         } else {
             Loaded::Snapshot(stamp(&id.snapshot_name))
         };

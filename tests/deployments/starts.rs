@@ -61,14 +61,17 @@ fn a_restored_copy_of_the_folder_is_no_record_of_a_clean_stop() {
 
 #[test]
 fn a_backup_that_is_put_beside_an_idle_servers_clean_stop_has_a_grace_period() {
-    let (old, mut new) = (Server::start(), reachable(&[]));
+    let old = Server::start();
     old.connect().ok("SAVE");
-    new.connect().ok("SEM.ENDGRACE");
-    assert_no_grace(&mut stop_and_start(&mut new, "SAVE"));
-    new.shut_down("SAVE");
-    fs::copy(old.dir().join("dump.rdb"), new.dir().join("dump.rdb")).unwrap();
-    new.restart();
-    assert_in_grace(&mut new.connect(), "no record");
+    for (file, appends) in [("dump.rdb", "no"), ("appendonly.aof", "yes")] {
+        let mut new = reachable(&[]);
+        new.connect().ok("SEM.ENDGRACE");
+        assert_no_grace(&mut stop_and_start(&mut new, "SAVE"));
+        new.shut_down("SAVE");
+        fs::copy(old.dir().join("dump.rdb"), new.dir().join(file)).unwrap();
+        new.restart_with(&["--appendonly", appends]);
+        assert_in_grace(&mut new.connect(), "no record");
+    }
 }
 
 #[test]

@@ -7,7 +7,8 @@ from testbed import HOST, PATIENCE_S, ROOT
 
 
 def test_the_manuals_programs_run(own_server):
-    sources = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    pages = (ROOT / "README.md").read_text() + (ROOT / "docs/python.md").read_text()
+    sources = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     assert sources
     for source in sources:
         here = source.replace("Redis()", f"Redis(host={HOST!r}, port={own_server.port})")
