@@ -16,8 +16,15 @@ pub const UNTIL_TOLD: &str = "echo started; read line";
 
 /// `redis-sem` with these arguments, which are separated by spaces.
 pub fn sem(url: &str, line: &str) -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = with_default_signals(BINARY);
     command.env("REDIS_URL", url).args(line.split_whitespace());
+    command
+}
+
+/// Tests that run in a script's background ignore Ctrl-C, and would pass that on.
+pub fn with_default_signals(program: &str) -> Command {
+    let mut command = Command::new("env");
+    command.args(["--default-signal", program]);
     command
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -28,7 +28,7 @@ impl Terminal {
         let keyboard = File::from(openpt(flags).unwrap());
         unlockpt(&keyboard).unwrap();
         let device = || ioctl_tiocgptpeer(&keyboard, flags).unwrap();
-        let shell = Command::new("setsid")
+        let shell = with_default_signals("setsid")
             .args(["--ctty", "bash", "--norc", "--noediting", "+o", "history", "-i"])
             .envs([
                 ("SEM", BINARY),
