@@ -48,11 +48,19 @@ fn valgrind_finds_no_invalid_access_and_no_leak_in_the_waiter_races() {
             record.contains("module_alloc")
                 || record.contains("definitely lost") && record.contains("redis_semaphore")
         }
-        false => true,
+        false => !is_optimisers_doing(record),
     };
     let faults: Vec<_> = records.into_iter().filter(is_fault).collect();
     let only_the_decoy = matches!(faults[..], [fault] if fault.contains("leak_on_purpose"));
     assert!(only_the_decoy, "{} found:\n{}", faults.len(), faults.join("\n\n"));
+}
+
+/// Optimised code may test an enum's unused bytes together with its tag. The core has no `unsafe`, so there
+/// that is all it can be.
+fn is_optimisers_doing(record: &str) -> bool {
+    let mut lines = record.lines();
+    lines.next().is_some_and(|line| line.starts_with("Conditional jump"))
+        && lines.next().is_some_and(|frame| frame.contains(": redis_semaphore_core::"))
 }
 
 /// Ends waits in every way, each alone and in one event-loop turn with a grant, before and after it.

@@ -202,7 +202,9 @@ fn contend(load: &Load, port: u16, id: usize) -> Vec<i64> {
         tokens.push(token);
         assert_eq!(follow(&mut client, &format!("SEM.CHECK {FIRST} {id} {token}")), 1);
         load.inside.fetch_sub(1, SeqCst);
-        assert_eq!(follow(&mut client, &format!("SEM.RELEASE {FIRST} {id} TOKEN {token}")), 1);
+        // A release that is redirected while it waits for the replica has had its effect, and its retry gives 0.
+        follow(&mut client, &format!("SEM.RELEASE {FIRST} {id} TOKEN {token}")).int();
+        assert_eq!(follow(&mut client, &format!("SEM.CHECK {FIRST} {id} {token}")), 0);
         load.grants.fetch_add(1, SeqCst);
     }
     tokens
