@@ -221,9 +221,14 @@ impl Engine {
     pub(super) fn write_notes(&mut self) {
         if self.scheduler.has_notes() {
             self.journal.write(&self.scheduler.take_notes());
-            if self.journal.is_due_for_copy(self.scheduler.gauges().long_leases) {
-                self.begin_copy();
-            }
+            self.copy_if_due();
+        }
+    }
+
+    /// One copy must be on the disk before the next begins, so this can come due with no new note.
+    pub(super) fn copy_if_due(&mut self) {
+        if self.journal.is_due_for_copy(self.scheduler.gauges().long_leases) {
+            self.begin_copy();
         }
     }
 

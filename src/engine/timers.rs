@@ -60,6 +60,9 @@ fn keep_house(engine: &mut Engine, context: &Context, now: Now) {
         engine.begin_copy();
     }
     confirm(engine, now);
+    if engine.journal.failure().is_none() {
+        engine.copy_if_due();
+    }
     engine.remove_served_files(now);
 }
 
