@@ -35,13 +35,15 @@ fn only_that_very_grant_is_released_and_in_its_own_database() {
 #[test]
 fn a_connection_with_many_bound_leases_gives_them_all_back() {
     let (server, mut redis) = start();
-    server.connect().pipeline(["SEM.ACQUIRE s LIMIT 5000 TTL 600000 BIND"; 2000]);
+    server
+        .connect()
+        .one_by_one((0..2000).map(|_| "SEM.ACQUIRE s LIMIT 5000 TTL 600000 BIND".into()));
     redis.wait_for_status("holders", 0);
     assert_eq!(redis.info_int("semaphore_released"), 2000);
 
     server
         .connect()
-        .pipeline((0..3000).map(|index| format!("SEM.ACQUIRE {index} LIMIT 1 TTL 600000 BIND")));
+        .one_by_one((0..3000).map(|index| format!("SEM.ACQUIRE {index} LIMIT 1 TTL 600000 BIND")));
     wait_until("each semaphore has its turn", || redis.info_int("semaphore_released") == 5000);
 }
 

@@ -192,7 +192,7 @@ fn waiting_runs_no_commands_and_the_last_waiter_leaves_no_timer() {
 #[test]
 fn many_semaphores_that_come_due_together_all_hand_off() {
     let (server, mut redis) = start();
-    redis.pipeline((0..400).map(|index| format!("SEM.ACQUIRE s{index} LIMIT 1 PERSIST OWNER a")));
+    redis.one_by_one((0..400).map(|index| format!("SEM.ACQUIRE s{index} LIMIT 1 PERSIST OWNER a")));
     let mut waiters: Vec<_> = (0..400).map(|_| server.connect()).collect();
     for (index, waiter) in waiters.iter_mut().enumerate() {
         waiter.send(format!("SEM.ACQUIRE s{index} LIMIT 1 BLOCK 0"));

@@ -21,7 +21,7 @@ fn exercise(server: &Server) {
     redis.wait_for_status("holders", 2);
 
     redis.ok("SELECT 2");
-    redis.pipeline(
+    redis.one_by_one(
         (0..600).map(|index| format!("SEM.ACQUIRE s LIMIT 999 OWNER {index} SLOT TTL 600000")),
     );
     redis.pipeline((1..600).map(|index| format!("ZADD s:owners 1 {index}")));

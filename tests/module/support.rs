@@ -12,6 +12,8 @@ pub fn start() -> (Server, Connection) {
 pub trait Semaphore {
     /// Acquires, and fails the test unless that is granted.
     fn take(&mut self, options: &str) -> Reply;
+    /// For many long leases. Valkey 9 can stop reading a large pipeline whose calls block.
+    fn one_by_one(&mut self, calls: impl Iterator<Item = String>);
     fn status(&mut self, field: &str) -> Reply;
     fn holders(&mut self) -> Vec<String>;
     fn queue(&mut self) -> Vec<String>;
@@ -32,6 +34,10 @@ impl Semaphore for Connection {
     #[track_caller]
     fn status(&mut self, field: &str) -> Reply {
         self.ok("SEM.STATUS s FULL")[field].clone()
+    }
+
+    fn one_by_one(&mut self, calls: impl Iterator<Item = String>) {
+        calls.for_each(|call| drop(self.ok(call)));
     }
 
     fn holders(&mut self) -> Vec<String> {
