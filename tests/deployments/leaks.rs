@@ -165,8 +165,9 @@ fn memory_is_back_where_it_began_after_a_million_waits() {
     let before = memory_after(4, 10);
     let after = memory_after(1_000_000 / (CLIENTS * RUN), RUN);
     println!("used_memory: {before} before, {after} after");
-    // The smallest allocation, leaked by one of the four ways, would add 2 MB.
-    assert!(after - before < 100_000, "{before} bytes before, {after} after");
+    // The smallest allocation, leaked by one of the four ways, would add 2 MB. Without a leak, the figure
+    // varies by over 100 KB from run to run.
+    assert!(after - before < 600_000, "{before} bytes before, {after} after");
     assert!(client.info_int("semaphore_handed_off") >= 250_000);
 }
 
