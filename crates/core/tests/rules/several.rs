@@ -324,3 +324,18 @@ fn a_call_of_higher_priority_disturbs_none_of_the_claims_that_leave_it_room() {
     stage.play("1> acquire t plain limit=2000");
     assert_eq!(stage.said.last().unwrap(), "1< granted plain");
 }
+
+#[test]
+fn every_bound_lease_of_a_wait_ends_with_its_connection() {
+    transcript(
+        "1> acquire t h
+         1< granted h
+         2> acquire s,t w block=0 bind
+         3> acquire s,t x block=0
+         1> release t h
+         1< ok
+         2< granted w
+         * close 2
+         3< granted x",
+    );
+}

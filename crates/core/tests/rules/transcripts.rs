@@ -240,3 +240,15 @@ fn a_step_of_the_clock_takes_nothing_from_a_long_lease() {
          2< granted b",
     );
 }
+
+#[test]
+fn a_wait_counts_among_the_recent_ones_for_one_to_two_minutes() {
+    let mut stage = Stage::new();
+    for line in ["1> acquire s a ttl=50", "2> acquire s b block=0", "* wait 61000"] {
+        stage.play(line);
+    }
+    assert_eq!(stage.scheduler.counters().recent_waits_ms().len(), 1);
+    stage.play("* wait 60000");
+    let counters = stage.scheduler.counters();
+    assert_eq!((counters.recent_waits_ms().len(), counters.handed_off), (0, 1));
+}
