@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, unfold};
 use redis::{RedisResult, Value, parse_redis_value_async};
-use tokio::io::{AsyncRead, AsyncWrite, split};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, split};
 
 /// Dropping it closes the socket.
 pub struct Link {
@@ -19,6 +19,8 @@ pub struct Link {
 impl Link {
     pub fn new(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
         let (input, output) = split(socket);
+        // The parser would ask the system for about a hundred bytes at a time.
+        let input = BufReader::new(input);
         let replies = unfold((Default::default(), input), |(mut decoder, mut input)| async {
             Some((parse_redis_value_async(&mut decoder, &mut input).await, (decoder, input)))
         });
