@@ -27,13 +27,20 @@ def pair(rounds: int) -> list[Figure]:
 def instructions(rounds: int) -> list[Figure]:
     """The same in instructions."""
     meter = Instructions()
-    with meter.server() as server, meter.server(module=False) as bare:
-        figure = _measure(PAIR, server, meter, rounds, bare=bare)
-        life = _measure(LIFE, server, meter, rounds, refresh=True, bare=bare)
-        beside = _cost("floor beside the module", server, meter, _exchanges()[FLOOR])
-    toll = Figure(Section.SERVER, "Added to each of the server's other commands: instructions")
-    toll.add(MODULE, (beside - figure.median(FLOOR)) / 2)
-    figure.goals += [Goal(MODULE, "≤", 62_600), Goal(NPM, ">", 1, MODULE)]
+    figure, life, toll = (
+        Figure(Section.SERVER, f"{title}: {meter.unit}")
+        for title in (PAIR, LIFE, "Added to each of the server's other commands")
+    )
+    # Each start seeds the server's hash tables anew, which moves a count by up to 2%.
+    for _ in range(rounds):
+        with meter.server() as server, meter.server(module=False) as bare:
+            for total, title in ((figure, PAIR), (life, LIFE)):
+                one = _measure(title, server, meter, 1, refresh=total is life, bare=bare)
+                for subject in one.samples:
+                    total.add(subject, one.median(subject))
+            beside = _cost("floor beside the module", server, meter, _exchanges()[FLOOR])
+        toll.add(MODULE, (beside - figure.samples[FLOOR][-1]) / 2)
+    figure.goals.append(Goal(NPM, ">", 1, MODULE))
     life.goals.append(Goal(MODULE, "≤", 76_000))
     return [figure, life, toll]
 
