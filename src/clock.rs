@@ -1,15 +1,13 @@
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
-
 use lazy_static::lazy_static;
 use redis_semaphore_core::Now;
+use rustix::time::{ClockId, clock_gettime};
 
 lazy_static! {
-    static ref STEADY_EPOCH: Instant = Instant::now();
+    static ref STEADY_EPOCH_US: i64 = read_us(ClockId::Monotonic);
 }
 
 pub fn now() -> Now {
-    let unix = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    Now { unix_us: unix.as_micros() as i64, steady_us: steady_us(), lag_ms: 0 }
+    Now { unix_us: read_us(ClockId::Realtime), steady_us: steady_us(), lag_ms: 0 }
 }
 
 /// A reading that the scheduler of the machine did not interrupt, which would look like a step.
@@ -19,5 +17,12 @@ pub fn exact_now() -> Now {
 }
 
 pub fn steady_us() -> i64 {
-    STEADY_EPOCH.elapsed().as_micros() as i64
+    let epoch_us = *STEADY_EPOCH_US;
+    read_us(ClockId::Monotonic) - epoch_us
+}
+
+/// Through `std::time` a reading takes three times the work, and every command and event makes two.
+fn read_us(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
 }

@@ -1,6 +1,7 @@
 //! Load and unload.
 
 use crate::engine::{self, Engine};
+use crate::reply::GRANT_FIELDS;
 use crate::server::{self, Context, REPLICATED_COMMANDS, Str, Topic};
 use crate::{commands, settings};
 
@@ -25,6 +26,7 @@ pub fn load(context: &Context, args: &[Str]) -> Result<(), String> {
     engine::replace(Some(Engine::new(context)));
 
     // Last, because Redis 7.0 keeps the subscriptions of a module that fails to load.
+    GRANT_FIELDS.prepare(context);
     context.register_info();
     context.subscribe_to_key_losses();
     for topic in [
@@ -64,5 +66,6 @@ pub fn unload(context: &Context) -> Result<(), &'static str> {
     }
     engine::with(|engine| engine.stop_for_unload(context));
     engine::replace(None);
+    GRANT_FIELDS.free();
     Ok(())
 }

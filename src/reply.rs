@@ -3,7 +3,19 @@
 use redis_semaphore_core::scheduler::{Letter, News};
 use redis_semaphore_core::{FOREVER, Grant, Lease, Name, UnixMs, Waiter};
 
-use crate::server::{Context, Reply};
+use crate::server::{Context, Labels, Reply};
+
+pub static GRANT_FIELDS: Labels<9> = Labels::new([
+    "owner",
+    "token",
+    "expires_at",
+    "ttl",
+    "waited",
+    "used",
+    "limit",
+    "slot",
+    "slots",
+]);
 
 /// An expiry as replies give it.
 pub fn shown_expiry(expires_at: UnixMs) -> i64 {
@@ -18,17 +30,20 @@ pub struct GrantReply<'a> {
 impl Reply for GrantReply<'_> {
     fn send(&self, context: &Context) {
         let grant = self.grant;
-        context.reply_map(&[
-            ("owner", Some(&self.owner)),
-            ("token", Some(&grant.token)),
-            ("expires_at", Some(&shown_expiry(grant.expires_at))),
-            ("ttl", Some(&grant.ttl.ms_or_minus_one())),
-            ("waited", Some(&grant.waited_ms)),
-            ("used", Some(&grant.used)),
-            ("limit", Some(&grant.limit)),
-            ("slot", grant.slots.as_deref().and_then(<[i64]>::first).map(|slot| slot as _)),
-            ("slots", if_any(&grant.slots.as_deref().map(<[i64]>::to_vec))),
-        ]);
+        GRANT_FIELDS.reply_map(
+            context,
+            [
+                Some(&self.owner),
+                Some(&grant.token),
+                Some(&shown_expiry(grant.expires_at)),
+                Some(&grant.ttl.ms_or_minus_one()),
+                Some(&grant.waited_ms),
+                Some(&grant.used),
+                Some(&grant.limit),
+                grant.slots.as_deref().and_then(<[i64]>::first).map(|slot| slot as _),
+                if_any(&grant.slots.as_deref().map(<[i64]>::to_vec)),
+            ],
+        );
     }
 }
 

@@ -76,7 +76,7 @@ impl Call<'_> {
         owner: Option<&Str>,
         look: impl FnOnce(&mut View<Keys>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut keys = Keys::open(self.context, self.names, owner, Mode::Read)?;
+        let mut keys = Keys::open(self.context, self.names, owner, Mode::Read);
         look(&mut View::open(&mut keys, self.now)?)
     }
 

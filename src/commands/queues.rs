@@ -65,7 +65,7 @@ fn describe(
     now: Now,
 ) -> Option<QueueReply> {
     let names = Some(engine.namer.of(&name)).filter(|names| context.may_see(&names.keys()))?;
-    let status = View::open(&mut Keys::open(context, &names, None, Mode::Peek).ok()?, now)
+    let status = View::open(&mut Keys::open(context, &names, None, Mode::Peek), now)
         .and_then(|mut view| view.status())
         .ok()?;
     let queue = engine.scheduler.queue(&name)?;

@@ -26,7 +26,7 @@ impl Keyspace<'_> {
             return Err(Error::WrongType);
         }
         let names = self.namer.of(name);
-        let mut keys = Keys::open(self.context, &names, None, Mode::Peek)?;
+        let mut keys = Keys::open(self.context, &names, None, Mode::Peek);
         Ok(look(&mut View::open(&mut keys, self.now)?))
     }
 

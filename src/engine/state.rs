@@ -94,6 +94,7 @@ impl Engine {
     }
 
     /// The server has no event for it, but its own counts show whether the command has run.
+    #[inline(always)]
     pub(super) fn follow_resetstat(&mut self) {
         if std::mem::take(&mut self.has_heard_resetstat) && server::resetstat_has_run() {
             self.scheduler.reset_counters();
@@ -218,6 +219,7 @@ impl Engine {
         )
     }
 
+    #[inline(always)]
     pub(super) fn write_notes(&mut self) {
         if self.scheduler.has_notes() {
             self.journal.write(&self.scheduler.take_notes());

@@ -24,11 +24,11 @@ impl Engine {
         operation: impl FnOnce(&mut Scheduler, &mut Site<Keys>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let terms = self.terms(&names.name, now);
-        let mut keys = Keys::open(context, names, owner, Mode::Write)?;
-        let mut site = Site::new(&names.name, &mut keys, &terms);
-        let outcome = operation(&mut self.scheduler, &mut site);
-        let tally = self.follow(context, &site);
-        drop(keys);
+        let (outcome, tally) = {
+            let mut keys = Keys::open(context, names, owner, Mode::Write);
+            let mut site = Site::new(&names.name, &mut keys, &terms);
+            (operation(&mut self.scheduler, &mut site), self.follow(context, &site))
+        };
         publish(context, names, &tally);
         self.make_attempts(context, now);
         outcome
@@ -43,7 +43,7 @@ impl Engine {
         now: Now,
         operation: impl FnOnce(&mut Scheduler, &mut [Site<Keys>]) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let outcome = self.open_all(context, all, owner, now, operation)?;
+        let outcome = self.open_all(context, all, owner, now, operation);
         self.make_attempts(context, now);
         outcome
     }
@@ -55,11 +55,11 @@ impl Engine {
         owner: Option<&Str>,
         now: Now,
         operation: impl FnOnce(&mut Scheduler, &mut [Site<Keys>]) -> T,
-    ) -> Result<T, Error> {
+    ) -> T {
         let mut opened = Vec::with_capacity(all.len());
         for names in all {
             opened.push((
-                Keys::open(context, names, owner, Mode::Write)?,
+                Keys::open(context, names, owner, Mode::Write),
                 self.terms(&names.name, now),
             ));
         }
@@ -72,7 +72,7 @@ impl Engine {
         let tallies: Vec<_> = sites.into_iter().map(|site| self.follow(context, &site)).collect();
         drop(opened);
         all.iter().zip(&tallies).for_each(|(names, tally)| publish(context, names, tally));
-        Ok(outcome)
+        outcome
     }
 
     /// Serves the waits for several semaphores that have just come to fit at one of them.
@@ -84,11 +84,9 @@ impl Engine {
             }
             let all: Vec<_> = wait.names().map(|name| self.namer.of(name)).collect();
             opened += all.len();
-            if let Err(error) = self.open_all(context, &all, None, now, |scheduler, sites| {
+            self.open_all(context, &all, None, now, |scheduler, sites| {
                 scheduler.attempt(sites, &wait)
-            }) {
-                self.scheduler.fail_attempt(&wait, error, now);
-            }
+            });
         }
     }
 

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::io::{self, ErrorKind};
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::slice;
 
 use redis_module::raw;
@@ -10,13 +11,27 @@ use redis_module::raw;
 use super::{Context, Str};
 
 /// The reply to a command that ran.
-struct Ran(*mut raw::RedisModuleCallReply);
+pub(super) struct Ran(*mut raw::RedisModuleCallReply);
 
 /// A reply, or a part of one.
 #[derive(Clone, Copy)]
 struct Part<'a>(*mut raw::RedisModuleCallReply, PhantomData<&'a Ran>);
 
 impl Ran {
+    /// # Safety
+    /// The pointer is null, or a reply that the caller gives up and whose context outlasts the result.
+    pub unsafe fn adopt(reply: *mut raw::RedisModuleCallReply) -> Option<Self> {
+        (!reply.is_null()).then(|| Self(reply))
+    }
+
+    pub fn into_raw(self) -> *mut raw::RedisModuleCallReply {
+        ManuallyDrop::new(self).0
+    }
+
+    pub fn is_text(&self, text: &str) -> bool {
+        !self.whole().is_error() && self.whole().bytes() == text.as_bytes()
+    }
+
     fn whole(&self) -> Part<'_> {
         Part(self.0, PhantomData)
     }

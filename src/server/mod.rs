@@ -5,7 +5,8 @@
 //!   runs concurrently with anything else in it. The one exception is the [`Worker`]'s thread, which
 //!   only allocates and wakes the event loop: the server allows both from any thread.
 //! - A [`Context`] is made only from the pointer that the server passed to the running callback,
-//!   and is only ever lent out, so it cannot outlive that callback. [`resetstat_has_run`] says why it may do without.
+//!   and is only ever lent out, so it cannot outlive that callback. [`resetstat_has_run`] says why it may do without,
+//!   and [`Labels`] keep a context of their own.
 //! - Every callback runs inside [`guarded`], so no panic unwinds into C.
 
 #![allow(unsafe_code)]
@@ -25,6 +26,7 @@ mod events;
 mod handlers;
 mod info;
 mod key;
+mod labels;
 mod reply;
 mod scan;
 mod string;
@@ -45,7 +47,8 @@ pub(crate) use entry::{export, on_load};
 pub use events::{Topic, wake_event_loop, wake_is_pending};
 pub use handlers::{Event, Handlers, InfoSection, TimerTag, Words};
 pub use info::resetstat_has_run;
-pub use key::{Key, KeyKind, Mode, REPLICATED_COMMANDS};
+pub use key::{KeepTtl, Key, KeyKind, Mode, REPLICATED_COMMANDS};
+pub use labels::Labels;
 pub use reply::Reply;
 pub use scan::KeyScan;
 pub use string::Str;

@@ -52,12 +52,16 @@ impl Context {
     /// Sends a map, or in RESP2 a flat array, in this order. An entry that is `None` is left out.
     pub fn reply_map(&self, entries: &[(&str, Option<&dyn Reply>)]) {
         let present = || entries.iter().filter_map(|&(field, value)| Some((field, value?)));
-        // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithMap(self.0, present().count() as c_long)) };
+        self.begin_map(present().count());
         for (field, value) in present() {
             field.as_bytes().send(self);
             value.send(self);
         }
+    }
+
+    pub(super) fn begin_map(&self, entries: usize) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithMap(self.0, entries as c_long)) };
     }
 
     pub fn reply_status(&self, status: &CStr) {

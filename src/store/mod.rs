@@ -3,6 +3,7 @@
 mod format;
 mod name;
 
+use std::cell::OnceCell;
 use std::ops::ControlFlow;
 use std::ptr;
 use std::sync::PoisonError;
@@ -21,10 +22,13 @@ use crate::text::integer;
 const FEW_OWNERS: i64 = 16;
 
 pub struct Keys<'a> {
+    context: &'a Context,
     name: &'a KeyNames,
+    mode: Mode,
     owners: Key<'a>,
     details: Key<'a>,
-    fencing: Key<'a>,
+    /// Opened on demand: most releases and refreshes do without it.
+    fencing: OnceCell<Key<'a>>,
     strings: OwnerStrings<'a>,
     /// The fencing key's value, once it has been read.
     token: Option<Token>,
@@ -39,6 +43,7 @@ struct OwnerStrings<'a> {
 }
 
 impl OwnerStrings<'_> {
+    #[inline(always)]
     fn member(&mut self, owner: &[u8]) -> &Str {
         if let Some((argument, _)) = self.argument.filter(|&(_, bytes)| ptr::eq(bytes, owner)) {
             return argument;
@@ -47,6 +52,7 @@ impl OwnerStrings<'_> {
         self.member.get_or_insert_with(|| Str::new(owner))
     }
 
+    #[inline(always)]
     fn field(&mut self, owner: &[u8]) -> &Str {
         self.field.take_if(|field| field.bytes()[format::RECORD_PREFIX.len()..] != *owner);
         self.field.get_or_insert_with(|| Str::joined(format::RECORD_PREFIX, owner))
@@ -60,35 +66,52 @@ impl<'a> Keys<'a> {
         name: &'a KeyNames,
         owner: Option<&'a Str>,
         mode: Mode,
-    ) -> Result<Self, Error> {
-        let keys = Self {
+    ) -> Self {
+        Self {
+            context,
             name,
+            mode,
             owners: Key::open(context, &name.owners, mode),
             details: Key::open(context, &name.details, mode),
-            fencing: Key::open(context, &name.fencing, mode),
+            fencing: OnceCell::new(),
             strings: OwnerStrings {
                 argument: owner.map(|owner| (owner, owner.bytes())),
                 member: None,
                 field: None,
             },
             token: None,
-        };
+        }
+    }
+
+    fn have_their_types(&self) -> bool {
         let suits = |key: &Key, kind| key.kind() == kind || key.kind() == KeyKind::Missing;
-        let all_suit = suits(&keys.owners, KeyKind::SortedSet)
-            && suits(&keys.details, KeyKind::Hash)
-            && suits(&keys.fencing, KeyKind::String);
-        if all_suit { Ok(keys) } else { Err(Error::WrongType) }
+        suits(&self.owners, KeyKind::SortedSet)
+            && match self.details.kind() {
+                KeyKind::Missing => suits(self.fencing(), KeyKind::String),
+                kind => kind == KeyKind::Hash,
+            }
     }
 
     pub fn are_modified(&self) -> bool {
-        core::Key::ALL.into_iter().any(|key| self.key(key).is_modified())
+        self.owners.is_modified()
+            || self.details.is_modified()
+            || self.fencing.get().is_some_and(Key::is_modified)
+    }
+
+    fn fencing(&self) -> &Key<'a> {
+        self.fencing.get_or_init(|| Key::open(self.context, &self.name.fencing, self.mode))
+    }
+
+    fn fencing_mut(&mut self) -> &mut Key<'a> {
+        self.fencing();
+        self.fencing.get_mut().expect("it has just been opened")
     }
 
     fn key(&self, key: core::Key) -> &Key<'a> {
         match key {
             core::Key::Owners => &self.owners,
             core::Key::Details => &self.details,
-            core::Key::Fencing => &self.fencing,
+            core::Key::Fencing => self.fencing(),
         }
     }
 
@@ -96,7 +119,7 @@ impl<'a> Keys<'a> {
         match key {
             core::Key::Owners => &mut self.owners,
             core::Key::Details => &mut self.details,
-            core::Key::Fencing => &mut self.fencing,
+            core::Key::Fencing => self.fencing_mut(),
         }
     }
 
@@ -167,8 +190,8 @@ impl Store for Keys<'_> {
         self.owners.add_member(self.strings.member(owner), expires_at);
     }
 
-    fn move_owner(&mut self, owner: &[u8], expires_at: UnixMs) {
-        self.owners.change_score(self.strings.member(owner), expires_at);
+    fn move_owner(&mut self, owner: &[u8], from: UnixMs, expires_at: UnixMs) {
+        self.owners.change_score(self.strings.member(owner), from, expires_at);
     }
 
     fn remove_owner(&mut self, owner: &[u8]) {
@@ -179,11 +202,15 @@ impl Store for Keys<'_> {
         self.details.length()
     }
 
+    #[inline(always)]
     fn summary(&mut self) -> Result<Option<Summary>, Error> {
+        if !self.have_their_types() {
+            return Err(Error::WrongType);
+        }
         if !self.exists(core::Key::Details) {
             return Ok(None);
         }
-        let text = self.details.field(&self.name.summary_field).ok_or(Error::WrongType)?;
+        let text = self.details.field(&self.name.common.summary_field).ok_or(Error::WrongType)?;
         let (text, mut last) =
             (text.bytes(), self.name.last_summary.lock().unwrap_or_else(PoisonError::into_inner));
         if last.as_ref().is_none_or(|(last_text, _)| **last_text != *text) {
@@ -195,7 +222,7 @@ impl Store for Keys<'_> {
 
     fn put_summary(&mut self, summary: &Summary) {
         self.details
-            .set_field(&self.name.summary_field, &Str::new(&format::write_summary(summary)));
+            .set_field(&self.name.common.summary_field, &Str::new(&format::write_summary(summary)));
     }
 
     fn record(&mut self, owner: &[u8]) -> Record {
@@ -256,22 +283,33 @@ impl Store for Keys<'_> {
     }
 
     fn last_token(&mut self) -> Result<Option<Token>, Error> {
-        if self.token.is_some() || !self.exists(core::Key::Fencing) {
+        if self.token.is_some() {
             return Ok(self.token);
         }
-        // The length goes first, so that a huge value costs nothing.
-        let digits = if self.fencing.length() <= 20 { self.fencing.string() } else { None };
+        let key = self.fencing_mut();
+        let digits = match key.kind() {
+            KeyKind::Missing => return Ok(None),
+            // The length goes first, so that a huge value costs nothing.
+            KeyKind::String if key.length() <= 20 => key.string(),
+            KeyKind::String => None,
+            _ => return Err(Error::WrongType),
+        };
         self.token = digits.and_then(integer).filter(|&token| token <= core::MAX_TOKEN);
         self.token.map(Some).ok_or(Error::BadFencingValue)
     }
 
     fn put_token(&mut self, token: Token) {
         self.token = Some(token);
-        self.fencing.set_string(itoa::Buffer::new().format(token).as_bytes());
+        let keep_ttl = &self.name.common.keep_ttl;
+        self.fencing_mut().set_string(itoa::Buffer::new().format(token).as_bytes(), keep_ttl);
     }
 
     fn exists(&self, key: core::Key) -> bool {
-        self.key(key).kind() != KeyKind::Missing
+        match key {
+            // Anything else at that name is not ours to give a deadline.
+            core::Key::Fencing => self.fencing().kind() == KeyKind::String,
+            _ => self.key(key).kind() != KeyKind::Missing,
+        }
     }
 
     fn deadline(&self, key: core::Key) -> Option<UnixMs> {

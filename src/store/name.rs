@@ -5,7 +5,7 @@ use redis_semaphore_core::{Name, Summary};
 use uuid::Uuid;
 
 use super::format::{SUMMARY_FIELD, Text};
-use crate::server::Str;
+use crate::server::{KeepTtl, Str};
 
 pub const OWNERS_SUFFIX: &[u8] = b":owners";
 pub const FENCING_SUFFIX: &[u8] = b":fencing";
@@ -17,11 +17,17 @@ pub struct KeyNames {
     pub details: Str,
     pub owners: Str,
     pub fencing: Str,
-    pub(super) summary_field: Str,
+    pub(super) common: Arc<Common>,
     /// The summary that was read last, by its text. Most commands find it unchanged.
     pub(super) last_summary: Mutex<Option<(Text, Summary)>>,
-    phantom_id: Uuid,
     phantoms: OnceLock<[Str; 2]>,
+}
+
+/// What is the same for every semaphore.
+pub(super) struct Common {
+    pub summary_field: Str,
+    pub keep_ttl: KeepTtl,
+    phantom_id: Uuid,
 }
 
 impl KeyNames {
@@ -34,7 +40,7 @@ impl KeyNames {
     pub fn phantoms(&self) -> &[Str; 2] {
         self.phantoms.get_or_init(|| {
             [b":\0parked:", b":\0probed:"].map(|kind| {
-                Str::new(&[self.name.bytes(), kind, self.phantom_id.as_bytes()].concat())
+                Str::new(&[self.name.bytes(), kind, self.common.phantom_id.as_bytes()].concat())
             })
         })
     }
@@ -42,13 +48,17 @@ impl KeyNames {
 
 /// Makes [`KeyNames`]. Traffic tends to stay with a few semaphores, so it keeps the last few.
 pub struct Namer {
-    phantom_id: Uuid,
+    common: Arc<Common>,
     recent: VecDeque<Arc<KeyNames>>,
 }
 
 impl Namer {
     pub fn new(phantom_id: Uuid) -> Self {
-        Self { phantom_id, recent: VecDeque::new() }
+        let (summary_field, keep_ttl) = (Str::new(SUMMARY_FIELD), KeepTtl::default());
+        Self {
+            common: Arc::new(Common { summary_field, keep_ttl, phantom_id }),
+            recent: VecDeque::new(),
+        }
     }
 
     pub fn get(&mut self, db: i32, text: &[u8]) -> Arc<KeyNames> {
@@ -71,9 +81,8 @@ impl Namer {
             details: Str::new(name.bytes()),
             owners: Str::joined(name.bytes(), OWNERS_SUFFIX),
             fencing: Str::joined(name.bytes(), FENCING_SUFFIX),
-            summary_field: Str::new(SUMMARY_FIELD),
+            common: Arc::clone(&self.common),
             last_summary: Mutex::default(),
-            phantom_id: self.phantom_id,
             phantoms: OnceLock::new(),
             name,
         };

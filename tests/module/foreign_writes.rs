@@ -128,6 +128,35 @@ fn waiters_are_told_when_a_key_is_overwritten_with_another_type() {
 }
 
 #[test]
+fn a_fencing_key_of_another_type_stops_grants_but_no_holder_and_is_left_alone() {
+    let (server, mut redis) = start();
+    redis.take("LIMIT 1 OWNER a TTL 5000");
+    let mut waiter = wait(&server, "LIMIT 1");
+    redis.pipeline(["DEL s:fencing", "RPUSH s:fencing mine", "PEXPIREAT s:fencing 99999999999999"]);
+    for call in ["SEM.ACQUIRE s LIMIT 2", "SEM.ACQUIRE s OWNER a", "SEM.STATUS s"] {
+        assert_eq!(redis.call(call).code(), Some("WRONGTYPE"), "{call}");
+    }
+    for length in ["TTL 25000", "TTL 20000"] {
+        assert!(redis.ok(format!("SEM.REFRESH s a {length}")).int() > redis.now_ms());
+    }
+    assert_eq!(redis.call("SEM.RELEASE s a"), 1);
+    assert_eq!(waiter.receive().code(), Some("WRONGTYPE"));
+    assert_eq!(redis.call("LINDEX s:fencing 0"), "mine");
+    assert_eq!(redis.call("PEXPIRETIME s:fencing"), 99_999_999_999_999);
+}
+
+#[test]
+fn a_refresh_stores_its_expiry_exactly_whatever_the_score_was() {
+    let (_server, mut redis) = start();
+    redis.take("LIMIT 1 OWNER a");
+    for score in ["inf", "1e300", "99999999999999.5", "99999999999999"] {
+        redis.ok(format!("ZADD s:owners {score} a"));
+        let expiry = redis.ok("SEM.REFRESH s a").int();
+        assert_eq!(redis.call(format!("ZCOUNT s:owners {expiry} {expiry}")), 1, "{score}");
+    }
+}
+
+#[test]
 fn an_applications_own_sorted_set_is_refused_and_left_alone() {
     let (_server, mut redis) = start();
     let yesterday = redis.now_ms() - 86_400_000;

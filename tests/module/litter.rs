@@ -34,6 +34,10 @@ fn keys_outlast_the_latest_expiry_by_less_than_ten_seconds() {
         "SEM.ACQUIRE s LIMIT 5 TTL 30000",
         "SEM.REFRESH s a TTL 900000",
         "SEM.REFRESH s a TTL 40000",
+        "SEM.REFRESH s b TTL 94000",
+        "SEM.REFRESH s b TTL 98000",
+        "DEL s:fencing",
+        "SEM.ACQUIRE s LIMIT 5 TTL 1000",
     ];
     for step in steps {
         redis.ok(step);
@@ -43,7 +47,7 @@ fn keys_outlast_the_latest_expiry_by_less_than_ten_seconds() {
                 .iter()
                 .filter(|&deadline| (latest..latest + 10_000).contains(deadline))
                 .count(),
-            3,
+            if step.starts_with("DEL") { 2 } else { 3 },
             "{step}"
         );
     }

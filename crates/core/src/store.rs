@@ -135,14 +135,15 @@ pub trait Store {
     fn last_expiry(&mut self) -> Option<UnixMs>;
     fn expiry(&mut self, owner: &[u8]) -> Option<UnixMs>;
     fn put_owner(&mut self, owner: &[u8], expires_at: UnixMs);
-    /// Like [`Self::put_owner`], for one that is there already.
-    fn move_owner(&mut self, owner: &[u8], expires_at: UnixMs) {
+    /// Like [`Self::put_owner`], for one that is there already with the expiry `_from`.
+    fn move_owner(&mut self, owner: &[u8], _from: UnixMs, expires_at: UnixMs) {
         self.put_owner(owner, expires_at);
     }
     fn remove_owner(&mut self, owner: &[u8]);
 
     /// The summary, the records, and the groups and slot words that are not 0, counted together.
     fn field_count(&self) -> i64;
+    /// Every operation begins with this, which fails if the keys are not a semaphore's.
     fn summary(&mut self) -> Result<Option<Summary>, Error>;
     fn put_summary(&mut self, summary: &Summary);
     /// A record that can't be read counts as the default one.

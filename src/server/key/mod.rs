@@ -47,6 +47,15 @@ pub struct Key<'a> {
     is_new: bool,
 }
 
+/// The option with which [`Key::set_string`] is replicated, to be made once.
+pub struct KeepTtl(Str);
+
+impl Default for KeepTtl {
+    fn default() -> Self {
+        Self(Str::new(b"KEEPTTL"))
+    }
+}
+
 /// What is asked for several times between two writes.
 #[derive(Default)]
 struct Known {
@@ -180,7 +189,7 @@ impl<'a> Key<'a> {
     }
 
     /// Overwrites the string in place, which keeps its deadline.
-    pub fn set_string(&mut self, value: &[u8]) {
+    pub fn set_string(&mut self, value: &[u8], KeepTtl(keep_ttl): &KeepTtl) {
         let must_resize = self.length() != value.len() as i64;
         let (key, name, mut length) = (self.writable(), self.name.as_ptr(), 0);
         // SAFETY: the key is open, the copy is checked to fit the buffer, and the arguments match the format.
@@ -192,15 +201,14 @@ impl<'a> Key<'a> {
                 api!(RedisModule_StringDMA(key, &mut length, raw::REDISMODULE_WRITE as c_int));
             assert!(!start.is_null() && length == value.len(), "the key is not a string");
             ptr::copy_nonoverlapping(value.as_ptr(), start.cast(), length);
-            let keep_ttl = c"KEEPTTL".as_ptr();
             api!(RedisModule_Replicate(
                 self.context.0,
                 c"SET".as_ptr(),
-                c"sbc".as_ptr(),
+                c"sbs".as_ptr(),
                 name,
                 value.as_ptr(),
                 length,
-                keep_ttl
+                keep_ttl.as_ptr()
             ));
         }
     }

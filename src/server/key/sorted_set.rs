@@ -13,29 +13,30 @@ impl Key<'_> {
     }
 
     pub fn add_member(&mut self, member: &Str, score: i64) {
-        let key = self.writable();
+        let (is_first, key) = (self.length() == 0, self.writable());
         // SAFETY: the key is open, and the member is live.
         unsafe { api!(RedisModule_ZsetAdd(key, score as f64, member.as_ptr(), ptr::null_mut())) };
+        self.known.lowest_score.set(is_first.then_some(Some(score as f64)));
         self.replicate_score(member, score);
     }
 
     /// By an increment, where that is exact: Redis 8.8 counts every add as a new member in `INFO keysizes`.
-    pub fn change_score(&mut self, member: &Str, score: i64) {
-        let target = score as f64;
-        let Some(old) = self.score(member).filter(|old| old + (target - old) == target) else {
-            return self.add_member(member, score);
-        };
-        let key = self.writable();
-        // SAFETY: the key is open, the member is live, and both results may be left out.
+    pub fn change_score(&mut self, member: &Str, from: i64, score: i64) {
+        let (key, mut reached) = (self.writable(), f64::NAN);
+        // SAFETY: the key is open, the member is live, and the flags may be left out.
         unsafe {
             api!(RedisModule_ZsetIncrby(
                 key,
-                target - old,
+                (score - from) as f64,
                 member.as_ptr(),
                 ptr::null_mut(),
-                ptr::null_mut()
+                &mut reached
             ))
         };
+        // Another program's score may have been a fraction or infinite.
+        if reached != score as f64 {
+            return self.add_member(member, score);
+        }
         self.replicate_score(member, score);
     }
 

@@ -87,6 +87,7 @@ pub struct Authority {
 /// Questions.
 impl Authority {
     /// The terms for an operation on this semaphore.
+    #[inline(always)]
     pub fn terms(&mut self, name: &Name, default_ttl: Ttl, now: Now) -> Terms {
         let mut pause = self.doubt(now);
         let mut plain_from = None;

@@ -47,31 +47,42 @@ impl Deadlines {
             return;
         }
         let mut last_expiry = None;
-        for key in Key::ALL {
-            if !store.exists(key) {
-                continue;
+        let mut fit = |store: &mut _, key, current: Option<UnixMs>, needed_until| {
+            let is_enough = current.is_some_and(|at| at >= needed_until + LEAST_SLACK_MS);
+            if is_enough && !self.may_be_too_late {
+                return current;
             }
-            let current = store.deadline(key);
-            let lasts = match key {
-                Key::Owners => false,
-                Key::Details => has_set_limit,
-                // The Lua clients made it, and would restart it at 1.
-                Key::Fencing => current.is_none() && !self.made_fencing_key,
-            };
-            let needed_until =
-                self.needed_until.max(if key == Key::Fencing { self.token_passes_at } else { 0 });
-            let wanted = if lasts {
-                None
-            } else if !self.may_be_too_late
-                && current.is_some_and(|deadline| deadline >= needed_until + LEAST_SLACK_MS)
-            {
-                current
-            } else {
-                let last = *last_expiry.get_or_insert_with(|| self.last_expiry(store).max(now));
-                fitting_deadline(store, key, last, current)
-            };
-            if wanted != current {
-                store.set_deadline(key, wanted);
+            let last = *last_expiry.get_or_insert_with(|| self.last_expiry(store).max(now));
+            fitting_deadline(store, key, last, current)
+        };
+
+        if store.exists(Key::Owners) {
+            let current = store.deadline(Key::Owners);
+            let wanted = fit(store, Key::Owners, current, self.needed_until);
+            change(store, Key::Owners, current, wanted);
+        }
+
+        let mut details = None;
+        if store.exists(Key::Details) {
+            let current = store.deadline(Key::Details);
+            if !has_set_limit {
+                details = fit(store, Key::Details, current, self.needed_until);
+            }
+            change(store, Key::Details, current, details);
+            // The fencing key never goes before the details, so most operations needn't look at it.
+            let stays = details.is_some() && details == current && !self.may_be_too_late;
+            if stays && !self.made_fencing_key && self.token_passes_at <= now + 1 {
+                return;
+            }
+        }
+
+        if store.exists(Key::Fencing) {
+            let current = store.deadline(Key::Fencing);
+            // Without a deadline it is the Lua clients', who would restart it at 1.
+            if current.is_some() || self.made_fencing_key {
+                let needed_until = self.needed_until.max(self.token_passes_at);
+                let wanted = fit(store, Key::Fencing, current, needed_until).max(details);
+                change(store, Key::Fencing, current, wanted);
             }
         }
     }
@@ -81,6 +92,12 @@ impl Deadlines {
             return self.needed_until;
         }
         store.last_expiry().unwrap_or(0)
+    }
+}
+
+fn change(store: &mut impl Store, key: Key, current: Option<UnixMs>, wanted: Option<UnixMs>) {
+    if wanted != current {
+        store.set_deadline(key, wanted);
     }
 }
 

@@ -240,6 +240,7 @@ impl<'a, S: Store> Ledger<'a, S> {
         );
     }
 
+    #[inline(always)]
     fn note(&mut self, owner: &[u8], fate: Fate) {
         if self.unwatched_up_to_ms.is_none_or(|ordinary_ms| fate.is_long(ordinary_ms)) {
             self.unwatched_up_to_ms = None;
@@ -250,7 +251,7 @@ impl<'a, S: Store> Ledger<'a, S> {
     fn set_expiry(&mut self, owner: &[u8], ttl: Ttl, old_expiry: Option<UnixMs>) -> UnixMs {
         let expires_at = ttl.expiry_from(self.now.unix_ms());
         match old_expiry {
-            Some(_) => self.store.move_owner(owner, expires_at),
+            Some(from) => self.store.move_owner(owner, from, expires_at),
             None => self.store.put_owner(owner, expires_at),
         }
         self.deadlines.extend_to(expires_at);

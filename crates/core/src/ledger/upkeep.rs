@@ -36,6 +36,7 @@ impl<S: Store> Ledger<'_, S> {
     }
 
     /// Whether the records may no longer match the owners.
+    #[inline(always)]
     pub fn may_have_drifted(&mut self) -> bool {
         self.stored_summary.is_some()
             && (self.is_out_of_balance()

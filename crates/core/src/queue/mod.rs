@@ -71,6 +71,17 @@ impl Queue {
         self.by_owner.is_empty()
     }
 
+    /// Whether it is empty, and has learnt nothing of a semaphore.
+    pub(crate) fn is_blank(&self) -> bool {
+        let Self { line, line_last_turn, by_owner, more, screened_for, unscreened_from } = self;
+        line.is_empty()
+            && by_owner.is_empty()
+            && matches!(
+                (line_last_turn, more, screened_for, unscreened_from),
+                (None, None, None, None)
+            )
+    }
+
     /// The waiters in serving order, as far as that can be foreseen. Last come those that a group's limit
     /// holds up, and the dormant claims.
     pub fn iter(&self) -> Box<dyn Iterator<Item = &Waiter> + '_> {

@@ -25,6 +25,8 @@ pub(super) struct Books {
     pub tokens: TokenFloor,
     /// Claims that operations have just set aside. Their waits may now fit everywhere.
     pub set_aside: VecDeque<Arc<Waiter>>,
+    /// Stands in for the line of a semaphore that has none, which most have not.
+    spare: Line,
     last_ticket: u64,
 }
 
@@ -100,10 +102,9 @@ impl Books {
         operation: impl FnOnce(&mut Semaphore<S>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let (name, terms, now) = (site.name, site.terms, site.terms.now);
-        let mut spare = Line::default();
         let known = self.lines.get_mut(name);
         let is_known = known.is_some();
-        let line = known.unwrap_or(&mut spare);
+        let line = known.unwrap_or_else(|| self.spare.blank());
 
         let mut semaphore =
             Semaphore::open(site.store, &mut line.queue, line.repair, &mut self.tokens, terms)?;
@@ -129,7 +130,7 @@ impl Books {
                 (!line.reclaims.is_empty() || !line.put_off.is_empty()).then_some(now.steady_us),
             ];
             if !is_known {
-                *self.lines.entry(name) = spare;
+                *self.lines.entry(name) = std::mem::take(&mut self.spare);
             }
             self.lines.plan(name, times_us.into_iter().flatten().min());
         }

@@ -51,7 +51,7 @@ impl Scheduler {
     }
 
     /// A wait for several semaphores that the operations so far may have let in. Its semaphores are in the
-    /// same database and slot as theirs. It must be given to one of the next three.
+    /// same database and slot as theirs. It must be given to one of the next two.
     pub fn next_attempt(&mut self) -> Option<Arc<Waiter>> {
         while let Some(claim) = self.books.set_aside.pop_front() {
             if joint::is_worth_attempt(&self.books, &claim) {
@@ -64,11 +64,6 @@ impl Scheduler {
     /// `sites` are the wait's semaphores, in the order of its names.
     pub fn attempt<S: Store>(&mut self, sites: &mut [Site<S>], wait: &Waiter) {
         joint::attempt(&mut self.books, sites, wait);
-    }
-
-    /// For a wait one of whose semaphores can't be opened.
-    pub fn fail_attempt(&mut self, wait: &Waiter, error: Error, now: Now) {
-        joint::fail(&mut self.books, wait, error, now);
     }
 
     /// Leaves this attempt, and all others, to visits.

@@ -105,7 +105,7 @@ pub(super) fn attempt<S: Store>(books: &mut Books, sites: &mut [Site<S>], wait: 
     }
 }
 
-pub(super) fn fail(books: &mut Books, wait: &Waiter, error: Error, now: Now) {
+fn fail(books: &mut Books, wait: &Waiter, error: Error, now: Now) {
     if books.lines.leave(wait, now) {
         books.delivery.turn_away(wait, Some(error), &mut books.lines, now);
     }

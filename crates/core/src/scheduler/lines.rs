@@ -37,6 +37,14 @@ impl Line {
             && self.clear_at_us.is_none()
             && !self.has_lost_leases
     }
+
+    /// Makes a line that was never planned as good as new.
+    pub fn blank(&mut self) -> &mut Self {
+        if !(self.is_idle() && self.queue.is_blank()) {
+            *self = Self::default();
+        }
+        self
+    }
 }
 
 #[derive(Default)]

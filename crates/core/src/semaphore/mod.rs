@@ -4,6 +4,7 @@ mod claims;
 mod serve;
 mod terms;
 
+use std::mem::take;
 use std::sync::Arc;
 
 pub(crate) use claims::Claim;
@@ -153,13 +154,26 @@ impl<'a, S: Store> Semaphore<'a, S> {
         ttl: Option<Ttl>,
         token: Option<Token>,
     ) -> Option<UnixMs> {
-        self.settle();
-        let lease = self.ledger.lease(owner, token)?;
+        let lease = self.settled_lease(owner, token)?;
         if lease.record.is_revoked || self.may_have_lost_its_weight(&lease) {
             return None;
         }
         let ttl = ttl.or(lease.record.ttl).unwrap_or(self.terms.default_ttl);
         Some(self.ledger.refresh(owner, lease, ttl))
+    }
+
+    /// Settles, and gives the owner's live lease.
+    fn settled_lease(&mut self, owner: &[u8], token: Option<Token>) -> Option<Lease> {
+        // A holder that is alone leaves nothing to purge and nobody to serve.
+        if self.ledger.store.owner_count() == 1
+            && self.queue.is_empty()
+            && let Some(lease) = self.ledger.lease(owner, token)
+        {
+            self.ledger.follow_other_programs();
+            return Some(lease);
+        }
+        self.settle();
+        self.ledger.lease(owner, token)
     }
 
     /// A lease whose record was evicted would count as one permit, so it must lapse within the grace
@@ -174,8 +188,7 @@ impl<'a, S: Store> Semaphore<'a, S> {
 
     /// Whether there was a live lease to revoke.
     pub fn revoke(&mut self, owner: &[u8], token: Option<Token>) -> bool {
-        self.settle();
-        let Some(lease) = self.ledger.lease(owner, token) else { return false };
+        let Some(lease) = self.settled_lease(owner, token) else { return false };
         if !lease.record.is_revoked {
             self.ledger.revoke(owner, lease, self.terms.default_ttl);
         }
@@ -196,8 +209,7 @@ impl<'a, S: Store> Semaphore<'a, S> {
         if self.ledger.lease(owner, token).is_some_and(|lease| lease.record.slots.is_some()) {
             return Err(Error::ResizeWithSlots);
         }
-        self.settle();
-        let Some(lease) = self.ledger.lease(owner, token) else { return Ok(None) };
+        let Some(lease) = self.settled_lease(owner, token) else { return Ok(None) };
         let more = permits - lease.record.permits;
         if more == 0 || more > 0 && !self.may_grow(&lease, more) {
             return Ok(Some(lease.record.permits));
@@ -301,7 +313,7 @@ impl<'a, S: Store> Semaphore<'a, S> {
 
     /// Ends every lease and every wait, and says how many leases were live.
     pub fn reset(&mut self) -> i64 {
-        self.reset = Some(std::mem::take(self.queue));
+        self.reset = Some(take(self.queue));
         self.ledger.release_all()
     }
 
@@ -312,7 +324,7 @@ impl<'a, S: Store> Semaphore<'a, S> {
     }
 
     #[inline(always)]
-    pub fn finish(mut self) -> Effects {
+    pub fn finish(&mut self) -> Effects {
         self.ledger.commit();
         self.follow_groups();
         self.queue.see_totals(&self.ledger.summary, self.ledger.ungrouped_used());
@@ -329,11 +341,11 @@ impl<'a, S: Store> Semaphore<'a, S> {
             crowd_deadline.flatten().map(|at| at - LEAST_SLACK_MS).filter(|&at| at > now);
         Effects {
             clear_at: if self.ledger.has_lasting_backlog() { Some(now) } else { clear_at },
-            queued: self.queued,
-            answers: self.answers,
-            set_aside: self.set_aside,
-            changes: self.ledger.changes,
-            reset: self.reset,
+            queued: self.queued.take(),
+            answers: take(&mut self.answers),
+            set_aside: take(&mut self.set_aside),
+            changes: take(&mut self.ledger.changes),
+            reset: self.reset.take(),
             wake_at,
             repair: self.ledger.repair,
             tally: self.ledger.tally,

@@ -244,6 +244,11 @@ impl Pair {
                 memory.deadline(Key::Fencing).unwrap() * 1000 > token,
                 "the fencing key must outlast its token"
             );
+            let details = memory.exists(Key::Details).then(|| memory.deadline(Key::Details));
+            assert!(
+                memory.deadline(Key::Fencing) >= details.flatten(),
+                "the fencing key must outlast the details"
+            );
         }
         let last_live = self.model.leases.iter().map(|lease| lease.expires_at).max().unwrap_or(0);
         let latest = (self.latest_expiry + 10_000)
