@@ -31,7 +31,8 @@ impl Keyspace<'_> {
     }
 
     fn redirection(&self, name: &Name) -> Option<Error> {
-        let moved = || self.authority.layout().redirection(name.slot()?);
+        let slot = || self.context.is_cluster().then(|| name.slot())?;
+        let moved = || self.authority.layout().redirection(slot()?);
         if self.cluster_is_down { Some(Error::ClusterDown) } else { moved() }
     }
 

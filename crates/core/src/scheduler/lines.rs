@@ -38,6 +38,10 @@ impl Line {
             && !self.has_lost_leases
     }
 
+    pub fn has_visit_by(&self, at_us: i64) -> bool {
+        self.visit_at_us.is_some_and(|planned| planned <= at_us)
+    }
+
     /// Makes a line that was never planned as good as new.
     pub fn blank(&mut self) -> &mut Self {
         if !(self.is_idle() && self.queue.is_blank()) {
@@ -76,9 +80,9 @@ impl Lines {
         self.by_name.get_key_value(name).map_or(name, |(name, _)| name).clone()
     }
 
-    pub fn after(&self, name: Option<&Name>) -> Option<(&Name, &Line)> {
+    pub fn after(&self, name: Option<&Name>) -> impl Iterator<Item = (&Name, &Line)> + use<'_> {
         let from = name.map_or(Bound::Unbounded, Bound::Excluded);
-        self.by_name.range((from, Bound::Unbounded)).next().map(|(name, line)| (name, &**line))
+        self.by_name.range((from, Bound::Unbounded)).map(|(name, line)| (name, &**line))
     }
 
     /// Plans a visit by this time, or forgets a line that needs none any more. A visit that is
@@ -89,7 +93,7 @@ impl Lines {
             return drop(self.remove(name));
         }
         let Some(at_us) = at_us.into_iter().chain(line.clear_at_us).min() else { return };
-        if line.visit_at_us.is_none_or(|planned| planned > at_us) {
+        if !line.has_visit_by(at_us) {
             if let Some(planned) = line.visit_at_us.replace(at_us) {
                 self.visits.remove(&(planned, name.clone()));
             }
@@ -124,7 +128,7 @@ impl Lines {
     }
 
     pub fn is_overdue(&self, name: &Name, now: Now) -> bool {
-        self.get(name).and_then(|line| line.visit_at_us).is_some_and(|at_us| at_us <= now.steady_us)
+        self.get(name).is_some_and(|line| line.has_visit_by(now.steady_us))
     }
 
     /// One try finds out for all whether the server takes writes again.

@@ -9,6 +9,8 @@ use crate::{Name, Now};
 
 /// Leaves a margin within the promised 250 ms.
 const EVERY_US: i64 = 200_000;
+/// Finding the place among the semaphores costs as much as looking at one.
+const PER_STEP: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Review {
@@ -34,7 +36,7 @@ impl Review {
         *self = Self::default();
     }
 
-    /// Looks at one semaphore, if a round is due, and says whether it did.
+    /// Looks at a few semaphores, if a round is due, and says whether it did.
     pub fn step(&mut self, lines: &mut Lines, lookout: &mut impl Lookout, now: Now) -> bool {
         if self.cursor.is_none() {
             if now.steady_us < self.next_round_us {
@@ -46,12 +48,18 @@ impl Review {
                 return false;
             }
         }
-        let Some((name, line)) = lines.after(self.cursor.take().as_ref()) else { return false };
-        let name = self.cursor.insert(name.clone());
-        if !line.queue.is_empty() && !lines.is_overdue(name, now) {
-            let at_us = lookout.next_move_us(name, &line.queue);
-            lines.plan(name, at_us);
+        let (mut last, mut sooner) = (None, Vec::new());
+        for (name, line) in lines.after(self.cursor.as_ref()).take(PER_STEP) {
+            last = Some(name);
+            if !line.queue.is_empty() && !line.has_visit_by(now.steady_us) {
+                let at_us = lookout.next_move_us(name, &line.queue);
+                if at_us.is_some_and(|at_us| !line.has_visit_by(at_us)) {
+                    sooner.push((name.clone(), at_us));
+                }
+            }
         }
-        true
+        self.cursor = last.cloned();
+        sooner.into_iter().for_each(|(name, at_us)| lines.plan(&name, at_us));
+        self.cursor.is_some()
     }
 }
