@@ -111,6 +111,21 @@ fn standalone_without_persistence() {
 }
 
 #[test]
+fn the_previous_release_refuses_format_2_and_leaves_it_alone() {
+    let installation = Installation::of_previous_release();
+    let (new, old) = (Server::start(), installation.launch(&[]).start());
+    new.connect().ok("SEM.ACQUIRE s LIMIT 2 OWNER a GROUP tenant");
+    let mut redis = old.connect();
+    new.connect().ok(format!("MIGRATE 127.0.0.1 {} s 0 5000", old.port()));
+    let before = redis.ok("DEBUG DIGEST");
+    for call in ["SEM.STATUS s", "SEM.ACQUIRE s LIMIT 2", "SEM.RELEASE s a"] {
+        let reply = redis.call(call);
+        assert!(reply.error().contains("format 2, which needs a newer module"), "{reply:?}");
+    }
+    assert_eq!(redis.ok("DEBUG DIGEST"), before);
+}
+
+#[test]
 fn under_sentinel() {
     let installation = Installation::of_previous_release();
     let (mut group, url) = sentinels(&installation.launch(&["appendonly yes"]));

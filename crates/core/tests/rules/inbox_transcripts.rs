@@ -1,6 +1,9 @@
 //! Inboxes and seniority, one story at a time. `stage.rs` explains the notation.
 
-use crate::stage::transcript;
+use redis_semaphore_core::scheduler::Response;
+use redis_semaphore_core::{Error, MAX_WAITS};
+
+use crate::stage::{Stage, transcript};
 
 #[test]
 fn seniority_puts_a_call_where_it_would_have_stood() {
@@ -182,4 +185,27 @@ fn a_stall_of_the_server_closes_no_inbox_and_a_demotion_ends_a_listen() {
          * demotion
          1< UNBLOCKED",
     );
+}
+
+#[test]
+fn a_full_server_refuses_only_what_would_add_a_wait() {
+    let mut stage = Stage::new();
+    stage.play("1> listen box");
+    stage.play("2> acquire s holder");
+    let mut call = |line: &str| stage.command(2, &line.split(' ').collect::<Vec<_>>());
+    let said = |reply: &str| Ok(Response::Now(reply.to_string()));
+    for owner in 0..MAX_WAITS {
+        assert_eq!(call(&format!("acquire s {owner} inbox=box block=0")), said("WAITING"));
+    }
+    assert_eq!(call("acquire s late inbox=box block=0"), Err(Error::Full));
+    assert_eq!(call("acquire s late block=0"), Err(Error::Full));
+    assert_eq!(call("acquire s late"), said("refused late"));
+    assert_eq!(call("acquire free late block=0"), said("granted late"));
+
+    // The cancelled wait's event counts until it is read.
+    call("release s 0").unwrap();
+    assert_eq!(call("acquire s late inbox=box block=0"), Err(Error::Full));
+    stage.play("1> listen box");
+    stage.play("2> acquire s late inbox=box block=0");
+    assert_eq!(stage.said.last().unwrap(), "2< WAITING");
 }
