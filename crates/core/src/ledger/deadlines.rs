@@ -70,6 +70,7 @@ impl Deadlines {
             }
             change(store, Key::Details, current, details);
             // The fencing key never goes before the details, so most operations needn't look at it.
+            // In keys that release 0.1.0 wrote it may, which is harmless once the clock has passed its token.
             let stays = details.is_some() && details == current && !self.may_be_too_late;
             if stays && !self.made_fencing_key && self.token_passes_at <= now + 1 {
                 return;

@@ -9,8 +9,8 @@ use crate::{Name, Now};
 
 /// Leaves a margin within the promised 250 ms.
 const EVERY_US: i64 = 200_000;
-/// Finding the place among the semaphores costs as much as looking at one.
-const PER_STEP: usize = 16;
+/// Finding the place among the semaphores costs as much as a usual look. A rare one reads 1,000 leases.
+const PER_STEP: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Review {
