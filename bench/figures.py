@@ -34,7 +34,8 @@ class Section(Enum):
 
     CLIENTS = "clients"
     SERVER = "server"
-    NEWEST = "Redis 8"
+    NEWEST_CLIENTS = "clients on Redis 8"
+    NEWEST_SERVER = "Redis 8"
     LONG = "long leases"
     WAITING = "waiting"
     SCALE = "scale"
