@@ -77,9 +77,14 @@ class Acquisition:
     def _elapsed(self) -> float:
         return time.monotonic() - self._started
 
+    def _has_run_out(self, timeout: float | None) -> bool:
+        return timeout is not None and self._elapsed() >= timeout - TIMER_TOLERANCE
+
     def _ask(self, block: float | None, timeout: float | None = None) -> Steps[Permit | Refusal]:
         reporter.start()
-        parts = [(target.terms, permits, slot) for target, permits, slot in self._parts]
+        parts = []
+        for part in self._parts:
+            parts.append((part.target.terms, part.permits, part.slot))
         call: Call[Any] = self._target.connection.native().acquire(parts, self._place, block)
         self._guard.protect(call)
         patience = FOREVER if timeout is None else timeout + TIMEOUT_SLACK - self._elapsed()
@@ -89,19 +94,16 @@ class Acquisition:
         return outcome if isinstance(outcome, Permit) else Refusal(*outcome)
 
     def _queue(self, timeout: float | None) -> Steps[Permit]:
-        def has_run_out() -> bool:
-            return timeout is not None and self._elapsed() >= timeout - TIMER_TOLERANCE
-
         left = None if timeout is None else max(0.001, timeout - self._elapsed())
         try:
             outcome = yield from self._ask(left, timeout)
         except TransientBackendError as error:
-            if has_run_out():
+            if self._has_run_out(timeout):
                 raise self._timeout_error(timeout, f": {error}") from error
             raise
         if isinstance(outcome, Permit):
             return outcome
-        if has_run_out():
+        if self._has_run_out(timeout):
             raise self._timeout_error(timeout, outcome)
         raise AcquireError(f"the wait for {self._target.name!r} was cancelled on the server")
 

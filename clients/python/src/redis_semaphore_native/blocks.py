@@ -55,8 +55,8 @@ class Entry(Guard):
 
     def leave(self, *arguments: Any) -> Awaitable[None] | None:
         """Its last three arguments are those of `__exit__`. One from a class has the block too."""
-        *given, error_type, _, _ = arguments
-        block: Any = given[0] if given else self.block
+        error_type = arguments[-3]
+        block: Any = arguments[0] if len(arguments) > 3 else self.block
         was_entered, self.is_paired, self.is_taken = self.is_paired, False, True
         lease, self.lease = self.lease, None
         steps = _leave(block, lease, was_entered, error_type is not None)
@@ -82,7 +82,10 @@ def _leave(block: "Block", lease: Lease | None, was_entered: bool, has_failed: b
     """What goes wrong here never hides the block's own exception."""
     if not was_entered:
         lease = block._loose_lease()
-    leases = [each for each in (lease, lease and block._successor(lease)) if each]
+    if not lease:
+        return
+    successor = block._successor(lease)
+    leases = (lease, successor) if successor else (lease,)
     for each in leases:
         yield from each._release(BRIEFLY if has_failed else FOREVER)
     for each in leases:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, Protocol, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, Protocol
 
 from . import log, metrics
 from ._native import Call, Failure, Latch, Permit
@@ -81,6 +81,8 @@ class Home(dict["Lease[Any]", None]):
 
     def leases(self) -> list["Lease[Any]"]:
         """Oldest first. A fork, or a signal in a release, leaves some behind."""
+        if not self:
+            return []
         for lease in list(self):
             if not lease._permit.is_open:
                 self.pop(lease, None)
@@ -114,12 +116,15 @@ class Lease(Generic[Slot]):
         self._unannounced = [True]
         self._found_gone = False
         self.identifier, grants = permit.grants()
-        self._shares = [Share(permit, *each, self.identifier) for each in enumerate(parts)]
+        self._shares: list[Share] = []
+        for index, part in enumerate(parts):
+            self._shares.append(Share(permit, index, part, self.identifier))
         self._read(grants)
 
     def _read(self, grants: list[Any]) -> None:
-        for share, (token, slots, *_) in zip(self._shares, grants, strict=True):
-            share.token, share.slots = token, tuple(slots)
+        for share in self._shares:
+            share.token, slots, _, _, _ = grants[share._index]
+            share.slots = tuple(slots)
         self._limit: int | None
         self._used: int
         self._expires_at: float | None
@@ -133,7 +138,8 @@ class Lease(Generic[Slot]):
     @property
     def slot(self) -> Slot:
         """With `slot=True`, the lowest of `slots`."""
-        return cast(Slot, min(self.slots, default=None))
+        slots = self._shares[0].slots
+        return slots[0] if slots else None  # type: ignore[return-value]
 
     @property
     def slots(self) -> tuple[int, ...]:
@@ -211,7 +217,7 @@ class Lease(Generic[Slot]):
             self._watchers.remove(latch)
 
     def _wake_watchers(self) -> None:
-        for latch in list(self._watchers):
+        for latch in self._watchers[:]:
             latch.open()
 
     def _announce_loss(self) -> None:

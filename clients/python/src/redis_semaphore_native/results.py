@@ -42,8 +42,9 @@ class AcquireResult:
 
     @classmethod
     def of(cls, lease: Lease) -> "AcquireResult":
-        facts = (lease.identifier, lease.token, lease._expires_at, lease._used, lease.slot)
-        result = cls(True, *facts)
+        result = cls(
+            True, lease.identifier, lease.token, lease._expires_at, lease._used, lease.slot
+        )
         result.lease = lease
         return result
 

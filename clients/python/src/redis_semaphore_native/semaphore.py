@@ -38,7 +38,7 @@ class Semaphore(Limiter, Block):
             raise TypeError("config must be a redis_semaphore_native.SemaphoreConfig")
         super().__init__(client, on_lock_lost)
         self._config = config
-        self._checked: tuple[dict[str, Any], Target] | None = None
+        self._checked: tuple[dict[str, Any], tuple[Part, Place]] | None = None
 
     @overload
     def hold(
@@ -177,6 +177,10 @@ class Semaphore(Limiter, Block):
         return {**super().__getstate__(), "_checked": None}
 
     def _target(self) -> Target:
+        return self._request()[0].target
+
+    def _request(self) -> tuple[Part, Place]:
+        """What the config asks for. It is checked again whenever it has changed."""
         if (checked := self._checked) and checked[0] == vars(self._config):
             return checked[1]
         seen, config = dict(vars(self._config)), replace(self._config)
@@ -192,8 +196,9 @@ class Semaphore(Limiter, Block):
             slot=bool(config.slot),
             strict_mode=config.strict_mode,
         )
-        self._checked = seen, target
-        return target
+        request = Part(target, target.permits, target.slot), Place(target.priority)
+        self._checked = seen, request
+        return request
 
     def _admit(self, entry: Entry, result: AcquireResult | None) -> None:
         """A subclass's `acquire` may return anything, and may have called ours on any thread."""
@@ -204,7 +209,8 @@ class Semaphore(Limiter, Block):
             raise AcquireError(f"{self.config.name!r} was not acquired")
 
     def _acquire(self, guard: Guard, blocking: bool, is_async: bool) -> Steps[AcquireResult]:
-        target, holdings = self._target(), self._holdings
+        part, place = self._request()
+        target, holdings = part.target, self._holdings
         account, entry = holdings.account(), guard if isinstance(guard, Entry) else None
         own = account.leases()
         if own and entry:
@@ -212,8 +218,7 @@ class Semaphore(Limiter, Block):
         elif own and (yield from self._renew(own[-1], is_async)):
             return AcquireResult.of(own[-1])
 
-        parts, place = [Part(target, target.permits, target.slot)], Place(target.priority)
-        acquisition = Acquisition(guard, parts, place, holdings.listener(is_async))
+        acquisition = Acquisition(guard, [part], place, holdings.listener(is_async))
         lease = yield from (
             acquisition.wait(target.timeout) if blocking else acquisition.try_once()
         )

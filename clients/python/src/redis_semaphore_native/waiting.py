@@ -40,8 +40,23 @@ def run(steps: Steps[T]) -> T:
 async def arun(steps: Steps[T]) -> T:
     try:
         call, patience = next(steps)
+        loop = asyncio.get_running_loop()
+        sleepers = _sleepers_of(loop) or _listen_on(loop)
         while True:
-            call, patience = steps.send(await _await(call, patience))
+            key = id(call)
+            late: list[bool] = []
+            timer = None
+            if patience != FOREVER:
+                timer = loop.call_later(patience, sleepers.give_up, key, late)
+            try:
+                while not (is_done := call.poll(sleepers.bell, key)) and not late:
+                    future = sleepers.by_key[key] = loop.create_future()
+                    await future
+            finally:
+                sleepers.by_key.pop(key, None)
+                if timer:
+                    timer.cancel()
+            call, patience = steps.send(is_done)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
     finally:
@@ -69,12 +84,13 @@ class _Sleepers:
         self.by_key: dict[int, Any] = {}
         self._wake = wake
 
-    def answer(self) -> None:
-        self.bell.answer(self.wake)
-
     def wake(self, key: int) -> None:
         if (sleeper := self.by_key.get(key)) is not None:
             self._wake(sleeper)
+
+    def give_up(self, key: int, late: list[bool]) -> None:
+        late.append(True)
+        self.wake(key)
 
 
 _sleepers: "weakref.WeakKeyDictionary[object, weakref.ref[_Sleepers]]" = weakref.WeakKeyDictionary()
@@ -91,32 +107,13 @@ def _resolve(future: "asyncio.Future[None]") -> None:
         future.set_result(None)
 
 
-async def _await(call: Call[Any], patience: float) -> bool:
-    loop, key = asyncio.get_running_loop(), id(call)
-    if not (sleepers := _sleepers_of(loop)):
-        sleepers = _Sleepers(_resolve)
-        # The reader would keep this caller's context for as long as the loop lives.
-        contextvars.Context().run(loop.add_reader, sleepers.bell.fileno(), sleepers.answer)
-        _sleepers[loop] = weakref.ref(sleepers)
-    is_late = False
-
-    def give_up() -> None:
-        nonlocal is_late
-        is_late = True
-        sleepers.wake(key)
-
-    timer = None if patience == FOREVER else loop.call_later(patience, give_up)
-    try:
-        while not call.poll(sleepers.bell, key):
-            if is_late:
-                return False
-            future = sleepers.by_key[key] = loop.create_future()
-            await future
-        return True
-    finally:
-        sleepers.by_key.pop(key, None)
-        if timer:
-            timer.cancel()
+def _listen_on(loop: asyncio.AbstractEventLoop) -> _Sleepers:
+    sleepers = _Sleepers(_resolve)
+    bell = sleepers.bell
+    # The reader would keep this caller's context for as long as the loop lives.
+    contextvars.Context().run(loop.add_reader, bell.fileno(), bell.answer, sleepers.wake)
+    _sleepers[loop] = weakref.ref(sleepers)
+    return sleepers
 
 
 def _wait_as_greenlet(hub: Any, call: Call[Any], until: float) -> bool:
@@ -126,7 +123,8 @@ def _wait_as_greenlet(hub: Any, call: Call[Any], until: float) -> bool:
         sleepers = _Sleepers(Event.set)
         # Each waiter's own timer keeps the hub running.
         watcher = hub.loop.io(sleepers.bell.fileno(), 1, ref=False)
-        watcher.start(lambda: sleepers.answer() if sleepers.bell.is_ours else watcher.stop())
+        bell = sleepers.bell
+        watcher.start(lambda: bell.answer(sleepers.wake) if bell.is_ours else watcher.stop())
         _sleepers[hub] = weakref.ref(sleepers)
     event, key = Event(), id(call)
     try:
