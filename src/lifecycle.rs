@@ -25,8 +25,9 @@ pub fn load(context: &Context, args: &[Str]) -> Result<(), String> {
     settings::register(context, args)?;
     engine::replace(Some(Engine::new(context)));
 
-    // Last, because Redis 7.0 keeps the subscriptions of a module that fails to load.
+    // After all that can fail, since only an unload frees them.
     GRANT_FIELDS.prepare(context);
+    // Last, because Redis 7.0 keeps the subscriptions of a module that fails to load.
     context.register_info();
     context.subscribe_to_key_losses();
     for topic in [

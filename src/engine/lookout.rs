@@ -31,18 +31,22 @@ impl Keyspace<'_> {
     }
 
     fn redirection(&self, name: &Name) -> Option<Error> {
-        let slot = || self.context.is_cluster().then(|| name.slot())?;
-        let moved = || self.authority.layout().redirection(slot()?);
-        if self.cluster_is_down { Some(Error::ClusterDown) } else { moved() }
+        if self.cluster_is_down { Some(Error::ClusterDown) } else { self.move_of(name) }
+    }
+
+    /// The redirection to another node, if the slot is that one's.
+    fn move_of(&self, name: &Name) -> Option<Error> {
+        if !self.context.is_cluster() {
+            return None;
+        }
+        self.authority.layout().redirection(name.slot()?)
     }
 
     /// Whether it is this server that keeps the semaphore, and a write would not crash it. It selects
     /// the database.
     pub fn may_restore(&self, name: &Name) -> bool {
         let context = self.context;
-        let is_anothers =
-            name.slot().and_then(|slot| self.authority.layout().redirection(slot)).is_some();
-        !(context.is_replica() || context.writes_are_paused() || is_anothers)
+        !(context.is_replica() || context.writes_are_paused() || self.move_of(name).is_some())
             && context.select_db(name.db())
     }
 

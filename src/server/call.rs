@@ -83,17 +83,17 @@ impl Context {
     /// `format` is flags that take no argument, and then `v`.
     fn call_as(&self, command: &CStr, format: &CStr, args: &[&Str]) -> io::Result<Ran> {
         let args: smallvec::SmallVec<[_; 4]> = args.iter().map(|arg| arg.as_ptr()).collect();
-        // SAFETY: the arguments are live, and match the format.
+        // SAFETY: the arguments are live, and match the format. The reply ends within this callback.
         let reply = unsafe {
-            api!(RedisModule_Call(
+            Ran::adopt(api!(RedisModule_Call(
                 self.0,
                 command.as_ptr(),
                 format.as_ptr(),
                 args.as_ptr(),
                 args.len()
-            ))
+            )))
         };
-        if reply.is_null() { Err(io::Error::last_os_error()) } else { Ok(Ran(reply)) }
+        reply.ok_or_else(io::Error::last_os_error)
     }
 
     fn call(&self, command: &CStr, words: &[&[u8]]) -> Option<Ran> {

@@ -27,13 +27,9 @@ impl Str {
     }
 
     pub fn joined(first: &[u8], second: &[u8]) -> Self {
-        let mut short = [0; 128];
-        let Some(bytes) = short.get_mut(..first.len() + second.len()) else {
-            return Self::new(&[first, second].concat());
-        };
-        bytes[..first.len()].copy_from_slice(first);
-        bytes[first.len()..].copy_from_slice(second);
-        Self::new(bytes)
+        let mut bytes = smallvec::SmallVec::<[u8; 128]>::from_slice(first);
+        bytes.extend_from_slice(second);
+        Self::new(&bytes)
     }
 
     /// # Safety
