@@ -50,6 +50,7 @@ def contention(rounds: int) -> list[Figure]:
     busy = Figure(Section.WAITING, "50 workers: time that permits are at work, %")
     p99 = Figure(Section.WAITING, "50 workers: p99 wait, ms", chart="waiting")
     cpu = Figure(Section.WAITING, "50 workers: server CPU per grant, µs", chart="waiting")
+    cpu.goals.append(Goal(PY, "≥", 2.5, MODULE_PYTHON))
     for ours, peer in RIVALS.items():
         rate.goals += [Goal(ours, ">", 1, peer)]
         p99.goals.append(Goal(peer, "≥", 8, ours))

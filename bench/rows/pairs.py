@@ -6,7 +6,7 @@ from functools import partial
 import testbed
 
 from .. import commands, wire
-from ..figures import FLOOR, MODULE, NPM, Figure, Goal, Section, interleave
+from ..figures import FLOOR, MODULE, NPM, PY, Figure, Goal, Section, interleave
 from ..meters import CpuTime, Instructions, Meter
 
 PAIRS = 10_000
@@ -20,6 +20,7 @@ def pair(rounds: int) -> list[Figure]:
     with testbed.server() as server, testbed.server(module=False) as bare:
         figure = _measure(PAIR, server, CpuTime(), rounds, bare=bare)
         life = _measure(LIFE, server, CpuTime(), rounds, refresh=True, bare=bare)
+    figure.goals.append(Goal(PY, "≥", 2.5, MODULE))
     figure.chart = life.chart = "costs"
     return [figure, life]
 
@@ -40,7 +41,7 @@ def instructions(rounds: int) -> list[Figure]:
                     total.add(subject, one.median(subject))
             beside = _cost("floor beside the module", server, meter, _exchanges()[FLOOR])
         toll.add(MODULE, (beside - figure.samples[FLOOR][-1]) / 2)
-    figure.goals.append(Goal(NPM, ">", 1, MODULE))
+    figure.goals += [Goal(MODULE, "≤", 62_600), Goal(NPM, ">", 1, MODULE)]
     life.goals.append(Goal(MODULE, "≤", 76_000))
     return [figure, life, toll]
 
