@@ -30,7 +30,7 @@ pub struct Settings {
     /// The Sentinels' down-after-milliseconds
     #[arg(long, default_value = "1s", value_parser = parse_duration)]
     pub down_after: Duration,
-    /// How often each Sentinel says hello
+    /// How often each Sentinel says hello. The module counts on 2s: with less, a flap can exceed the limit
     #[arg(long, default_value = "2s", value_parser = parse_duration)]
     pub hello: Duration,
     /// The longest job on a mutex. Shorter jobs mean more grants, and more CPU

@@ -8,7 +8,7 @@ use clap::Parser;
 use tempfile::TempDir;
 
 fn settings(options: &str) -> Settings {
-    Settings::parse_from(format!("chaos --calm 200ms --hello 500ms {options}").split(' '))
+    Settings::parse_from(format!("chaos --calm 200ms {options}").split(' '))
 }
 
 fn side_by_side<T: Sync, const N: usize>(cases: [T; N], test: impl Fn(&T) + Sync) {
@@ -46,6 +46,7 @@ fn without_any_one_guard_the_checker_finds_the_excess() {
         let folder = TempDir::new().unwrap();
         // The witnesses' leases must outlast the fault, on a slow machine too.
         let options = format!("--unguarded {guard} --only {fault} --default-ttl 10s --seed 1");
+        let options = format!("{options} --hello 500ms");
         let settings = Settings { keep_in: folder.path().into(), ..settings(&options) };
         let report = chaos::run(topology, &settings);
         println!("without {guard}: {report}");

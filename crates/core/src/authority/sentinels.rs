@@ -14,6 +14,7 @@ const SILENCE_US: i64 = 3_000_000;
 /// younger than a question whose answer is still on its way, and must not excuse that replica.
 const ANSWER_US: i64 = 400_000;
 /// A hello that comes later than this after the one before may have been held up by a partition.
+/// That rests on the period of 2 s, which only `SENTINEL DEBUG` can change.
 const PUNCTUAL_US: i64 = 2_250_000;
 /// Hellos that were held up arrive closer together than this.
 const BURST_US: i64 = 1_500_000;
