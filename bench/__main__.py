@@ -10,6 +10,7 @@ from collections.abc import Callable
 from . import charts, report
 from .figures import Figure
 from .rows import (
+    background,
     clients,
     contention,
     idle,
@@ -31,6 +32,7 @@ WORKLOADS: list[Callable[[int], list[Figure]]] = [
     newest.redis8,
     pairs.pair,
     pairs.instructions,
+    background.watching,
     pairs.replica,
     pairs.cluster,
     scale.syscalls,
@@ -47,7 +49,10 @@ WORKLOADS: list[Callable[[int], list[Figure]]] = [
     lapse.lapse,
     stalls.stalls,
     stalls.flood,
+    background.listings,
     idle.quiet,
+    background.queues,
+    background.wakeups,
     memory.memory,
     scale.million,
 ]

@@ -7,22 +7,22 @@ import testbed
 
 from . import commands, wire
 
-_NAME = "bench"
+NAME = "bench"
 # Filling must stop to listen now and then, or the inbox closes.
 _BETWEEN_LISTENS = 10_000
-_NOTHING = wire.command("SEM.LISTEN", _NAME, reply=rb"\*0\r\n")
+_NOTHING = wire.command("SEM.LISTEN", NAME, reply=rb"\*0\r\n")
 _EVENT = rb"\*8\r\n\$5\r\nevent\r\n\$\d\r\n%b\r\n(?:[^\r]*\r\n){10}"
 # A release without a token tells the holder's inbox too.
 HAND_OFF = wire.command(
     "SEM.LISTEN",
-    _NAME,
+    NAME,
     reply=rb"\*2\r\n" + _EVENT % b"ended" + commands.INTEGER + _EVENT % b"granted" + commands.GRANT,
 )
 
 
 def wait(name: str, *options: str, block_ms: int = 0) -> wire.Exchange:
     """Queues for a semaphore with a limit of 1."""
-    queued = commands.module(name, "BLOCK", str(block_ms), "INBOX", _NAME, *options, limit=1)
+    queued = commands.module(name, "BLOCK", str(block_ms), "INBOX", NAME, *options, limit=1)
     return wire.Exchange(queued.acquire.request, rb"\+WAITING\r\n")
 
 
@@ -36,9 +36,9 @@ class Inbox(wire.Wire):
             self.run(exchange, numbers[start : start + _BETWEEN_LISTENS])
             self.run(_NOTHING, [0])
 
-    def drain(self, event: bytes, count: int) -> None:
+    def drain(self, event: bytes, count: int, *options: str) -> None:
         """Reads this many events, which must all be of this kind."""
-        listen = wire.command("SEM.LISTEN", _NAME, "BLOCK", 0, reply=b"")
+        listen = wire.command("SEM.LISTEN", NAME, "BLOCK", 0, *options, reply=b"")
         while count:
             reply = self.ask(listen.request)
             header = re.match(rb"\*(\d+)\r\n", reply)

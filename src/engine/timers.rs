@@ -103,7 +103,6 @@ pub fn on_timer(engine: &mut Engine, context: &Context, tag: TimerTag, now: Now)
             return keep_house(engine, context, now);
         }
         work(engine, context, now);
-        engine.pace.batch_us = Some(clock::steady_us());
         visit_next(engine, context, now);
         for _ in engine.scheduler.due_visits(now).take(VISITS_PER_BATCH) {
             Timer::start(context, 0);
