@@ -1,15 +1,14 @@
 //! A fair, fenced, distributed semaphore as a Redis module.
 //!
-//! The core crate makes every decision. Here, imports run from top to bottom:
-//! - [`commands`] parse, call the engine and reply; [`lifecycle`] loads and unloads.
-//! - [`engine`] owns the core's machines, feeds them the server's events and carries out their actions.
-//! - [`store`] is a semaphore's keys, [`journal`] the module's file, and [`reply`] the shapes of replies.
+//! The core crate's `Node` makes every decision, and this crate only translates. Imports run downwards:
+//! - [`commands`] parse and check a command, and [`lifecycle`] loads and unloads.
+//! - [`driver`] owns the node, gives it the server's events, answers its questions and carries out its actions.
+//! - [`store`] is a semaphore's keys, [`disk`] the journal's files, and [`reply`] the shapes of replies.
 //! - [`server`] is the only unsafe code. It calls upwards only through the handlers given here.
 
-mod clock;
 mod commands;
-mod engine;
-mod journal;
+mod disk;
+mod driver;
 mod lifecycle;
 mod reply;
 mod server;
@@ -20,7 +19,8 @@ mod text;
 server::export!(server::Handlers {
     load: lifecycle::load,
     unload: lifecycle::unload,
-    handle: engine::handle,
-    overhear: engine::overhear,
-    report: engine::report,
+    handle: driver::handle,
+    overhear: driver::overhear,
+    report: driver::report,
+    sorted_set_suffix: store::OWNERS_SUFFIX,
 });

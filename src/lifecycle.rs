@@ -1,7 +1,6 @@
 //! Load and unload.
 
-use crate::engine::{self, Engine};
-use crate::reply::GRANT_FIELDS;
+use crate::driver::{self, Driver};
 use crate::server::{self, Context, REPLICATED_COMMANDS, Str, Topic};
 use crate::{commands, settings};
 
@@ -23,10 +22,8 @@ pub fn load(context: &Context, args: &[Str]) -> Result<(), String> {
     }
     commands::register(context)?;
     settings::register(context, args)?;
-    engine::replace(Some(Engine::new(context)));
+    driver::replace(Some(Driver::new(context)));
 
-    // After all that can fail, since only an unload frees them.
-    GRANT_FIELDS.prepare(context);
     // Last, because Redis 7.0 keeps the subscriptions of a module that fails to load.
     context.register_info();
     context.subscribe_to_key_losses();
@@ -61,12 +58,11 @@ pub fn unload(context: &Context) -> Result<(), &'static str> {
     if context.acl_names_command(b"sem.") {
         return Err("an ACL rule names one of its commands; remove the rule first");
     }
-    engine::with(|engine| engine.prepare_unload(context)).ok_or(BUSY)??;
+    driver::with(|driver| driver.prepare_unload(context)).ok_or(BUSY)??;
     if server::wake_is_pending() {
         return Err(BUSY);
     }
-    engine::with(|engine| engine.stop_for_unload(context));
-    engine::replace(None);
-    GRANT_FIELDS.free();
+    driver::with(|driver| driver.unload(context));
+    driver::replace(None);
     Ok(())
 }

@@ -1,144 +1,142 @@
-//! The shapes of the replies that are more than one value.
+//! The node's replies, in the server's protocol.
 
-use redis_semaphore_core::scheduler::{Letter, News};
-use redis_semaphore_core::{FOREVER, Grant, Lease, Name, UnixMs, Waiter};
+use redis_semaphore_core::{
+    self as core, EventKind, FOREVER, Grant, Grants, InboxEvent, Lease, Outcome, Owner,
+    QueueStatus, Status, UnixMs, WaiterStatus,
+};
 
-use crate::server::{Context, Labels, Reply};
+use crate::server::{Context, Reply};
 
-pub static GRANT_FIELDS: Labels<9> = Labels::new([
-    "owner",
-    "token",
-    "expires_at",
-    "ttl",
-    "waited",
-    "used",
-    "limit",
-    "slot",
-    "slots",
-]);
+impl Reply for Outcome {
+    fn send(&self, context: &Context) {
+        match self {
+            Err(error) => context.reply_error(error),
+            Ok(core::Reply::Nil) => None::<i64>.send(context),
+            Ok(core::Reply::Integer(number)) => number.send(context),
+            Ok(core::Reply::Waiting) => context.reply_status(c"WAITING"),
+            Ok(core::Reply::Granted(grants)) => grants.send(context),
+            Ok(core::Reply::Events(events)) => events[..].send(context),
+            Ok(core::Reply::Status(status)) => status.send(context),
+            Ok(core::Reply::Queues(queues)) => queues[..].send(context),
+        }
+    }
+}
 
-/// An expiry as replies give it.
-pub fn shown_expiry(expires_at: UnixMs) -> i64 {
+fn shown_expiry(expires_at: UnixMs) -> i64 {
     if expires_at >= FOREVER { -1 } else { expires_at }
 }
 
-pub struct GrantReply<'a> {
-    pub owner: &'a [u8],
-    pub grant: &'a Grant,
-}
-
-impl Reply for GrantReply<'_> {
-    fn send(&self, context: &Context) {
-        let grant = self.grant;
-        GRANT_FIELDS.reply_map(
-            context,
-            [
-                Some(&self.owner),
-                Some(&grant.token),
-                Some(&shown_expiry(grant.expires_at)),
-                Some(&grant.ttl.ms_or_minus_one()),
-                Some(&grant.waited_ms),
-                Some(&grant.used),
-                Some(&grant.limit),
-                grant.slots.as_deref().and_then(<[i64]>::first).map(|slot| slot as _),
-                if_any(&grant.slots.as_deref().map(<[i64]>::to_vec)),
-            ],
-        );
-    }
-}
-
 /// For a field that is left out when there is nothing to say.
-pub fn if_any(value: &Option<impl Reply>) -> Option<&dyn Reply> {
+fn if_any(value: &Option<impl Reply>) -> Option<&dyn Reply> {
     value.as_ref().map(|value| value as _)
 }
 
-/// A letter as the reply to a parked call.
-impl Reply for Letter {
+impl Reply for Grants {
     fn send(&self, context: &Context) {
-        let mut grants = self.grants().map(|(_, grant)| GrantReply { owner: &self.owner, grant });
-        match &self.news {
-            News::Answer(Err(error)) => context.reply_error(error),
-            News::Number(number) => number.send(context),
-            News::Grants(_) => grants.collect::<Vec<_>>().send(context),
-            _ => grants.next().send(context),
+        let mut parts = self.parts.iter().map(|grant| (self, grant));
+        if self.as_array {
+            parts.collect::<Vec<_>>()[..].send(context)
+        } else {
+            parts.next().send(context)
         }
     }
 }
 
-/// A letter as one of an inbox's events.
-pub struct EventReply<'a>(pub &'a Letter);
-
-impl Reply for EventReply<'_> {
+impl Reply for (&Grants, &Grant) {
     fn send(&self, context: &Context) {
-        let Letter { name, owner, news } = self.0;
+        let (Grants { owner, waited_ms, .. }, grant) = self;
+        context.reply_map(&[
+            ("owner", Some(&&**owner)),
+            ("token", Some(&grant.token)),
+            ("expires_at", Some(&shown_expiry(grant.expires_at))),
+            ("ttl", Some(&grant.ttl.ms_or_minus_one())),
+            ("waited", Some(waited_ms)),
+            ("used", Some(&grant.used)),
+            ("limit", Some(&grant.limit)),
+            ("slot", if_any(&grant.slots.as_deref().and_then(<[i64]>::first))),
+            ("slots", if_any(&grant.slots.as_deref())),
+        ]);
+    }
+}
+
+impl Reply for InboxEvent {
+    fn send(&self, context: &Context) {
         let send = |event: &str, field: &str, detail: Option<&dyn Reply>| {
             context.reply_map(&[
                 ("event", Some(&event.as_bytes())),
-                ("name", Some(&name.bytes())),
-                ("owner", Some(&&**owner)),
+                ("name", Some(&self.name.bytes())),
+                ("owner", Some(&&*self.owner)),
                 (field, detail),
             ]);
         };
-        match news {
-            News::Answer(Ok(Some(_))) | News::Grants(_) => send("granted", "grant", Some(self.0)),
-            News::Answer(Ok(None)) | News::Number(_) => send("refused", "", None),
-            News::Answer(Err(error)) => {
+        match &self.kind {
+            EventKind::Granted(grants) => send("granted", "grant", Some(&**grants)),
+            EventKind::Refused => send("refused", "", None),
+            EventKind::Failed(error) => {
                 send("failed", "error", Some(&error.to_string().as_bytes()))
             }
-            News::Revoked(token) => send("revoked", "token", Some(token)),
-            News::Ended(token) => send("ended", "token", Some(token)),
+            EventKind::Revoked(token) => send("revoked", "token", Some(token)),
+            EventKind::Ended(token) => send("ended", "token", Some(token)),
         }
     }
 }
 
-/// An owner and its lease.
-impl Reply for (Vec<u8>, Lease) {
+impl Reply for Status {
     fn send(&self, context: &Context) {
-        let (owner, Lease { expires_at, record }) = self;
+        let reason = self.pause.map(|pause| pause.reason.to_string());
         context.reply_map(&[
-            ("owner", Some(&owner.as_slice())),
-            ("token", Some(&record.token)),
-            ("permits", Some(&record.permits)),
-            ("acquired_at", Some(&record.acquired_at)),
+            ("limit", Some(&self.limit)),
+            ("limit_set", Some(&self.limit_is_set)),
+            ("used", Some(&self.used)),
+            ("available", Some(&self.available())),
+            ("holders", Some(&self.holders)),
+            ("waiters", Some(&self.waiters)),
+            ("token", Some(&self.token)),
+            ("grace", Some(&self.pause.map_or(0, |pause| pause.left_ms))),
+            ("lease", if_any(&self.owner.as_ref().map(|owner| &owner.lease))),
+            ("position", if_any(&self.owner.as_ref().map(|owner| owner.position))),
+            ("leases", if_any(&self.leases.as_deref())),
+            ("queue", if_any(&self.queue.as_deref())),
+            ("group_used", if_any(&self.group.map(|group| group.used))),
+            ("group_waiters", if_any(&self.group.map(|group| group.waiters))),
+            ("group_limit", if_any(&self.group.map(|group| group.limit))),
+            ("grace_reason", if_any(&reason.as_ref().map(String::as_bytes))),
+        ]);
+    }
+}
+
+impl Reply for (Owner, Lease) {
+    fn send(&self, context: &Context) {
+        let (owner, Lease { expires_at, details }) = self;
+        context.reply_map(&[
+            ("owner", Some(&&**owner)),
+            ("token", Some(&details.token)),
+            ("permits", Some(&details.permits)),
+            ("acquired_at", Some(&details.acquired_at)),
             ("expires_at", Some(&shown_expiry(*expires_at))),
-            ("slot", Some(&record.slots().first().copied())),
-            ("revoked", Some(&record.is_revoked)),
-            ("slots", if_any(&record.slots.as_deref().map(<[i64]>::to_vec))),
-            ("group", Some(&record.group.as_deref())),
+            ("slot", Some(&details.slots().first())),
+            ("revoked", Some(&details.is_revoked)),
+            ("slots", if_any(&details.slots.as_deref())),
+            ("group", Some(&details.group.as_deref())),
         ]);
     }
 }
 
-pub struct WaiterReply<'a> {
-    pub waiter: &'a Waiter,
-    pub waited_ms: i64,
-    pub client_id: Option<u64>,
-}
-
-impl Reply for WaiterReply<'_> {
+impl Reply for WaiterStatus {
     fn send(&self, context: &Context) {
-        let request = &self.waiter.request;
         context.reply_map(&[
-            ("owner", Some(&&*self.waiter.owner)),
-            ("permits", Some(&request.permits())),
-            ("priority", Some(&i64::from(request.priority))),
+            ("owner", Some(&&*self.owner)),
+            ("permits", Some(&self.request.permits())),
+            ("priority", Some(&i64::from(self.request.priority))),
             ("waited", Some(&self.waited_ms)),
-            ("client_id", Some(&self.client_id.map(u64::cast_signed))),
-            ("limit", Some(&request.limit)),
-            ("group", Some(&request.group.as_ref().map(|member| &*member.id))),
+            ("client_id", Some(&self.connection.map(u64::cast_signed))),
+            ("limit", Some(&self.request.limit)),
+            ("group", Some(&self.request.group_id().map(|id| &**id))),
         ]);
     }
 }
 
-pub struct QueueReply {
-    pub name: Name,
-    pub waiters: i64,
-    pub waited_ms: i64,
-    pub used: i64,
-    pub limit: Option<i64>,
-}
-
-impl Reply for QueueReply {
+impl Reply for QueueStatus {
     fn send(&self, context: &Context) {
         context.reply_map(&[
             ("name", Some(&self.name.bytes())),

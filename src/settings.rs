@@ -1,8 +1,9 @@
-use redis_semaphore_core::authority::MARGIN_MS;
-use redis_semaphore_core::{MAX_DURATION_MS, Ttl};
+//! The module's settings.
+
+use redis_semaphore_core::{MAX_DURATION_MS, Settings, Shown, Ttl};
 
 use crate::server::{Context, Setting, Str};
-use crate::text::{Shown, integer_in};
+use crate::text::integer_in;
 
 const FOLLOWS_DEFAULT_TTL: i64 = -1;
 
@@ -14,10 +15,14 @@ pub fn default_ttl() -> Ttl {
     Ttl::Millis(DEFAULT_TTL.get())
 }
 
-pub fn grace_ms() -> i64 {
-    match FAILOVER_GRACE.get() {
-        FOLLOWS_DEFAULT_TTL => DEFAULT_TTL.get() + MARGIN_MS,
-        length => length,
+/// The module's settings, and those of the server's that the node follows.
+pub fn read(context: &Context) -> Settings {
+    Settings {
+        default_ttl_ms: DEFAULT_TTL.get(),
+        failover_grace_ms: Some(FAILOVER_GRACE.get()).filter(|&ms| ms != FOLLOWS_DEFAULT_TTL),
+        aof_is_on: context.server_info(c"persistence").number("aof_enabled") == Some(1),
+        // The server makes `dir` its working directory.
+        folder: std::env::current_dir().unwrap_or_else(|_| ".".into()),
     }
 }
 

@@ -16,6 +16,8 @@ LAPSE_MS = 4_000
 IDLE = 10_000
 IDLE_WINDOW_S = 5
 OTHER_COMMANDS = 2_000
+# With this many queues the module subscribes to keyspace events.
+WATCHED = 200
 
 
 def wakeups(rounds: int) -> list[Figure]:
@@ -46,22 +48,28 @@ def queues(rounds: int) -> list[Figure]:
 
 
 def watching(rounds: int) -> list[Figure]:
-    """What the keyspace events add to other commands, once a semaphore has had a waiter."""
+    """What the keyspace events add to other commands, once there have been 200 queues."""
     exchanges = {
         "`SET` and `GET`": wire.command("SET", "other", 1, reply=commands.OK)
         + wire.command("GET", "other", reply=rb"\$1\r\n1\r\n"),
-        "`ZADD` and `ZREM`": wire.command("ZADD", "others", 1, "a", reply=commands.ONE)
-        + wire.command("ZREM", "others", "a", reply=commands.ONE),
+        "`ZINCRBY`": wire.command("ZINCRBY", "others", 0, "a", reply=rb"\$1\r\n0\r\n"),
     }
     meter, figures = Instructions(), []
     for title, exchange in exchanges.items():
         figure = Figure(Section.SERVER, f"{title}: instructions added by keyspace events, %")
         with meter.server() as server:
             work = partial(wire.run, server, exchange, range(OTHER_COMMANDS))
+            # Keys with a TTL slow every lookup down a little, so the holders come first.
+            wire.run(server, commands.module(NAME, limit=1).acquire, range(WATCHED))
             work()
             before = meter.cost(server, f"{title} unwatched", work)
-            with closing(_queues(server, 1)):
-                after = meter.cost(server, f"{title} watched", work)
+            with closing(inbox.Inbox(server)) as listener:
+                listener.run(_wait_as("waiter"), range(WATCHED))
+            with wire.client(server) as observer:
+                testbed.wait_until(
+                    "the waits end", lambda: not observer.info("semaphore")["semaphore_waiters"]
+                )
+            after = meter.cost(server, f"{title} watched", work)
         figure.add(MODULE, 100 * (after - before) / before)
         figures.append(figure)
     return figures
@@ -86,8 +94,13 @@ def _queues(server: testbed.Server, count: int, ttl_ms: int = commands.HOUR_MS) 
     """Gives that many semaphores a holder and a waiter each."""
     hold = ("SEM.ACQUIRE", NAME, "LIMIT", 1, "TTL", ttl_ms)
     listener = inbox.Inbox(server)
-    listener.fill(wire.command(*hold, reply=commands.GRANT) + inbox.wait(NAME), range(count))
+    listener.fill(wire.command(*hold, reply=commands.GRANT) + _wait_as("waiter"), range(count))
     return listener
+
+
+def _wait_as(owner: str) -> wire.Exchange:
+    options = ("LIMIT", 1, "OWNER", owner, "BLOCK", 0, "INBOX", inbox.NAME)
+    return wire.command("SEM.ACQUIRE", NAME, *options, reply=rb"\+WAITING\r\n")
 
 
 def _write_slowly(server: testbed.Server) -> None:

@@ -1,21 +1,23 @@
-//! The two commands that acquire.
+//! The two commands that acquire, and the one that listens for their outcomes.
 
-use std::fmt::Display;
+use std::sync::Arc;
 
-use redis_semaphore_core::Error;
-use redis_semaphore_core::scheduler::{Caller, Letter, News, Response};
-use uuid::fmt::Hyphenated;
+use redis_semaphore_core::{
+    self as core, Command, MAX_SLOTS, Membership, Name, Part, Request, Shown, Ttl,
+};
+use smallvec::SmallVec;
 
-use super::arguments::Arguments;
-use super::call::{Call, check_all};
-use super::error::Failure;
+use super::arguments::{
+    self, Arguments, BLOCK, COUNT, Failure, GROUP_LIMIT, NUMKEYS, PRIORITY, SENIORITY, TTL,
+    lease_length,
+};
 use super::lease::LENGTH_ARGUMENT;
-use super::listen::at_address;
-use super::number::NUMKEYS;
-use super::options::Options;
-use super::{DO_NOT_CACHE, SINCE_FIRST, SINCE_SECOND};
-use crate::reply::GrantReply;
-use crate::server::{Argument, Command, Context, KeyAccess, Reply, Spec, Str, Topic};
+use super::{DO_NOT_CACHE, Handler, SINCE_FIRST, SINCE_SECOND};
+use crate::server::{Argument, Context, KeyAccess, Spec, Str, Topic};
+use crate::settings;
+use crate::text::integer_in;
+
+const DEFAULT_EVENTS: i64 = 1_000;
 
 const LIMIT: Argument = Argument::IntegerOption(c"LIMIT", c"limit");
 const PERMITS: Argument = Argument::IntegerOption(c"PERMITS", c"permits");
@@ -47,7 +49,7 @@ macro_rules! arguments {
 
 pub struct Acquire;
 
-impl Command for Acquire {
+impl Handler for Acquire {
     const SPEC: Spec = Spec {
         name: c"sem.acquire",
         summary: c"Takes permits from a semaphore as a lease, and can wait in line for them.",
@@ -60,35 +62,15 @@ impl Command for Acquire {
         arguments: arguments![Argument::Name;],
     };
 
-    fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
-        let mut args = Arguments::new(args);
+    fn parse(context: &Context, mut args: Arguments) -> Result<Command, Failure> {
         let name = args.name()?;
-        let options = Options::parse(context, args, &[])?;
-        Call::run(context, name, KeyAccess::Write, |call| {
-            let mut id = [0; Hyphenated::LENGTH];
-            let (owner, caller) = introduce(call, &options, &mut id)?;
-            let response = call.write(options.owner, |scheduler, site| {
-                scheduler.acquire(site, owner, &options.requests[0], &caller)
-            })?;
-            match response {
-                Response::Now(Some(grant)) => {
-                    GrantReply { owner, grant: &grant }.send(context);
-                    if call.engine.reply_is_dropped(context) {
-                        let letter =
-                            Letter::new(&call.names.name, owner, News::Answer(Ok(Some(grant))));
-                        call.engine.scheduler.take_back(&letter, call.now);
-                    }
-                }
-                response => respond_without_grant(call, &options, response),
-            }
-            Ok(())
-        })
+        parse_options(context, args, &[name], false)
     }
 }
 
 pub struct AcquireAll;
 
-impl Command for AcquireAll {
+impl Handler for AcquireAll {
     const SPEC: Spec = Spec {
         name: c"sem.macquire",
         summary:
@@ -103,74 +85,167 @@ impl Command for AcquireAll {
     };
 
     fn count_names(args: &[Str]) -> usize {
-        Arguments::new(args).number(&NUMKEYS).map_or(0, |count| count as usize)
+        let count = args.first().and_then(|it| integer_in(it.bytes(), NUMKEYS.min..=NUMKEYS.max));
+        count.unwrap_or(0) as usize
     }
 
-    fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
-        let mut args = Arguments::new(args);
-        let listed =
-            (0..args.number(&NUMKEYS)?).map(|_| args.name()).collect::<Result<Vec<_>, _>>()?;
-        let options = Options::parse(context, args, &listed)?;
-        Call::run(context, listed[0], KeyAccess::Write, |call| {
-            let all = check_all(call, &listed)?;
-            let mut id = [0; Hyphenated::LENGTH];
-            let (owner, caller) = introduce(call, &options, &mut id)?;
-            let response = call.engine.write_all(
-                context,
-                &all,
-                options.owner,
-                call.now,
-                |scheduler, sites| scheduler.acquire_all(sites, owner, &options.requests, &caller),
-            )?;
-            match response {
-                Response::Now(Some(grants)) => {
-                    let letter = Letter::new(&call.names.name, owner, News::Grants(grants));
-                    letter.send(context);
-                    if call.engine.reply_is_dropped(context) {
-                        call.engine.scheduler.take_back(&letter, call.now);
-                    }
-                }
-                response => respond_without_grant(call, &options, response),
-            }
-            Ok(())
-        })
+    fn parse(context: &Context, mut args: Arguments) -> Result<Command, Failure> {
+        let count = args.number(&NUMKEYS)?;
+        let names = (0..count).map(|_| args.name()).collect::<Result<Vec<_>, _>>()?;
+        parse_options(context, args, &names, true)
     }
 }
 
-/// The owner, which is made up in `id` if need be, and how it wants its answer.
-fn introduce<'a>(
-    call: &mut Call,
-    options: &Options<'a>,
-    id: &'a mut [u8],
-) -> Result<(&'a [u8], Caller), Failure> {
-    let (context, engine) = (call.context, &mut *call.engine);
-    if engine.refuses_long_leases()
-        && options
-            .requests
-            .iter()
-            .any(|request| request.ttl.exceeds(engine.authority.ordinary_ms()))
-    {
-        return Err(Error::CannotNote.into());
+/// The last is for `SEM.MACQUIRE` alone.
+const OPTIONS: &[&str] = &[
+    "LIMIT",
+    "OWNER",
+    "TTL",
+    "PERSIST",
+    "BLOCK",
+    "PERMITS",
+    "PRIORITY",
+    "NX",
+    "SLOT",
+    "BIND",
+    "INBOX",
+    "SENIORITY",
+    "GROUP",
+    "GROUPLIMIT",
+    "FOR",
+];
+/// Each `FOR` allows these again.
+const PER_NAME: &[&str] = &["LIMIT", "TTL", "PERSIST", "PERMITS", "SLOT", "FOR"];
+
+/// What the options say of every name, or after `FOR` of one.
+#[derive(Clone, Copy, Default)]
+struct PerName {
+    limit: Option<i64>,
+    ttl_ms: Option<i64>,
+    persist: bool,
+    permits: Option<i64>,
+    slot: bool,
+}
+
+impl PerName {
+    fn apply(self, request: &mut Request) -> Result<(), Failure> {
+        request.ttl = lease_length(self.ttl_ms, self.persist)?.unwrap_or(request.ttl);
+        request.limit = self.limit.or(request.limit);
+        request.permits = self.permits.or(request.permits);
+        request.slot |= self.slot;
+        Ok(())
     }
-    let owner = match options.owner {
-        Some(owner) => owner.bytes(),
-        None => engine.new_owner().hyphenated().encode_lower(id).as_bytes(),
-    };
-    let caller = match options.inbox {
-        Some(inbox) => {
-            Caller::new(at_address(context, inbox, |at| engine.scheduler.find_inbox(at))?, true)
+}
+
+fn parse_options(
+    context: &Context,
+    mut args: Arguments,
+    names: &[Name],
+    as_array: bool,
+) -> Result<Command, Failure> {
+    let mut common = Request::new(None, settings::default_ttl());
+    let (mut for_all, mut for_one) = (PerName::default(), Vec::<(usize, PerName)>::new());
+    let (mut owner, mut block_ms, mut inbox, mut seniority_ms) = (None, None, None, 0);
+    let (mut group, mut group_limit) = (None, None);
+    while let Some(option) =
+        args.option(if as_array { OPTIONS } else { &OPTIONS[..OPTIONS.len() - 1] })?
+    {
+        let per_name = for_one.last_mut().map_or(&mut for_all, |(_, per_name)| per_name);
+        match option {
+            "LIMIT" => per_name.limit = Some(args.number(&arguments::LIMIT)?),
+            "TTL" => per_name.ttl_ms = Some(args.number(&TTL)?),
+            "PERSIST" => per_name.persist = true,
+            "PERMITS" => per_name.permits = Some(args.number(&arguments::PERMITS)?),
+            "SLOT" => per_name.slot = true,
+            "OWNER" => owner = Some(args.owner()?),
+            "BLOCK" => block_ms = Some(args.number(&BLOCK)?),
+            "PRIORITY" => common.priority = args.number(&PRIORITY)? as i32,
+            "NX" => common.only_if_new = true,
+            "BIND" => common.binds = true,
+            "INBOX" => inbox = Some(args.inbox()?.into()),
+            "SENIORITY" => seniority_ms = args.number(&SENIORITY)?,
+            "GROUP" => group = Some(args.group()?),
+            "GROUPLIMIT" => group_limit = Some(args.number(&GROUP_LIMIT)?),
+            _ => {
+                let name = args.name()?;
+                let index = names.iter().position(|listed| *listed == name);
+                let index = index.filter(|&index| for_one.iter().all(|&(given, _)| given != index));
+                let index = index.ok_or_else(|| Failure::BadFor(Shown::new(name.bytes())))?;
+                for_one.push((index, PerName::default()));
+                args.allow_again(PER_NAME, OPTIONS);
+            }
         }
-        None => call.caller(true),
-    };
-    if options.requests[0].binds {
+    }
+    if group.is_none() && group_limit.is_some() {
+        return Err(Failure::Conflict("GROUPLIMIT needs GROUP"));
+    }
+    if common.binds && inbox.is_none() && context.is_script() {
+        return Err(Failure::Conflict(
+            "BIND can't be used in a script, which has no connection of its own",
+        ));
+    }
+
+    for_all.apply(&mut common)?;
+    let mut parts = SmallVec::<[Part; 1]>::new();
+    for name in names {
+        parts.push(Part { name: name.clone(), request: common.clone() });
+    }
+    for (index, per_name) in for_one {
+        per_name.apply(&mut parts[index].request)?;
+    }
+    parts[0].request.group = group.map(|id| Arc::new(Membership { id, limit: group_limit }));
+    parts.iter().try_for_each(|part| check(&part.request, owner.is_some()))?;
+    if common.binds {
         context.subscribe(Topic::Clients);
     }
-    Ok((owner, Caller { block_ms: options.block_ms, seniority_ms: options.seniority_ms, ..caller }))
+    let owner = owner.unwrap_or_else(|| args.driver.new_owner());
+    Ok(Command::Acquire(core::Acquire { owner, parts, block_ms, seniority_ms, inbox, as_array }))
 }
 
-fn respond_without_grant<T>(call: &mut Call, options: &Options, response: Response<T>) {
-    match response {
-        Response::Later(_) if options.inbox.is_some() => call.context.reply_status(c"WAITING"),
-        response => call.respond(response, |_| None::<i64>),
+fn check(request: &Request, has_owner: bool) -> Result<(), Failure> {
+    let persists = request.ttl == Ttl::Persist;
+    if persists && !has_owner {
+        Err(Failure::Conflict(
+            "PERSIST needs OWNER, or a lost reply would leave a lease that nobody can release",
+        ))
+    } else if persists && request.binds {
+        Err(Failure::Conflict("BIND needs a TTL behind it, so it can't be used with PERSIST"))
+    } else if request.slot && request.permits() > MAX_SLOTS {
+        Err(Failure::Conflict("SLOT can't be used with PERMITS above 64"))
+    } else {
+        Ok(())
+    }
+}
+
+pub struct Listen;
+
+impl Handler for Listen {
+    const SPEC: Spec = Spec {
+        name: c"sem.listen",
+        summary:
+            c"Opens this connection's inbox, and returns the answers and events that are in it.",
+        complexity: c"O(E log N) for E events returned, of N",
+        since: SINCE_SECOND,
+        flags: "deny-script blocking",
+        acl_categories: c"write slow blocking",
+        tips: Some(DO_NOT_CACHE),
+        access: None,
+        arguments: &[
+            Argument::Text(c"inbox"),
+            Argument::IntegerOption(c"BLOCK", c"milliseconds"),
+            Argument::IntegerOption(c"COUNT", c"count"),
+        ],
+    };
+
+    fn parse(context: &Context, mut args: Arguments) -> Result<Command, Failure> {
+        let (inbox, mut block_ms, mut most) = (args.inbox()?.into(), None, DEFAULT_EVENTS);
+        while let Some(option) = args.option(&["BLOCK", "COUNT"])? {
+            match option {
+                "BLOCK" => block_ms = Some(args.number(&BLOCK)?),
+                _ => most = args.number(&COUNT)?,
+            }
+        }
+        context.subscribe(Topic::Clients);
+        Ok(Command::Listen { inbox, most: most as usize, block_ms })
     }
 }

@@ -2,12 +2,76 @@
 
 use std::slice;
 
-use redis_semaphore_core::{GroupId, Ttl};
+use redis_semaphore_core::{
+    GroupId, MAX_DURATION_MS, MAX_NAMES, MAX_PERMITS, MAX_TOKEN, Name, Owner, Shown, Ttl,
+};
 
-use super::error::Failure;
-use super::number::Number;
+use crate::driver::Driver;
 use crate::server::Str;
-use crate::text::{Shown, integer_in};
+use crate::text::integer_in;
+
+/// Why a command fails before it reaches the node. The text is the error reply.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("ERR unknown option '{}': this command takes {}", .0, .1.join(", "))]
+    UnknownOption(Shown, &'static [&'static str]),
+    #[error("ERR {0} is given more than once")]
+    Repeated(&'static str),
+    #[error("ERR {0}")]
+    Conflict(&'static str),
+    #[error("ERR {} takes an integer{} from {} to {}", .0.name, .0.unit, .0.min, .0.max)]
+    BadNumber(&'static Number),
+    #[error("ERR {0} takes 1 to {1} bytes")]
+    BadLength(&'static str, usize),
+    #[error(
+        "NOPERM no permission for '{0}': a semaphore needs its name, and that with :owners and :fencing"
+    )]
+    NoPermission(Shown),
+    #[error("CROSSSLOT in a cluster a semaphore's name needs a hash tag, such as '{{{0}}}'")]
+    NoHashTag(Shown),
+    #[error("CROSSSLOT the names must share a hash tag")]
+    SeveralSlots,
+    #[error("ERR '{0}' is listed twice, or is a key of another of the semaphores")]
+    SharedKey(Shown),
+    #[error("ERR FOR takes each of the listed names at most once, which '{0}' is not")]
+    BadFor(Shown),
+    #[error("TRYAGAIN this semaphore's slot is being moved")]
+    SlotOnTheMove,
+    #[error("READONLY this command needs the primary: a replica may be behind")]
+    OnReplica,
+    #[error("ERR a semaphore command can't run inside another")]
+    Reentered,
+}
+
+/// A numeric argument, and what it takes.
+#[derive(Debug)]
+pub struct Number {
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub min: i64,
+    pub max: i64,
+}
+
+const fn count(name: &'static str, min: i64, max: i64) -> Number {
+    Number { name, unit: "", min, max }
+}
+
+const fn milliseconds(name: &'static str, min: i64) -> Number {
+    Number { name, unit: " of milliseconds", min, max: MAX_DURATION_MS }
+}
+
+pub const LIMIT: Number = count("LIMIT", 1, MAX_PERMITS);
+pub const GROUP_LIMIT: Number = count("GROUPLIMIT", 1, MAX_PERMITS);
+pub const NUMKEYS: Number = count("numkeys", 1, MAX_NAMES as i64);
+pub const PERMITS: Number = count("PERMITS", 1, MAX_PERMITS);
+pub const PRIORITY: Number = count("PRIORITY", i32::MIN as i64, i32::MAX as i64);
+pub const TOKEN: Number = count("TOKEN", 0, MAX_TOKEN);
+pub const COUNT: Number = count("COUNT", 1, 10_000);
+pub const SET_LIMIT: Number = count("the limit", 0, MAX_PERMITS);
+pub const DELTA: Number = count("delta", -MAX_PERMITS, MAX_PERMITS);
+pub const TTL: Number = milliseconds("TTL", 1);
+pub const BLOCK: Number = milliseconds("BLOCK", 0);
+pub const SENIORITY: Number = milliseconds("SENIORITY", 0);
 
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_OWNER_BYTES: usize = 512;
@@ -16,38 +80,44 @@ const MAX_GROUP_BYTES: usize = 512;
 
 pub struct Arguments<'a> {
     rest: slice::Iter<'a, Str>,
+    db: i32,
+    pub driver: &'a mut Driver,
     /// A bit for each option that has been given.
     given: u32,
 }
 
 impl<'a> Arguments<'a> {
-    pub fn new(args: &'a [Str]) -> Self {
-        Self { rest: args.iter(), given: 0 }
+    pub fn new(args: &'a [Str], db: i32, driver: &'a mut Driver) -> Self {
+        Self { rest: args.iter(), db, driver, given: 0 }
     }
 
-    pub fn name(&mut self) -> Result<&'a Str, Failure> {
-        self.text("the name", MAX_NAME_BYTES)
+    pub fn name(&mut self) -> Result<Name, Failure> {
+        let text = self.text("the name", MAX_NAME_BYTES)?;
+        Ok(self.driver.name(self.db, text))
     }
 
-    pub fn owner(&mut self) -> Result<&'a Str, Failure> {
-        self.text("OWNER", MAX_OWNER_BYTES)
+    pub fn owner(&mut self) -> Result<Owner, Failure> {
+        self.text("OWNER", MAX_OWNER_BYTES).map(Into::into)
     }
 
-    pub fn inbox(&mut self) -> Result<&'a Str, Failure> {
+    pub fn inbox(&mut self) -> Result<&'a [u8], Failure> {
         self.text("the inbox", MAX_INBOX_BYTES)
     }
 
     pub fn group(&mut self) -> Result<GroupId, Failure> {
-        self.text("GROUP", MAX_GROUP_BYTES).map(|id| id.bytes().into())
+        self.text("GROUP", MAX_GROUP_BYTES).map(Into::into)
     }
 
-    /// Lets the first `count` known options be given again.
-    pub fn allow_again(&mut self, count: usize) {
-        self.given &= u32::MAX << count;
+    /// Lets these of the `known` options be given again.
+    pub fn allow_again(&mut self, options: &[&str], known: &[&str]) {
+        for (index, _) in known.iter().enumerate().filter(|(_, option)| options.contains(option)) {
+            self.given &= !(1 << index);
+        }
     }
 
-    fn text(&mut self, what: &'static str, max_bytes: usize) -> Result<&'a Str, Failure> {
-        let text = self.rest.next().filter(|text| (1..=max_bytes).contains(&text.bytes().len()));
+    fn text(&mut self, what: &'static str, max_bytes: usize) -> Result<&'a [u8], Failure> {
+        let text =
+            self.rest.next().map(Str::bytes).filter(|text| (1..=max_bytes).contains(&text.len()));
         text.ok_or(Failure::BadLength(what, max_bytes))
     }
 

@@ -1,44 +1,136 @@
-//! The commands: each parses its arguments, runs the rules and replies, with its docs beside it.
+//! The commands. Each has its entry in `COMMAND DOCS`, and parses its arguments into a [`Command`]. All
+//! then go through the same checks to the node.
 
 mod acquire;
 mod arguments;
-mod call;
-mod error;
 mod lease;
-mod limit;
-mod listen;
-mod number;
 mod operator;
-mod options;
-mod queues;
-mod status;
+mod reads;
 
-use crate::server::Context;
+use std::ffi::CStr;
+use std::fmt::Display;
+use std::marker::PhantomData;
+
+use arguments::{Arguments, Failure};
+use redis_semaphore_core::{Caller, Command, Shown};
+
+use crate::driver::{self, Driver};
+use crate::server::{self, Context, KeyAccess, Spec, Str};
 
 /// For replies that depend on the clock.
-const DO_NOT_CACHE: &std::ffi::CStr = c"nondeterministic_output dont_cache";
+const DO_NOT_CACHE: &CStr = c"nondeterministic_output dont_cache";
 
-const SINCE_FIRST: &std::ffi::CStr = c"0.1.0";
-const SINCE_SECOND: &std::ffi::CStr = c"0.2.0";
+const SINCE_FIRST: &CStr = c"0.1.0";
+const SINCE_SECOND: &CStr = c"0.2.0";
 
 pub fn register(context: &Context) -> Result<(), String> {
-    context.register::<acquire::Acquire>()?;
-    context.register::<acquire::AcquireAll>()?;
-    context.register::<lease::Resize>()?;
-    context.register::<queues::Queues>()?;
-    context.register::<lease::Refresh>()?;
-    context.register::<lease::Release>()?;
-    context.register::<lease::Check>()?;
-    context.register::<lease::Revoke>()?;
-    context.register::<listen::Listen>()?;
-    context.register::<status::Status>()?;
-    context.register::<limit::SetLimit>()?;
-    context.register::<limit::IncrLimit>()?;
-    context.register::<limit::UnsetLimit>()?;
-    context.register::<operator::Cleanup>()?;
-    context.register::<operator::Reset>()?;
-    context.register::<operator::EndGrace>()?;
+    context.register::<Checked<acquire::Acquire>>()?;
+    context.register::<Checked<acquire::AcquireAll>>()?;
+    context.register::<Checked<acquire::Listen>>()?;
+    context.register::<Checked<lease::Refresh>>()?;
+    context.register::<Checked<lease::Resize>>()?;
+    context.register::<Checked<lease::Release>>()?;
+    context.register::<Checked<lease::Revoke>>()?;
+    context.register::<Checked<lease::Check>>()?;
+    context.register::<Checked<reads::Status>>()?;
+    context.register::<Checked<reads::Queues>>()?;
+    context.register::<Checked<operator::SetLimit>>()?;
+    context.register::<Checked<operator::IncrLimit>>()?;
+    context.register::<Checked<operator::UnsetLimit>>()?;
+    context.register::<Checked<operator::Cleanup>>()?;
+    context.register::<Checked<operator::Reset>>()?;
+    context.register::<Checked<operator::EndGrace>>()?;
     #[cfg(debug_assertions)]
-    context.register::<operator::Panic>()?;
+    context.register::<Checked<operator::Panic>>()?;
     Ok(())
+}
+
+trait Handler {
+    const SPEC: Spec;
+
+    /// See [`server::Command::count_names`].
+    fn count_names(_args: &[Str]) -> usize {
+        0
+    }
+
+    fn parse(context: &Context, args: Arguments) -> Result<Command, Failure>;
+}
+
+struct Checked<H>(PhantomData<H>);
+
+impl<H: Handler> server::Command for Checked<H> {
+    const SPEC: Spec = H::SPEC;
+
+    fn count_names(args: &[Str]) -> usize {
+        H::count_names(args)
+    }
+
+    fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
+        let run = |driver: &mut Driver| {
+            let command = H::parse(context, Arguments::new(args, context.db(), driver))?;
+            submit(context, driver, &command, H::SPEC.access)
+        };
+        driver::with(run).ok_or(Failure::Reentered)?
+    }
+}
+
+fn submit(
+    context: &Context,
+    driver: &mut Driver,
+    command: &Command,
+    access: Option<KeyAccess>,
+) -> Result<(), Failure> {
+    let user = context.user_name();
+    if let Some(access) = access {
+        check_keys(context, driver, command, user.as_ref(), access)?;
+    }
+    let caller = Caller {
+        connection: context.client_id(),
+        db: context.db(),
+        user: user.map(|user| user.bytes().into()),
+        can_block: context.may_block(),
+    };
+    driver.command(context, &caller, command);
+    Ok(())
+}
+
+/// The server knows only of the keys among a command's arguments, so it checks neither the permissions
+/// nor the slot of a semaphore's other two.
+fn check_keys(
+    context: &Context,
+    driver: &Driver,
+    command: &Command,
+    user: Option<&Str>,
+    access: KeyAccess,
+) -> Result<(), Failure> {
+    let all: smallvec::SmallVec<[_; 1]> =
+        command.names().map(|name| driver.key_names(name)).collect();
+    for names in &all {
+        // Two handles on one key would not see each other delete it.
+        let is_its_name = |key: &&Str| key.bytes() == names.name.bytes();
+        if all.len() > 1
+            && all.iter().flat_map(|other| other.keys()).filter(is_its_name).count() > 1
+        {
+            return Err(Failure::SharedKey(Shown::new(names.name.bytes())));
+        }
+        if let Some(key) = context.forbidden_key(user, &[&names.owners, &names.fencing], access) {
+            return Err(Failure::NoPermission(Shown::new(key.bytes())));
+        }
+    }
+    // A writable replica would grant permits that its primary knows nothing of.
+    if access == KeyAccess::Write && context.is_replica() {
+        return Err(Failure::OnReplica);
+    }
+    let Some(first) = all.first().filter(|_| context.is_cluster()) else { return Ok(()) };
+    if first.name.slot().is_none() {
+        return Err(Failure::NoHashTag(Shown::new(first.name.bytes())));
+    }
+    if all.iter().any(|names| names.name.slot() != first.name.slot()) {
+        return Err(Failure::SeveralSlots);
+    }
+    let is_settled = match access {
+        KeyAccess::Read => context.may_read(first.phantoms()),
+        KeyAccess::Write => context.may_write(first.phantoms()),
+    };
+    if is_settled { Ok(()) } else { Err(Failure::SlotOnTheMove) }
 }

@@ -1,15 +1,94 @@
-//! The commands for whoever runs the server.
+//! The commands for whoever runs the service: limits, resets and grace periods.
 
-use std::fmt::Display;
+use redis_semaphore_core::Command;
 
-use super::arguments::Arguments;
-use super::call::{with_engine, write_and_reply};
-use super::{DO_NOT_CACHE, SINCE_FIRST};
-use crate::server::{Argument, Command, Context, KeyAccess, Reply, Spec, Str};
+use super::arguments::{Arguments, DELTA, Failure, SET_LIMIT};
+use super::{DO_NOT_CACHE, Handler, SINCE_FIRST};
+use crate::server::{Argument, Context, KeyAccess, Spec};
+
+pub const GROUP_ARGUMENT: Argument = Argument::TextOption(c"GROUP", c"id");
+const COMPLEXITY: &std::ffi::CStr = c"O(log N) for N holders and waiters, and as much for each waiter that gets in or is turned away";
+
+pub struct SetLimit;
+
+impl Handler for SetLimit {
+    const SPEC: Spec = Spec {
+        name: c"sem.setlimit",
+        summary: c"Sets a lasting limit, which overrides every caller's LIMIT.",
+        complexity: COMPLEXITY,
+        since: SINCE_FIRST,
+        flags: "write deny-oom",
+        acl_categories: c"write slow",
+        tips: None,
+        access: Some(KeyAccess::Write),
+        arguments: &[
+            Argument::Name,
+            Argument::Integer(c"limit"),
+            Argument::Flag(c"NX"),
+            GROUP_ARGUMENT,
+        ],
+    };
+
+    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
+        let (name, limit) = (args.name()?, args.number(&SET_LIMIT)?);
+        let (mut only_if_unset, mut group) = (false, None);
+        while let Some(option) = args.option(&["NX", "GROUP"])? {
+            match option {
+                "NX" => only_if_unset = true,
+                _ => group = Some(args.group()?),
+            }
+        }
+        Ok(Command::SetLimit { name, group, limit, only_if_unset })
+    }
+}
+
+pub struct IncrLimit;
+
+impl Handler for IncrLimit {
+    const SPEC: Spec = Spec {
+        name: c"sem.incrlimit",
+        summary: c"Adds to the set limit, and returns the result.",
+        complexity: COMPLEXITY,
+        since: SINCE_FIRST,
+        flags: "write",
+        acl_categories: c"write slow",
+        tips: None,
+        access: Some(KeyAccess::Write),
+        arguments: &[Argument::Name, Argument::Integer(c"delta")],
+    };
+
+    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
+        Ok(Command::IncrLimit { name: args.name()?, delta: args.number(&DELTA)? })
+    }
+}
+
+pub struct UnsetLimit;
+
+impl Handler for UnsetLimit {
+    const SPEC: Spec = Spec {
+        name: c"sem.unsetlimit",
+        summary: c"Removes the set limit, so that each caller's LIMIT applies again.",
+        complexity: COMPLEXITY,
+        since: SINCE_FIRST,
+        flags: "write",
+        acl_categories: c"write slow",
+        tips: None,
+        access: Some(KeyAccess::Write),
+        arguments: &[Argument::Name, GROUP_ARGUMENT],
+    };
+
+    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
+        let (name, mut group) = (args.name()?, None);
+        while args.option(&["GROUP"])?.is_some() {
+            group = Some(args.group()?);
+        }
+        Ok(Command::UnsetLimit { name, group })
+    }
+}
 
 pub struct Cleanup;
 
-impl Command for Cleanup {
+impl Handler for Cleanup {
     const SPEC: Spec = Spec {
         name: c"sem.cleanup",
         summary: c"Purges lapsed leases now, and returns how many. Never needed for correctness.",
@@ -23,19 +102,14 @@ impl Command for Cleanup {
         arguments: &[Argument::Name],
     };
 
-    fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
-        write_and_reply(
-            context,
-            Arguments::new(args).name()?,
-            |semaphore| Ok(semaphore.clean_up()),
-            |_| None,
-        )
+    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
+        args.name().map(Command::Cleanup)
     }
 }
 
 pub struct Reset;
 
-impl Command for Reset {
+impl Handler for Reset {
     const SPEC: Spec = Spec {
         name: c"sem.reset",
         summary: c"Ends every lease and every wait. The set limit stays, and tokens keep rising.",
@@ -48,19 +122,14 @@ impl Command for Reset {
         arguments: &[Argument::Name],
     };
 
-    fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
-        write_and_reply(
-            context,
-            Arguments::new(args).name()?,
-            |semaphore| Ok(semaphore.reset()),
-            |ended| Some(format!("reset it, which ended {ended} leases")),
-        )
+    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
+        args.name().map(Command::Reset)
     }
 }
 
 pub struct EndGrace;
 
-impl Command for EndGrace {
+impl Handler for EndGrace {
     const SPEC: Spec = Spec {
         name: c"sem.endgrace",
         summary: c"Ends any grace period on this server now.",
@@ -73,11 +142,8 @@ impl Command for EndGrace {
         arguments: &[],
     };
 
-    fn run(context: &Context, _: &[Str]) -> Result<(), impl Display> {
-        with_engine(context, |engine, now| {
-            engine.end_grace(context, now).send(context);
-            Ok(())
-        })
+    fn parse(_: &Context, _: Arguments) -> Result<Command, Failure> {
+        Ok(Command::EndGrace)
     }
 }
 
@@ -86,10 +152,10 @@ impl Command for EndGrace {
 pub struct Panic;
 
 #[cfg(debug_assertions)]
-impl Command for Panic {
+impl Handler for Panic {
     const SPEC: Spec = Spec { name: c"sem.panic", summary: c"Panics.", ..EndGrace::SPEC };
 
-    fn run(context: &Context, _: &[Str]) -> Result<(), impl Display> {
-        with_engine(context, |_, _| panic!("SEM.PANIC"))
+    fn parse(_: &Context, _: Arguments) -> Result<Command, Failure> {
+        panic!("SEM.PANIC")
     }
 }

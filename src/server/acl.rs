@@ -24,10 +24,36 @@ fn permits(user: User, key: &Str, access: KeyAccess) -> bool {
     }
 }
 
+/// A client without a user is the server's own, and may do anything. The permissions of a user that
+/// another module made can't be read.
+fn ask_user<T>(
+    name: Option<&Str>,
+    question: impl FnOnce(User) -> T,
+    without_user: T,
+    if_unreadable: T,
+) -> T {
+    let Some(name) = name else { return without_user };
+    // SAFETY: the name is live. The user is checked for null, and freed after its last use.
+    unsafe {
+        let user = api!(RedisModule_GetModuleUserFromUserName(name.as_ptr()));
+        if user.is_null() {
+            return if_unreadable;
+        }
+        let answer = question(User(user));
+        api!(RedisModule_FreeModuleUser(user));
+        answer
+    }
+}
+
 impl Context {
-    /// The first of these keys that the caller may not use, which also goes into `ACL LOG`.
+    /// The first of these keys that the user may not use, which also goes into `ACL LOG`.
     /// The server itself checks only the keys that stand among a command's arguments.
-    pub fn forbidden_key<'a>(&self, keys: &[&'a Str], access: KeyAccess) -> Option<&'a Str> {
+    pub fn forbidden_key<'a>(
+        &self,
+        user: Option<&Str>,
+        keys: &[&'a Str],
+        access: KeyAccess,
+    ) -> Option<&'a Str> {
         let find = |user: User| {
             let key = *keys.iter().find(|key| !permits(user, key, access))?;
             let reason = raw::RedisModuleACLLogEntryReason_REDISMODULE_ACL_LOG_KEY;
@@ -35,20 +61,21 @@ impl Context {
             unsafe { api!(RedisModule_ACLAddLogEntry(self.0, user.0, key.as_ptr(), reason)) };
             Some(key)
         };
-        self.ask_user(find, None, keys.first().copied())
+        ask_user(user, find, None, keys.first().copied())
     }
 
-    /// Whether the caller may read all these keys. A refusal is not logged.
-    pub fn may_see(&self, keys: &[&Str]) -> bool {
-        self.ask_user(
+    /// Whether the user may read all these keys. A refusal is not logged.
+    pub fn may_see(&self, user: Option<&Str>, keys: &[&Str]) -> bool {
+        ask_user(
+            user,
             |user| keys.iter().all(|key| permits(user, key, KeyAccess::Read)),
             true,
             false,
         )
     }
 
-    /// Whether the caller may still run the command that these words are.
-    pub fn may_run(&self, words: &[&Str]) -> bool {
+    /// Whether the user may run the command that these words are.
+    pub fn may_run(&self, user: Option<&Str>, words: &[&Str]) -> bool {
         let mut words: Vec<_> = words.iter().map(|word| word.as_ptr()).collect();
         // SAFETY: the user and the words are live, and their count is right.
         let check = |user: User| unsafe {
@@ -58,28 +85,7 @@ impl Context {
                 words.len() as c_int
             )) == OK
         };
-        self.ask_user(check, true, false)
-    }
-
-    /// A client without a user is the server's own, and may do anything. The permissions of a user that
-    /// another module made can't be read.
-    fn ask_user<T>(
-        &self,
-        question: impl FnOnce(User) -> T,
-        without_user: T,
-        if_unreadable: T,
-    ) -> T {
-        let Some(name) = self.user_name() else { return without_user };
-        // SAFETY: the name is live. The user is checked for null, and freed after its last use.
-        unsafe {
-            let user = api!(RedisModule_GetModuleUserFromUserName(name.as_ptr()));
-            if user.is_null() {
-                return if_unreadable;
-            }
-            let answer = question(User(user));
-            api!(RedisModule_FreeModuleUser(user));
-            answer
-        }
+        ask_user(user, check, true, false)
     }
 
     pub fn user_name(&self) -> Option<Str> {

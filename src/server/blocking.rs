@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use redis_module::raw;
-use redis_semaphore_core::Ticket;
+use redis_semaphore_core::CallId;
 
 use super::command::PANIC_REPLY;
 use super::handlers::{Event, dispatch};
@@ -26,7 +26,7 @@ use super::{Context, ERR, OK, Str};
 
 /// Shared with the server, which holds one reference until `on_free`.
 struct Handle {
-    ticket: Ticket,
+    call: CallId,
     has_key: bool,
     /// Null once we have unblocked it, or the server has freed it.
     client: AtomicPtr<raw::RedisModuleBlockedClient>,
@@ -43,10 +43,10 @@ pub struct BlockedClient(Arc<Handle>);
 
 impl BlockedClient {
     /// Blocks the calling client, with no timeout.
-    pub fn block(context: &Context, key: Option<&Str>, ticket: Ticket) -> Self {
+    pub fn block(context: &Context, key: Option<&Str>, call: CallId) -> Self {
         assert!(context.may_block(), "blocking inside MULTI or a script");
         let handle = Self(Arc::new(Handle {
-            ticket,
+            call,
             has_key: key.is_some(),
             client: AtomicPtr::default(),
             address: AtomicUsize::new(0),
@@ -110,17 +110,17 @@ fn handles() -> MutexGuard<'static, BTreeMap<usize, BlockedClient>> {
 unsafe fn end(
     context: *mut raw::RedisModuleCtx,
     client: *mut raw::RedisModuleBlockedClient,
-    event: fn(Ticket) -> Event<'static>,
+    event: fn(CallId) -> Event<'static>,
 ) -> bool {
     let keyless = handles().get(&client.addr()).cloned();
-    let ticket = match &keyless {
-        Some(keyless) => keyless.0.ticket,
+    let call = match &keyless {
+        Some(keyless) => keyless.0.call,
         // SAFETY: with a key the private data is a `Handle`, whose reference lasts until `on_free`.
         None => unsafe {
-            (*api!(RedisModule_GetBlockedClientPrivateData(context)).cast::<Handle>()).ticket
+            (*api!(RedisModule_GetBlockedClientPrivateData(context)).cast::<Handle>()).call
         },
     };
-    let is_handled = dispatch(context, event(ticket));
+    let is_handled = dispatch(context, event(call));
     keyless.inspect(BlockedClient::unblock);
     is_handled
 }
@@ -169,5 +169,5 @@ unsafe extern "C" fn on_free(context: *mut raw::RedisModuleCtx, data: *mut c_voi
     }
     // SAFETY: it only reads a flag of the live context.
     let client_left = unsafe { api!(RedisModule_BlockedClientDisconnected(context)) } != 0;
-    dispatch(context, Event::WaitOver { ticket: handle.ticket, client_left });
+    dispatch(context, Event::WaitOver { call: handle.call, client_left });
 }

@@ -3,7 +3,6 @@
 use std::ffi::{CStr, c_int};
 use std::io::{self, ErrorKind};
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::slice;
 
 use redis_module::raw;
@@ -11,27 +10,13 @@ use redis_module::raw;
 use super::{Context, Str};
 
 /// The reply to a command that ran.
-pub(super) struct Ran(*mut raw::RedisModuleCallReply);
+struct Ran(*mut raw::RedisModuleCallReply);
 
 /// A reply, or a part of one.
 #[derive(Clone, Copy)]
 struct Part<'a>(*mut raw::RedisModuleCallReply, PhantomData<&'a Ran>);
 
 impl Ran {
-    /// # Safety
-    /// The pointer is null, or a reply that the caller gives up and whose context outlasts the result.
-    pub unsafe fn adopt(reply: *mut raw::RedisModuleCallReply) -> Option<Self> {
-        (!reply.is_null()).then(|| Self(reply))
-    }
-
-    pub fn into_raw(self) -> *mut raw::RedisModuleCallReply {
-        ManuallyDrop::new(self).0
-    }
-
-    pub fn is_text(&self, text: &str) -> bool {
-        !self.whole().is_error() && self.whole().bytes() == text.as_bytes()
-    }
-
     fn whole(&self) -> Part<'_> {
         Part(self.0, PhantomData)
     }
@@ -85,15 +70,15 @@ impl Context {
         let args: smallvec::SmallVec<[_; 4]> = args.iter().map(|arg| arg.as_ptr()).collect();
         // SAFETY: the arguments are live, and match the format. The reply ends within this callback.
         let reply = unsafe {
-            Ran::adopt(api!(RedisModule_Call(
+            api!(RedisModule_Call(
                 self.0,
                 command.as_ptr(),
                 format.as_ptr(),
                 args.as_ptr(),
                 args.len()
-            )))
+            ))
         };
-        reply.ok_or_else(io::Error::last_os_error)
+        if reply.is_null() { Err(io::Error::last_os_error()) } else { Ok(Ran(reply)) }
     }
 
     fn call(&self, command: &CStr, words: &[&[u8]]) -> Option<Ran> {
@@ -185,11 +170,8 @@ impl Context {
         unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
     }
 
-    /// Has the replicas run a command that changes nothing, and says whether it could be sent.
-    pub fn send_to_replicas(&self, command: &CStr, words: &[&[u8]]) -> bool {
-        if self.writes_are_paused() || self.is_replica() {
-            return false;
-        }
+    /// Has the replicas run a command that changes nothing. Writes must not be paused.
+    pub fn send_to_replicas(&self, command: &CStr, words: &[&[u8]]) {
         let args: Vec<_> = words.iter().map(|word| Str::new(word)).collect();
         // SAFETY: a `Str` has the layout of the server's pointer, so the arguments match the format.
         // `A` takes none, and keeps this out of the AOF.
@@ -202,7 +184,6 @@ impl Context {
                 args.len()
             ))
         };
-        true
     }
 
     pub(super) fn call_zcount(&self, key: &[u8], from: &str) -> Option<i64> {

@@ -1,6 +1,6 @@
 //! Subscriptions to the server's events.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{
     AtomicBool, AtomicU32,
@@ -27,8 +27,9 @@ pub enum Topic {
     Swaps = raw::REDISMODULE_EVENT_SWAPDB,
 }
 
-/// A bit for each subscribed topic.
+/// A bit for each subscribed topic, and one for the writes to keys.
 static SUBSCRIBED: AtomicU32 = AtomicU32::new(0);
+const KEY_WRITES: u32 = 1 << 31;
 static WAKE_PENDING: AtomicBool = AtomicBool::new(false);
 
 impl Context {
@@ -66,6 +67,17 @@ impl Context {
                 Some(on_key_loss)
             ))
         };
+    }
+
+    /// This can't be undone before the unload, and costs each such command a callback.
+    pub fn subscribe_to_key_writes(&self) {
+        if SUBSCRIBED.fetch_or(KEY_WRITES, Relaxed) & KEY_WRITES == 0 {
+            let kinds = raw::REDISMODULE_NOTIFY_GENERIC | raw::REDISMODULE_NOTIFY_ZSET;
+            // SAFETY: unload ends the subscription.
+            unsafe {
+                api!(RedisModule_SubscribeToKeyspaceEvents(self.0, kinds, Some(on_key_write)))
+            };
+        }
     }
 
     pub fn overhear_commands(&self) {
@@ -113,7 +125,11 @@ unsafe extern "C" fn on_server_event(
             // SAFETY: this event's data is a cron loop's information.
             Event::Cron { hz: unsafe { (*data.cast::<RedisModuleCronLoopV1>()).hz.into() } }
         }
-        (REDISMODULE_EVENT_FLUSHDB, REDISMODULE_SUBEVENT_FLUSHDB_END) => Event::Flushed,
+        (REDISMODULE_EVENT_FLUSHDB, REDISMODULE_SUBEVENT_FLUSHDB_END) => {
+            // SAFETY: this event's data is a flush's information.
+            let db = unsafe { (*data.cast::<RedisModuleFlushInfoV1>()).dbnum };
+            Event::Flushed { db: (db >= 0).then_some(db) }
+        }
         (REDISMODULE_EVENT_SWAPDB, _) => Event::DatabasesSwapped,
         (REDISMODULE_EVENT_CLIENT_CHANGE, REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
             // SAFETY: this event's data is a client's information.
@@ -160,6 +176,27 @@ unsafe extern "C" fn on_key_loss(
     let key = unsafe { Str::borrow(&key) };
     let was_evicted = kind & raw::REDISMODULE_NOTIFY_EVICTED != 0;
     dispatch(context, if was_evicted { Event::Evicted(key) } else { Event::Expired(key) });
+    OK
+}
+
+unsafe extern "C" fn on_key_write(
+    context: *mut raw::RedisModuleCtx,
+    kind: c_int,
+    event: *const c_char,
+    key: *mut raw::RedisModuleString,
+) -> c_int {
+    // SAFETY: the server lends the event's name and the key's for this call.
+    let (event, key) = unsafe { (CStr::from_ptr(event), Str::borrow(&key)) };
+    // Nearly all of these events are about other programs' own data, so they must leave quickly.
+    let may_matter = match kind & raw::REDISMODULE_NOTIFY_ZSET {
+        0 => event != c"expire",
+        _ => {
+            HANDLERS.get().is_some_and(|handlers| key.bytes().ends_with(handlers.sorted_set_suffix))
+        }
+    };
+    if may_matter {
+        dispatch(context, Event::Written(key));
+    }
     OK
 }
 

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use redis_module::raw;
-use redis_semaphore_core::Ticket;
+use redis_semaphore_core::CallId;
 
 use super::{Context, Str, guarded};
 
@@ -15,6 +15,8 @@ pub struct Handlers {
     /// Sees each command of every client before it runs, and even before the client has logged in.
     pub overhear: fn(&Words),
     pub report: fn(&InfoSection),
+    /// Writes to other sorted sets are not reported.
+    pub sorted_set_suffix: &'static [u8],
 }
 
 pub(super) static HANDLERS: OnceLock<&Handlers> = OnceLock::new();
@@ -27,11 +29,11 @@ pub struct TimerTag(pub(super) usize);
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
     Timer(TimerTag),
-    ReplyDue(Ticket),
-    WaiterGone(Ticket),
+    ReplyDue(CallId),
+    WaiterGone(CallId),
     /// `client_left` also covers a wait that the server ended itself.
     WaitOver {
-        ticket: Ticket,
+        call: CallId,
         client_left: bool,
     },
     /// The event loop has run this turn's commands and timers.
@@ -52,13 +54,17 @@ pub enum Event<'a> {
     },
     ShuttingDown,
     ConfigChanged,
-    Flushed,
+    Flushed {
+        db: Option<i32>,
+    },
     DatabasesSwapped,
     Disconnected {
         client_id: u64,
     },
     Evicted(&'a Str),
     Expired(&'a Str),
+    /// A client wrote to a sorted set, or deleted, renamed or replaced a key.
+    Written(&'a Str),
     /// From the module on another node of the cluster.
     Message {
         sender: &'a [u8],

@@ -2,11 +2,11 @@
 //!
 //! Three facts carry most of the safety arguments here:
 //! - The server calls the module only while it holds its global lock, so nothing in this folder
-//!   runs concurrently with anything else in it. The one exception is the [`Worker`]'s thread, which
-//!   only allocates and wakes the event loop: the server allows both from any thread.
+//!   runs concurrently with anything else in it. The one exception is the [`Worker`]s' threads, which
+//!   only allocate and wake the event loop: the server allows both from any thread.
 //! - A [`Context`] is made only from the pointer that the server passed to the running callback,
-//!   and is only ever lent out, so it cannot outlive that callback. [`resetstat_has_run`] says why it may do without,
-//!   and [`Labels`] keep a context of their own.
+//!   and is only ever lent out, so it cannot outlive that callback. [`resetstat_has_run`] says why it
+//!   may do without.
 //! - Every callback runs inside [`guarded`], so no panic unwinds into C.
 
 #![allow(unsafe_code)]
@@ -26,7 +26,6 @@ mod events;
 mod handlers;
 mod info;
 mod key;
-mod labels;
 mod reply;
 mod scan;
 mod string;
@@ -47,8 +46,7 @@ pub(crate) use entry::{export, on_load};
 pub use events::{Topic, wake_event_loop, wake_is_pending};
 pub use handlers::{Event, Handlers, InfoSection, TimerTag, Words};
 pub use info::resetstat_has_run;
-pub use key::{KeepTtl, Key, KeyKind, Mode, REPLICATED_COMMANDS};
-pub use labels::Labels;
+pub use key::{KeepTtl, Key, KeyKind, REPLICATED_COMMANDS};
 pub use reply::Reply;
 pub use scan::KeyScan;
 pub use string::Str;

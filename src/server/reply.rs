@@ -21,7 +21,7 @@ impl Reply for bool {
     }
 }
 
-impl Reply for &[u8] {
+impl Reply for [u8] {
     fn send(&self, context: &Context) {
         // SAFETY: the context is live, and the server copies the bytes.
         unsafe {
@@ -40,7 +40,13 @@ impl<T: Reply> Reply for Option<T> {
     }
 }
 
-impl<T: Reply> Reply for Vec<T> {
+impl<T: Reply + ?Sized> Reply for &T {
+    fn send(&self, context: &Context) {
+        (**self).send(context);
+    }
+}
+
+impl<T: Reply> Reply for [T] {
     fn send(&self, context: &Context) {
         // SAFETY: the context is live.
         unsafe { api!(RedisModule_ReplyWithArray(context.0, self.len() as c_long)) };
@@ -52,16 +58,12 @@ impl Context {
     /// Sends a map, or in RESP2 a flat array, in this order. An entry that is `None` is left out.
     pub fn reply_map(&self, entries: &[(&str, Option<&dyn Reply>)]) {
         let present = || entries.iter().filter_map(|&(field, value)| Some((field, value?)));
-        self.begin_map(present().count());
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithMap(self.0, present().count() as c_long)) };
         for (field, value) in present() {
             field.as_bytes().send(self);
             value.send(self);
         }
-    }
-
-    pub(super) fn begin_map(&self, entries: usize) {
-        // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithMap(self.0, entries as c_long)) };
     }
 
     pub fn reply_status(&self, status: &CStr) {

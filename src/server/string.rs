@@ -79,6 +79,14 @@ impl Str {
     }
 }
 
+impl Clone for Str {
+    fn clone(&self) -> Self {
+        // SAFETY: the server gives us one more reference to the live string.
+        unsafe { Self::adopt(api!(RedisModule_HoldString(ptr::null_mut(), self.as_ptr()))) }
+            .expect("holding a string never fails")
+    }
+}
+
 impl Drop for Str {
     fn drop(&mut self) {
         // SAFETY: we own one reference. No context tracks it, since we never turn on automatic memory.

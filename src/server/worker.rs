@@ -1,4 +1,4 @@
-//! One thread, for the work that would make the server wait for its disk.
+//! A thread for the work that would make the server wait for its disk.
 //!
 //! It is not one of the standard library's. Starting those gives the server's own thread a
 //! thread-local with a destructor, which would keep an unloaded library mapped.
@@ -8,7 +8,6 @@ use std::ffi::c_void;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::{io, mem, ptr};
 
-use super::events::wake_event_loop;
 use super::guarded;
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -20,7 +19,7 @@ struct Shared {
     changed: Condvar,
 }
 
-/// Runs jobs in order, and wakes the event loop after each. Dropping it waits for them.
+/// Runs jobs in order. Dropping it waits for them.
 pub struct Worker {
     shared: Arc<Shared>,
     thread: libc::pthread_t,
@@ -46,7 +45,7 @@ impl Worker {
         }
     }
 
-    /// The job may allocate, but not use the server in any other way.
+    /// The job may allocate and wake the event loop, but not use the server in any other way.
     pub fn run(&self, job: impl FnOnce() + Send + 'static) {
         self.push(Some(Box::new(job)));
     }
@@ -74,7 +73,6 @@ extern "C" fn work(shared: *mut c_void) -> *mut c_void {
     };
     while let Some(job) = next() {
         guarded(job);
-        wake_event_loop();
     }
     ptr::null_mut()
 }

@@ -1,4 +1,4 @@
-//! The details hash. Each value is decimal numbers between spaces, `-` standing for none.
+//! A semaphore's hash. Each value is decimal numbers between spaces, `-` standing for none.
 //!
 //! | Field | Format 1 | Format 2 adds |
 //! |---|---|---|
@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use atoi::FromRadix10SignedChecked;
 use redis_semaphore_core::{
-    Error, GroupState, MAX_DURATION_MS, MAX_PERMITS, MAX_SLOTS, MAX_TOKEN, Record, SlotWord,
+    Details, Error, GroupState, MAX_DURATION_MS, MAX_PERMITS, MAX_SLOTS, MAX_TOKEN, SlotWord,
     Summary, Ttl,
 };
 use smallvec::SmallVec;
@@ -22,7 +22,7 @@ use smallvec::SmallVec;
 use crate::text::integer;
 
 pub const SUMMARY_FIELD: &[u8] = b"semaphore";
-pub const RECORD_PREFIX: &[u8] = b"o:";
+pub const DETAILS_PREFIX: &[u8] = b"o:";
 pub const GROUP_PREFIX: &[u8] = b"g:";
 const NEWEST_FORMAT: i64 = 2;
 const BAR: u8 = b'|';
@@ -104,28 +104,28 @@ pub fn read_group(text: &[u8]) -> Option<GroupState> {
     Some(GroupState { used: used.unwrap_or(0), set_limit, latest_limit })
 }
 
-pub fn write_record(record: &Record) -> Text {
+pub fn write_details(details: &Details) -> Text {
     // A grant always has a TTL, so one without is revoked, and an older module still reads its weight.
-    let ttl = match record {
-        Record { is_revoked: true, token: None, .. } => Some(REVOKED_WITHOUT_TOKEN),
-        _ => record.ttl.map(Ttl::ms_or_minus_one),
+    let ttl = match details {
+        Details { is_revoked: true, token: None, .. } => Some(REVOKED_WITHOUT_TOKEN),
+        _ => details.ttl.map(Ttl::ms_or_minus_one),
     };
     // A token is nearly always the time of its grant, in microseconds.
     let lead =
-        record.token.zip(record.acquired_at).and_then(|(token, at)| nonzero(token / 1000 - at));
-    let slots = record.slots();
+        details.token.zip(details.acquired_at).and_then(|(token, at)| nonzero(token / 1000 - at));
+    let slots = details.slots();
     let mut text =
-        join(&[record.token, ttl, slots.first().copied(), nonzero(record.permits - 1), lead]);
-    if slots.len() > 1 || record.group.is_some() {
+        join(&[details.token, ttl, slots.first().copied(), nonzero(details.permits - 1), lead]);
+    if slots.len() > 1 || details.group.is_some() {
         text.push(BAR);
         text.extend(join(&slots.iter().skip(1).copied().map(Some).collect::<Vec<_>>()));
         text.push(BAR);
-        text.extend_from_slice(record.group.as_deref().unwrap_or_default());
+        text.extend_from_slice(details.group.as_deref().unwrap_or_default());
     }
     text
 }
 
-pub fn read_record(text: &[u8]) -> Option<Record> {
+pub fn read_details(text: &[u8]) -> Option<Details> {
     let mut parts = text.splitn(3, |&byte| byte == BAR);
     let [token, ttl, slot, extra_permits, lead] = split(parts.next()?)?;
     let slots = match slot {
@@ -140,7 +140,7 @@ pub fn read_record(text: &[u8]) -> Option<Record> {
         && (ttl == Some(PERSIST) || within(ttl, 1, MAX_DURATION_MS))
         && within(lead, -MAX_TOKEN, MAX_TOKEN)
         && within(extra_permits, 0, MAX_PERMITS - 1);
-    is_sane.then(|| Record {
+    is_sane.then(|| Details {
         token,
         acquired_at: token.map(|token| token / 1000 - lead.unwrap_or(0)),
         ttl: ttl.map(Ttl::from_ms_or_minus_one),

@@ -5,17 +5,16 @@ mod name;
 
 use std::cell::OnceCell;
 use std::ops::ControlFlow;
-use std::ptr;
-use std::sync::PoisonError;
+use std::sync::Arc;
 
 use redis_semaphore_core::{
-    self as core, Error, FOREVER, GroupState, Owners, Record, SlotWord, Store, Summary, Token,
-    UnixMs,
+    self as core, Access, Details, Error, FOREVER, GroupState, Owner, Owners, SlotWord, Store,
+    Summary, Token, UnixMs,
 };
 
-pub use name::{FENCING_SUFFIX, KeyNames, Namer, OWNERS_SUFFIX};
+pub use name::{KeyNames, Namer, OWNERS_SUFFIX, semaphores_with_key};
 
-use crate::server::{Context, Key, KeyKind, Mode, Str};
+use crate::server::{Context, Key, KeyKind, Str};
 use crate::text::integer;
 
 /// Up to this many owners, walking them is quicker than calling `ZCOUNT`.
@@ -23,62 +22,49 @@ const FEW_OWNERS: i64 = 16;
 
 pub struct Keys<'a> {
     context: &'a Context,
-    name: &'a KeyNames,
-    mode: Mode,
+    names: Arc<KeyNames>,
+    access: Access,
     owners: Key<'a>,
-    details: Key<'a>,
+    hash: Key<'a>,
     /// Opened on demand: most releases and refreshes do without it.
     fencing: OnceCell<Key<'a>>,
-    strings: OwnerStrings<'a>,
+    strings: OwnerStrings,
     /// The fencing key's value, once it has been read.
     token: Option<Token>,
 }
 
 /// The server's strings for the owner in hand, made once although the rules name it many times.
-struct OwnerStrings<'a> {
-    /// The command's own string, known by the address of its bytes.
-    argument: Option<(&'a Str, &'a [u8])>,
+#[derive(Default)]
+struct OwnerStrings {
     member: Option<Str>,
     field: Option<Str>,
 }
 
-impl OwnerStrings<'_> {
+impl OwnerStrings {
     #[inline(always)]
     fn member(&mut self, owner: &[u8]) -> &Str {
-        if let Some((argument, _)) = self.argument.filter(|&(_, bytes)| ptr::eq(bytes, owner)) {
-            return argument;
-        }
         self.member.take_if(|member| member.bytes() != owner);
         self.member.get_or_insert_with(|| Str::new(owner))
     }
 
     #[inline(always)]
     fn field(&mut self, owner: &[u8]) -> &Str {
-        self.field.take_if(|field| field.bytes()[format::RECORD_PREFIX.len()..] != *owner);
-        self.field.get_or_insert_with(|| Str::joined(format::RECORD_PREFIX, owner))
+        self.field.take_if(|field| field.bytes()[format::DETAILS_PREFIX.len()..] != *owner);
+        self.field.get_or_insert_with(|| Str::joined(format::DETAILS_PREFIX, owner))
     }
 }
 
 impl<'a> Keys<'a> {
     #[inline(always)]
-    pub fn open(
-        context: &'a Context,
-        name: &'a KeyNames,
-        owner: Option<&'a Str>,
-        mode: Mode,
-    ) -> Self {
+    pub fn open(context: &'a Context, names: Arc<KeyNames>, access: Access) -> Self {
         Self {
             context,
-            name,
-            mode,
-            owners: Key::open(context, &name.owners, mode),
-            details: Key::open(context, &name.details, mode),
+            access,
+            owners: Key::open(context, &names.owners, access),
+            hash: Key::open(context, &names.hash, access),
+            names,
             fencing: OnceCell::new(),
-            strings: OwnerStrings {
-                argument: owner.map(|owner| (owner, owner.bytes())),
-                member: None,
-                field: None,
-            },
+            strings: OwnerStrings::default(),
             token: None,
         }
     }
@@ -86,20 +72,14 @@ impl<'a> Keys<'a> {
     fn have_their_types(&self) -> bool {
         let suits = |key: &Key, kind| key.kind() == kind || key.kind() == KeyKind::Missing;
         suits(&self.owners, KeyKind::SortedSet)
-            && match self.details.kind() {
+            && match self.hash.kind() {
                 KeyKind::Missing => suits(self.fencing(), KeyKind::String),
                 kind => kind == KeyKind::Hash,
             }
     }
 
-    pub fn are_modified(&self) -> bool {
-        self.owners.is_modified()
-            || self.details.is_modified()
-            || self.fencing.get().is_some_and(Key::is_modified)
-    }
-
     fn fencing(&self) -> &Key<'a> {
-        self.fencing.get_or_init(|| Key::open(self.context, &self.name.fencing, self.mode))
+        self.fencing.get_or_init(|| Key::open(self.context, &self.names.fencing, self.access))
     }
 
     fn fencing_mut(&mut self) -> &mut Key<'a> {
@@ -110,7 +90,7 @@ impl<'a> Keys<'a> {
     fn key(&self, key: core::Key) -> &Key<'a> {
         match key {
             core::Key::Owners => &self.owners,
-            core::Key::Details => &self.details,
+            core::Key::Hash => &self.hash,
             core::Key::Fencing => self.fencing(),
         }
     }
@@ -118,7 +98,7 @@ impl<'a> Keys<'a> {
     fn key_mut(&mut self, key: core::Key) -> &mut Key<'a> {
         match key {
             core::Key::Owners => &mut self.owners,
-            core::Key::Details => &mut self.details,
+            core::Key::Hash => &mut self.hash,
             core::Key::Fencing => self.fencing_mut(),
         }
     }
@@ -132,13 +112,19 @@ impl<'a> Keys<'a> {
 }
 
 /// Another program's score may be a fraction, negative or infinite.
-pub fn expiry_of(score: f64) -> UnixMs {
+fn expiry_of(score: f64) -> UnixMs {
     (score.ceil() as UnixMs).clamp(0, FOREVER)
 }
 
-fn owner_and_record(field: &[u8], text: &[u8]) -> Option<(Vec<u8>, Record)> {
-    let owner = field.strip_prefix(format::RECORD_PREFIX)?;
-    Some((owner.to_vec(), format::read_record(text).unwrap_or_default()))
+/// The latest expiry in a semaphore's sorted set, in the selected database.
+pub fn last_expiry(context: &Context, name: &[u8]) -> Option<UnixMs> {
+    let owners = Key::open(context, &Str::joined(name, OWNERS_SUFFIX), Access::Peek);
+    (owners.kind() == KeyKind::SortedSet).then(|| owners.highest_score())?.map(expiry_of)
+}
+
+fn owner_and_details(field: &[u8], text: &[u8]) -> Option<(Owner, Details)> {
+    let owner = field.strip_prefix(format::DETAILS_PREFIX)?;
+    Some((owner.into(), format::read_details(text).unwrap_or_default()))
 }
 
 impl Store for Keys<'_> {
@@ -162,10 +148,10 @@ impl Store for Keys<'_> {
         })
     }
 
-    fn owners(&mut self, which: Owners, most: usize) -> Vec<(Vec<u8>, UnixMs)> {
+    fn owners(&mut self, which: Owners, most: usize) -> Vec<(Owner, UnixMs)> {
         let mut found = Vec::new();
         self.each_owner(which, |owner, score| {
-            found.push((owner.to_vec(), expiry_of(score)));
+            found.push((owner.into(), expiry_of(score)));
             if found.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         found
@@ -199,7 +185,7 @@ impl Store for Keys<'_> {
     }
 
     fn field_count(&self) -> i64 {
-        self.details.length()
+        self.hash.length()
     }
 
     #[inline(always)]
@@ -207,78 +193,74 @@ impl Store for Keys<'_> {
         if !self.have_their_types() {
             return Err(Error::WrongType);
         }
-        if !self.exists(core::Key::Details) {
+        if !self.exists(core::Key::Hash) {
             return Ok(None);
         }
-        let text = self.details.field(&self.name.common.summary_field).ok_or(Error::WrongType)?;
-        let (text, mut last) =
-            (text.bytes(), self.name.last_summary.lock().unwrap_or_else(PoisonError::into_inner));
-        if last.as_ref().is_none_or(|(last_text, _)| **last_text != *text) {
-            let summary = format::read_summary(text)?;
-            *last = Some((text.into(), summary));
-        }
-        Ok(last.as_ref().map(|(_, summary)| *summary))
+        let text = self.hash.field(&self.names.common.summary_field).ok_or(Error::WrongType)?;
+        format::read_summary(text.bytes()).map(Some)
     }
 
     fn put_summary(&mut self, summary: &Summary) {
-        self.details
-            .set_field(&self.name.common.summary_field, &Str::new(&format::write_summary(summary)));
+        self.hash.set_field(
+            &self.names.common.summary_field,
+            &Str::new(&format::write_summary(summary)),
+        );
     }
 
-    fn record(&mut self, owner: &[u8]) -> Record {
-        let text = self.details.field(self.strings.field(owner));
-        text.and_then(|text| format::read_record(text.bytes())).unwrap_or_default()
+    fn details(&mut self, owner: &[u8]) -> Details {
+        let text = self.hash.field(self.strings.field(owner));
+        text.and_then(|text| format::read_details(text.bytes())).unwrap_or_default()
     }
 
-    fn records(&mut self) -> Vec<(Vec<u8>, Record)> {
-        let mut records = Vec::new();
-        self.details.each_field(|field, text| records.extend(owner_and_record(field, text)));
-        records
+    fn all_details(&mut self) -> Vec<(Owner, Details)> {
+        let mut all = Vec::new();
+        self.hash.each_field(|field, text| all.extend(owner_and_details(field, text)));
+        all
     }
 
-    fn scan_records(&mut self, cursor: u64) -> (Vec<(Vec<u8>, Record)>, u64) {
-        let mut records = Vec::new();
-        let visit = |field: &[u8], text: &[u8]| records.extend(owner_and_record(field, text));
-        let cursor = self.details.scan_fields(cursor, core::BATCH, visit);
-        (records, cursor)
+    fn scan_details(&mut self, cursor: u64) -> (Vec<(Owner, Details)>, u64) {
+        let mut all = Vec::new();
+        let visit = |field: &[u8], text: &[u8]| all.extend(owner_and_details(field, text));
+        let cursor = self.hash.scan_fields(cursor, core::BATCH, visit);
+        (all, cursor)
     }
 
-    fn put_record(&mut self, owner: &[u8], record: &Record) {
-        self.details.set_field(self.strings.field(owner), &Str::new(&format::write_record(record)));
+    fn put_details(&mut self, owner: &[u8], details: &Details) {
+        self.hash.set_field(self.strings.field(owner), &Str::new(&format::write_details(details)));
     }
 
-    fn remove_record(&mut self, owner: &[u8]) {
-        if self.exists(core::Key::Details) {
-            self.details.remove_field(self.strings.field(owner));
+    fn remove_details(&mut self, owner: &[u8]) {
+        if self.exists(core::Key::Hash) {
+            self.hash.remove_field(self.strings.field(owner));
         }
     }
 
     fn group(&mut self, id: &[u8]) -> GroupState {
-        let text = self.details.field(&Str::joined(format::GROUP_PREFIX, id));
+        let text = self.hash.field(&Str::joined(format::GROUP_PREFIX, id));
         text.and_then(|text| format::read_group(text.bytes())).unwrap_or_default()
     }
 
     fn put_group(&mut self, id: &[u8], state: GroupState) {
         let field = Str::joined(format::GROUP_PREFIX, id);
         if state != GroupState::default() {
-            self.details.set_field(&field, &Str::new(&format::write_group(state)));
-        } else if self.exists(core::Key::Details) {
-            self.details.remove_field(&field);
+            self.hash.set_field(&field, &Str::new(&format::write_group(state)));
+        } else if self.exists(core::Key::Hash) {
+            self.hash.remove_field(&field);
         }
     }
 
     fn slot_word(&mut self, word: SlotWord) -> u64 {
-        let text = self.details.field(&Str::new(&format::slot_field(word)));
+        let text = self.hash.field(&Str::new(&format::slot_field(word)));
         text.and_then(|text| integer(text.bytes())).unwrap_or(0).cast_unsigned()
     }
 
     fn put_slot_word(&mut self, word: SlotWord, bits: u64) {
         let field = Str::new(&format::slot_field(word));
         match bits.cast_signed() {
-            0 => self.details.remove_field(&field),
-            bits => self
-                .details
-                .set_field(&field, &Str::new(itoa::Buffer::new().format(bits).as_bytes())),
+            0 => self.hash.remove_field(&field),
+            bits => {
+                self.hash.set_field(&field, &Str::new(itoa::Buffer::new().format(bits).as_bytes()))
+            }
         }
     }
 
@@ -300,8 +282,15 @@ impl Store for Keys<'_> {
 
     fn put_token(&mut self, token: Token) {
         self.token = Some(token);
-        let keep_ttl = &self.name.common.keep_ttl;
-        self.fencing_mut().set_string(itoa::Buffer::new().format(token).as_bytes(), keep_ttl);
+        let names = Arc::clone(&self.names);
+        let mut digits = itoa::Buffer::new();
+        self.fencing_mut().set_string(digits.format(token).as_bytes(), &names.common.keep_ttl);
+    }
+
+    fn is_modified(&self) -> bool {
+        self.owners.is_modified()
+            || self.hash.is_modified()
+            || self.fencing.get().is_some_and(Key::is_modified)
     }
 
     fn exists(&self, key: core::Key) -> bool {

@@ -1,25 +1,37 @@
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock};
+//! The names of a semaphore's keys.
 
-use redis_semaphore_core::{Name, Summary};
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+
+use redis_semaphore_core::{Key, Name};
+use smallvec::{SmallVec, smallvec};
 use uuid::Uuid;
 
-use super::format::{SUMMARY_FIELD, Text};
+use super::format::SUMMARY_FIELD;
 use crate::server::{KeepTtl, Str};
 
 pub const OWNERS_SUFFIX: &[u8] = b":owners";
-pub const FENCING_SUFFIX: &[u8] = b":fencing";
+const FENCING_SUFFIX: &[u8] = b":fencing";
 const RECENT_NAMES: usize = 8;
+
+/// The semaphores that this key could be a part of, and which part.
+pub fn semaphores_with_key(db: i32, key: &[u8]) -> SmallVec<[(Name, Key); 2]> {
+    let mut found = smallvec![];
+    for (suffix, part) in
+        [(OWNERS_SUFFIX, Key::Owners), (FENCING_SUFFIX, Key::Fencing), (b"", Key::Hash)]
+    {
+        found.extend(key.strip_suffix(suffix).map(|name| (Name::new(db, name), part)));
+    }
+    found
+}
 
 /// One semaphore's keys' names, in the server's own form.
 pub struct KeyNames {
     pub name: Name,
-    pub details: Str,
+    pub hash: Str,
     pub owners: Str,
     pub fencing: Str,
     pub(super) common: Arc<Common>,
-    /// The summary that was read last, by its text. Most commands find it unchanged.
-    pub(super) last_summary: Mutex<Option<(Text, Summary)>>,
     phantoms: OnceLock<[Str; 2]>,
 }
 
@@ -32,7 +44,7 @@ pub(super) struct Common {
 
 impl KeyNames {
     pub fn keys(&self) -> [&Str; 3] {
-        [&self.details, &self.owners, &self.fencing]
+        [&self.hash, &self.owners, &self.fencing]
     }
 
     /// Two keys in the semaphore's slot that nobody else would name, and that are never created: to
@@ -61,28 +73,24 @@ impl Namer {
         }
     }
 
-    pub fn get(&mut self, db: i32, text: &[u8]) -> Arc<KeyNames> {
-        self.find(db, text).unwrap_or_else(|| self.make(Name::new(db, text)))
+    pub fn get(&mut self, name: &Name) -> Arc<KeyNames> {
+        let recent = self.recent.iter().find(|names| names.name == *name).cloned();
+        recent.unwrap_or_else(|| self.make(name.clone()))
     }
 
-    pub fn of(&mut self, name: &Name) -> Arc<KeyNames> {
-        self.find(name.db(), name.bytes()).unwrap_or_else(|| self.make(name.clone()))
-    }
-
-    fn find(&self, db: i32, text: &[u8]) -> Option<Arc<KeyNames>> {
-        self.recent
-            .iter()
-            .find(|names| names.name.db() == db && names.name.bytes() == text)
-            .cloned()
+    /// The name itself, in memory that is shared if it was used lately.
+    pub fn name(&self, db: i32, text: &[u8]) -> Name {
+        let mut recent = self.recent.iter().map(|names| &names.name);
+        let shared = recent.find(|name| name.db() == db && name.bytes() == text);
+        shared.cloned().unwrap_or_else(|| Name::new(db, text))
     }
 
     fn make(&mut self, name: Name) -> Arc<KeyNames> {
         let names = KeyNames {
-            details: Str::new(name.bytes()),
+            hash: Str::new(name.bytes()),
             owners: Str::joined(name.bytes(), OWNERS_SUFFIX),
             fencing: Str::joined(name.bytes(), FENCING_SUFFIX),
             common: Arc::clone(&self.common),
-            last_summary: Mutex::default(),
             phantoms: OnceLock::new(),
             name,
         };

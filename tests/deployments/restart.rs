@@ -225,7 +225,8 @@ fn an_operator_can_ask_for_one_with_a_marker() {
     let mut client = stop_and_start(&mut server, "");
     assert_in_grace(&mut client, "restart");
     client.ok("SEM.ENDGRACE");
-    assert_eq!(markers(server.dir()), 0);
+    wait_until("only this run's file is left", || markers(server.dir()) == 1);
+    assert!(!server.dir().join("semaphore-restore.marker").exists());
 }
 
 #[test]
@@ -246,13 +247,14 @@ fn info_shows_whether_a_crash_would_be_noticed() {
     // Permissions would not stop root.
     fs::create_dir(&gone).unwrap();
     client.ok(format!("CONFIG SET dir {}", gone.display()));
-    fs::remove_dir(&gone).unwrap();
-    hold(&mut client, "holder");
+    wait_until("the file has moved", || markers(server.dir()) == 0);
+    fs::remove_dir_all(&gone).unwrap();
+    persist(&mut client);
+    wait_until("it notices", || server.log().contains("can't write to dir"));
     assert_eq!(client.info_int("semaphore_crash_detection"), 0);
-    assert!(server.log().contains("can't write to dir"));
 
     client.ok(format!("CONFIG SET dir {}", server.dir().display()));
-    assert_eq!(client.info_int("semaphore_crash_detection"), 1);
+    wait_until("it recovers", || client.info_int("semaphore_crash_detection") == 1);
     assert_eq!(markers(server.dir()), 1);
 }
 

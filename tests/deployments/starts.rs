@@ -33,6 +33,7 @@ fn a_first_start_or_a_lost_folder_has_a_grace_period_if_other_machines_can_conne
 fn protected_mode_keeps_other_machines_out_only_without_a_password() {
     let mut server = reachable(&[]);
     server.kill();
+    server.lose_folder();
     server.restart_with(&["--protected-mode", "yes"]);
     assert_no_grace(&mut server.connect());
     server.kill();

@@ -52,7 +52,9 @@ pub enum Error {
     #[error(
         "TRYAGAIN a lease longer than the grace period needs a file in dir, which takes no writes"
     )]
-    CannotNote,
+    JournalFailed,
+    #[error("TRYAGAIN this semaphore is still restoring or purging its leases")]
+    CatchingUp,
     #[error("MOVED {slot} {ip}:{port}")]
     Moved { slot: u16, ip: IpAddr, port: u16 },
     #[error("CLUSTERDOWN the cluster is down")]

@@ -1,41 +1,49 @@
-//! Every decision of the module, with no server and no clock.
+//! Every decision of the module, with no server and no clock of its own.
 //!
-//! Three machines take the time and what happened, and say what to do:
-//! - [`Semaphore`] applies one operation to a [`Store`]: does it fit, and whose turn is it.
-//! - [`Scheduler`] keeps all that outlasts an operation: waits, their deadlines and answers,
-//!   inboxes, and the leases that are bound or long.
-//! - [`Authority`] says whether this server may grant, and vouch for a lease.
+//! A [`Node`] is one server's part of the semaphores. It takes [`Command`]s and [`Event`]s, reads and
+//! writes keys through a [`Host`], and gives out [`Reply`]s and [`Action`]s. The Redis module and the
+//! tests each provide a host, and drive the same node. docs/design.md has a diagram of the parts.
 
 #![forbid(unsafe_code)]
 
-pub mod authority;
+mod active;
 mod bounds;
-mod call;
+mod calls;
+mod command;
 mod error;
+mod host;
+mod inboxes;
+pub mod journal;
+pub mod leadership;
+mod lease_index;
 mod ledger;
 mod name;
+mod node;
 mod pause;
 mod queue;
-mod request;
-pub mod scheduler;
+mod reply;
 mod semaphore;
-mod status;
 mod store;
 mod time;
 mod tokens;
+mod view;
 
-pub use authority::Authority;
 pub use bounds::{BATCH, MAX_NAMES, MAX_PERMITS, MAX_SLOTS, MAX_TOKEN, MAX_WAITS};
-pub use call::{Call, Joint, Recipient, Ticket};
+pub use command::{
+    Acquire, CallId, Caller, Command, LeaseRef, Membership, Part, Request, StatusQuery, User,
+};
 pub use error::Error;
-pub use ledger::{Change, Ending, Fate, Repair, Tally};
-pub use name::Name;
+pub use host::{
+    Access, Action, Clock, Event, Guard, Host, KeyspaceEvent, LogLevel, Needs, Overheard,
+    Persistence, Replication, Settings, Start,
+};
+pub use name::{GroupId, LeaseId, Name, Owner, Shown};
+pub use node::{Counters, Info, Node};
 pub use pause::{Pause, Reason};
-pub use queue::{Queue, Waiter};
-pub use request::{Membership, Request};
-pub use scheduler::Scheduler;
-pub use semaphore::{Admission, Answer, Effects, Grant, Semaphore, Terms};
-pub use status::{GroupStatus, Status, View};
-pub use store::{GroupId, GroupState, Key, Lease, Owners, Record, SlotWord, Store, Summary};
+pub use reply::{
+    EventKind, Grant, Grants, GroupStatus, InboxEvent, Outcome, OwnerStatus, QueueStatus, Reply,
+    Response, Status, WaiterStatus,
+};
+pub use store::{Details, GroupState, Key, Lease, Owners, SlotWord, Store, Summary};
 pub use time::{FOREVER, MAX_DURATION_MS, Now, Ttl, UnixMs};
-pub use tokens::{Token, TokenFloor};
+pub use tokens::Token;

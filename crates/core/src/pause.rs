@@ -1,10 +1,14 @@
+//! Times without grants: grace periods, and the time in which the primary's lease has expired.
+
 use std::fmt;
+
+use crate::Now;
 
 /// Why grants are held back. Its text follows "the grace period after".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Promotion,
-    Handover,
+    PlannedSwitch,
     Restart,
     UnknownStart,
     DataNotLoaded,
@@ -12,14 +16,14 @@ pub enum Reason {
     SlotMove,
     ClockStep,
     /// The server lacks fresh proof that it is still the primary.
-    Doubt,
+    RoleInDoubt,
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
             Self::Promotion => "a promotion to primary",
-            Self::Handover => "a planned switch from a primary that was in its grace period",
+            Self::PlannedSwitch => "a planned switch from a primary that was in its grace period",
             Self::Restart => "a restart that may have lost leases",
             Self::UnknownStart => {
                 "a start with no record of a clean stop (SEM.ENDGRACE ends it if nobody can hold a lease)"
@@ -28,7 +32,7 @@ impl fmt::Display for Reason {
             Self::Eviction => "the eviction of a semaphore's key",
             Self::SlotMove => "the move of a slot off a node that was in its grace period",
             Self::ClockStep => "a forward step of the clock",
-            Self::Doubt => {
+            Self::RoleInDoubt => {
                 "a stall or a loss of contact (it lasts until this server has proof that it is still the primary)"
             }
         })
@@ -45,6 +49,10 @@ pub struct Pause {
 impl Pause {
     pub(crate) fn of(left_ms: i64, reason: Reason) -> Option<Self> {
         (left_ms > 0).then_some(Self { left_ms, reason })
+    }
+
+    pub(crate) fn ends_at_us(self, now: Now) -> i64 {
+        now.steady_us + self.left_ms * 1000
     }
 
     pub(crate) fn longest(pauses: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {

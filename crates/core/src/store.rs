@@ -1,25 +1,27 @@
+//! What a semaphore keeps in its three keys, whatever holds those keys.
+
 use std::sync::Arc;
 
-use crate::{Error, Token, Ttl, UnixMs};
+use crate::{Error, GroupId, Owner, Token, Ttl, UnixMs};
 
 /// A semaphore's three keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     /// Owner to expiry. Other programs may write it, and it alone says who holds.
     Owners,
-    /// The [`Summary`], a [`Record`] per lease, a [`GroupState`] per group, and the [`SlotWord`]s.
-    Details,
+    /// The [`Summary`], each lease's [`Details`], each [`GroupState`], and the [`SlotWord`]s.
+    Hash,
     /// The last token.
     Fencing,
 }
 
 impl Key {
-    pub const ALL: [Self; 3] = [Self::Owners, Self::Details, Self::Fencing];
+    pub const ALL: [Self; 3] = [Self::Owners, Self::Hash, Self::Fencing];
 }
 
 /// What is known of a lease besides its expiry. The default describes another program's lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct Details {
     pub token: Option<Token>,
     pub acquired_at: Option<UnixMs>,
     pub ttl: Option<Ttl>,
@@ -34,10 +36,10 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
     pub expires_at: UnixMs,
-    pub record: Record,
+    pub details: Details,
 }
 
-impl Default for Record {
+impl Default for Details {
     fn default() -> Self {
         Self {
             token: None,
@@ -51,13 +53,11 @@ impl Default for Record {
     }
 }
 
-impl Record {
+impl Details {
     pub fn slots(&self) -> &[i64] {
         self.slots.as_deref().unwrap_or_default()
     }
 }
-
-pub type GroupId = Arc<[u8]>;
 
 /// What the keys say of one group. They say nothing of one in the default state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,13 +68,14 @@ pub struct GroupState {
     pub latest_limit: Option<i64>,
 }
 
-/// Totals over the records, chosen so that one-permit leases leave them unchanged.
+/// Totals over the leases' details. They are chosen so that one-permit leases leave them unchanged, and
+/// so most commands needn't write the summary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     pub set_limit: Option<i64>,
     /// The `LIMIT` of the latest grant.
     pub latest_limit: Option<i64>,
-    /// Fields in the details, less owners. Another program's write to the owners upsets it.
+    /// Fields in the hash, less owners. Another program's write to the owners upsets it.
     pub balance: i64,
     /// Permits beyond the first of each lease.
     pub extra_permits: i64,
@@ -90,7 +91,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Whether a record left behind would keep permits or a slot from being used.
+    /// Whether the details that a removed owner left behind would keep permits or a slot from being used.
     pub fn has_weights_or_slots(&self) -> bool {
         self.extra_permits > 0 || self.slots_taken > 0 || self.grouped_permits > 0
     }
@@ -99,7 +100,7 @@ impl Summary {
         self.grouped_permits > 0 || self.limited_groups > 0
     }
 
-    /// Whether the details must outlast the leases.
+    /// Whether the hash must outlast the leases.
     pub(crate) fn has_set_limits(&self) -> bool {
         self.set_limit.is_some() || self.limited_groups > 0
     }
@@ -130,7 +131,7 @@ pub trait Store {
     fn owner_count(&self) -> i64;
     fn live_count(&mut self, now: UnixMs) -> i64;
     /// At most `most` owners with their expiries, soonest first.
-    fn owners(&mut self, which: Owners, most: usize) -> Vec<(Vec<u8>, UnixMs)>;
+    fn owners(&mut self, which: Owners, most: usize) -> Vec<(Owner, UnixMs)>;
     fn first_expiry(&mut self) -> Option<UnixMs>;
     fn last_expiry(&mut self) -> Option<UnixMs>;
     fn expiry(&mut self, owner: &[u8]) -> Option<UnixMs>;
@@ -141,19 +142,19 @@ pub trait Store {
     }
     fn remove_owner(&mut self, owner: &[u8]);
 
-    /// The summary, the records, and the groups and slot words that are not 0, counted together.
+    /// The summary, the leases' details, and the groups and slot words that are not 0, counted together.
     fn field_count(&self) -> i64;
     /// Every operation begins with this, which fails if the keys are not a semaphore's.
     fn summary(&mut self) -> Result<Option<Summary>, Error>;
     fn put_summary(&mut self, summary: &Summary);
-    /// A record that can't be read counts as the default one.
-    fn record(&mut self, owner: &[u8]) -> Record;
-    fn records(&mut self) -> Vec<(Vec<u8>, Record)>;
-    /// About a batch of records from `cursor` on, and the next cursor. A scan begins and ends at 0,
-    /// and meets every record that is there throughout.
-    fn scan_records(&mut self, cursor: u64) -> (Vec<(Vec<u8>, Record)>, u64);
-    fn put_record(&mut self, owner: &[u8], record: &Record);
-    fn remove_record(&mut self, owner: &[u8]);
+    /// Details that can't be read count as the default ones.
+    fn details(&mut self, owner: &[u8]) -> Details;
+    fn all_details(&mut self) -> Vec<(Owner, Details)>;
+    /// About a batch of leases' details from `cursor` on, and the next cursor. A scan begins and ends at 0,
+    /// and meets every lease that is there throughout.
+    fn scan_details(&mut self, cursor: u64) -> (Vec<(Owner, Details)>, u64);
+    fn put_details(&mut self, owner: &[u8], details: &Details);
+    fn remove_details(&mut self, owner: &[u8]);
     fn group(&mut self, id: &[u8]) -> GroupState;
     fn put_group(&mut self, id: &[u8], state: GroupState);
     fn slot_word(&mut self, word: SlotWord) -> u64;
@@ -163,6 +164,8 @@ pub trait Store {
     /// Keeps the key's deadline.
     fn put_token(&mut self, token: Token);
 
+    /// Whether anything was written since the keys were opened.
+    fn is_modified(&self) -> bool;
     fn exists(&self, key: Key) -> bool;
     /// When an existing key expires, if ever.
     fn deadline(&self, key: Key) -> Option<UnixMs>;

@@ -24,13 +24,18 @@ impl Now {
     }
 
     /// A lease that expires at or before this time is over.
-    pub fn lapse_line(self) -> UnixMs {
+    pub fn lapsed_until(self) -> UnixMs {
         self.unix_ms() - self.lag_ms
     }
 
     /// The steady clock's reading when the wall clock gets to this time.
     pub fn steady_us_at(self, at: UnixMs) -> i64 {
         self.steady_us + (at * 1000 - self.unix_us)
+    }
+
+    /// When a `BLOCK` of this length ends, on the steady clock. `BLOCK 0` never does.
+    pub(crate) fn deadline_us(self, block_ms: i64) -> i64 {
+        if block_ms == 0 { i64::MAX } else { self.steady_us + block_ms * 1000 }
     }
 
     /// Whole milliseconds since an earlier reading of the steady clock.

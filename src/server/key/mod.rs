@@ -8,20 +8,13 @@ use std::ffi::{CStr, c_int};
 use std::{ptr, slice};
 
 use redis_module::raw;
+use redis_semaphore_core::Access;
 
 use super::{Context, Str};
 
 /// Replication drops a command without a word if the server knows it by another name.
 pub const REPLICATED_COMMANDS: [&CStr; 8] =
     [c"ZADD", c"ZREM", c"HSET", c"HDEL", c"SET", c"PEXPIREAT", c"PERSIST", c"UNLINK"];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Read,
-    Write,
-    /// Reads that no client asked for: they count as no hit, miss or use of the key.
-    Peek,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeyKind {
@@ -34,11 +27,11 @@ pub enum KeyKind {
 
 /// While a key is open, nothing else may touch it: no second `Key` and no `Context::call_*`.
 ///
-/// The server checks each key's type and mode, so a call that doesn't suit them does nothing.
+/// The server checks each key's type and access, so a call that doesn't suit them does nothing.
 pub struct Key<'a> {
     context: &'a Context,
-    name: &'a Str,
-    mode: Mode,
+    name: Str,
+    access: Access,
     /// Null for a missing key that was opened to read.
     handle: *mut raw::RedisModuleKey,
     modified: bool,
@@ -73,12 +66,12 @@ fn known_or<T: Copy>(known: &Cell<Option<T>>, read: impl FnOnce() -> T) -> T {
 
 impl<'a> Key<'a> {
     #[inline(always)]
-    pub fn open(context: &'a Context, name: &'a Str, mode: Mode) -> Self {
-        let flags = match mode {
-            Mode::Read => raw::REDISMODULE_READ,
-            Mode::Write => raw::REDISMODULE_READ | raw::REDISMODULE_WRITE,
+    pub fn open(context: &'a Context, name: &Str, access: Access) -> Self {
+        let flags = match access {
+            Access::Read => raw::REDISMODULE_READ,
+            Access::Write => raw::REDISMODULE_READ | raw::REDISMODULE_WRITE,
             // Redis 7.0 knows only NOTOUCH, and keeps no statistics for WRITE.
-            Mode::Peek => {
+            Access::Peek => {
                 raw::REDISMODULE_WRITE
                     | raw::REDISMODULE_OPEN_KEY_NOTOUCH
                     | raw::REDISMODULE_OPEN_KEY_NOEXPIRE
@@ -88,8 +81,8 @@ impl<'a> Key<'a> {
         let handle = unsafe { api!(RedisModule_OpenKey(context.0, name.as_ptr(), flags as c_int)) };
         let mut key = Self {
             context,
-            name,
-            mode,
+            name: name.clone(),
+            access,
             handle,
             modified: false,
             known: Known::default(),
@@ -132,7 +125,7 @@ impl<'a> Key<'a> {
 
     /// The handle for a write, which is never null.
     fn writable(&mut self) -> *mut raw::RedisModuleKey {
-        assert!(self.mode == Mode::Write, "a write to a key that was opened to read");
+        assert!(self.access == Access::Write, "a write to a key that was opened to read");
         self.modified = true;
         self.known = Known::default();
         self.handle
@@ -243,7 +236,7 @@ impl<'a> Key<'a> {
     fn while_closed<T>(&mut self, call: impl FnOnce(&Context, &[u8]) -> T) -> T {
         self.close();
         let result = call(self.context, self.name.bytes());
-        let mut reopened = Self::open(self.context, self.name, self.mode);
+        let mut reopened = Self::open(self.context, &self.name, self.access);
         std::mem::swap(&mut self.handle, &mut reopened.handle);
         (self.known, self.is_new) = Default::default();
         result

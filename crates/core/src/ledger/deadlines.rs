@@ -1,4 +1,4 @@
-//! Keys outlive their leases, and not by much.
+//! When a semaphore's keys expire: after its last lease, but soon enough to leave no litter.
 
 use crate::{FOREVER, Key, Store, Token, UnixMs};
 
@@ -38,6 +38,7 @@ impl Deadlines {
         self.may_be_too_late |= left_ms > LONG_LEASE_MS;
     }
 
+    /// The deadlines may now be too late or missing, so they are to be worked out afresh.
     pub fn refit(&mut self) {
         self.may_be_too_late = true;
     }
@@ -62,16 +63,16 @@ impl Deadlines {
             change(store, Key::Owners, current, wanted);
         }
 
-        let mut details = None;
-        if store.exists(Key::Details) {
-            let current = store.deadline(Key::Details);
+        let mut hash = None;
+        if store.exists(Key::Hash) {
+            let current = store.deadline(Key::Hash);
             if !has_set_limit {
-                details = fit(store, Key::Details, current, self.needed_until);
+                hash = fit(store, Key::Hash, current, self.needed_until);
             }
-            change(store, Key::Details, current, details);
-            // The fencing key never goes before the details, so most operations needn't look at it.
+            change(store, Key::Hash, current, hash);
+            // The fencing key never goes before the hash, so most operations needn't look at it.
             // In keys that release 0.1.0 wrote it may, which is harmless once the clock has passed its token.
-            let stays = details.is_some() && details == current && !self.may_be_too_late;
+            let stays = hash.is_some() && hash == current && !self.may_be_too_late;
             if stays && !self.made_fencing_key && self.token_passes_at <= now + 1 {
                 return;
             }
@@ -82,7 +83,7 @@ impl Deadlines {
             // Without a deadline it is the Lua clients', who would restart it at 1.
             if current.is_some() || self.made_fencing_key {
                 let needed_until = self.needed_until.max(self.token_passes_at);
-                let wanted = fit(store, Key::Fencing, current, needed_until).max(details);
+                let wanted = fit(store, Key::Fencing, current, needed_until).max(hash);
                 change(store, Key::Fencing, current, wanted);
             }
         }
@@ -102,6 +103,7 @@ fn change(store: &mut impl Store, key: Key, current: Option<UnixMs>, wanted: Opt
     }
 }
 
+/// The deadline that a key needs for this last expiry. It is the current one if that will do.
 fn fitting_deadline(
     store: &mut impl Store,
     key: Key,
@@ -120,6 +122,7 @@ fn fitting_deadline(
         .or(Some(latest))
 }
 
+/// When the clock will have passed this token, so that a lost fencing key can't make it come again.
 fn passing_time(token: Token) -> UnixMs {
     token.min(crate::MAX_TOKEN) / 1000 + 1
 }

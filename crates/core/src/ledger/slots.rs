@@ -9,7 +9,7 @@ const WORD_BITS: i64 = 64;
 /// Enough for 2^48 slots.
 const LEVELS: u32 = 8;
 
-impl<S: Store> Ledger<'_, S> {
+impl<S: Store> Ledger<S> {
     pub(super) fn take_lowest_slot(&mut self) -> i64 {
         let slot = self.lowest_free_slot();
         self.take_slot(slot);
@@ -27,6 +27,12 @@ impl<S: Store> Ledger<'_, S> {
             index * WORD_BITS
                 + i64::from(self.store.slot_word(SlotWord { level, index }).trailing_ones())
         })
+    }
+
+    pub(super) fn slot_is_taken(&mut self, slot: i64) -> bool {
+        self.store.slot_word(SlotWord { level: 0, index: slot / WORD_BITS }) >> (slot % WORD_BITS)
+            & 1
+            == 1
     }
 
     pub(super) fn take_slot(&mut self, slot: i64) {

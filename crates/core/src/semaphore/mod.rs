@@ -1,306 +1,235 @@
-//! The operations that write. Each checks all that can fail, then writes, then serves the queue.
+//! One semaphore, opened for writing: its ledger and its queue together.
+//!
+//! Every operation finds all that could fail before it writes anything, and ends by serving the queue.
 
-mod claims;
+mod acquire;
 mod serve;
-mod terms;
 
 use std::mem::take;
 use std::sync::Arc;
 
-pub(crate) use claims::Claim;
-pub use terms::{Admission, Answer, Effects, Grant, Terms};
+pub(crate) use acquire::{Admission, acquire, advance};
 
 use crate::bounds::CROWD;
-use crate::ledger::{LEAST_SLACK_MS, Ledger};
-use crate::queue::Place;
+use crate::ledger::{LEAST_SLACK_MS, Ledger, Repair};
+use crate::queue::{Queue, Wait};
+use crate::tokens::TokenFloor;
 use crate::{
-    BATCH, Call, Error, GroupId, Key, Lease, MAX_PERMITS, Queue, Reason, Repair, Request, Store,
-    Token, TokenFloor, Ttl, UnixMs, Waiter,
+    BATCH, CallId, Error, FOREVER, Grant, GroupId, Key, Lease, LeaseRef, MAX_PERMITS, Name, Now,
+    Owner, Pause, Reason, Store, Token, Ttl, UnixMs,
 };
 
-/// One semaphore at one moment. Nothing is complete until [`Self::finish`].
-pub struct Semaphore<'a, S> {
-    ledger: Ledger<'a, S>,
-    queue: &'a mut Queue,
-    tokens: &'a mut TokenFloor,
-    terms: &'a Terms,
-    queued: Option<Arc<Waiter>>,
-    answers: Vec<(Arc<Waiter>, Answer)>,
-    set_aside: Vec<Arc<Waiter>>,
-    reset: Option<Queue>,
+/// What the node's settings and its leadership ask of an operation on one semaphore.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Context {
+    pub now: Now,
+    /// Nothing is granted during one.
+    pub pause: Option<Pause>,
+    pub default_ttl: Ttl,
+    /// If the semaphore's last token is this or a later one, it is known to have had neither weights
+    /// nor slots since.
+    pub plain_from: Option<Token>,
+}
+
+/// How a wait ends in one queue. `Ok(None)` is a cancelled one.
+pub(crate) type Answer = Result<Option<Grant>, Error>;
+
+/// What the node must see to after a transaction, beside what the ledger and the queue show.
+#[derive(Default)]
+pub(crate) struct Effects {
+    /// Waits that have left the queue, in order.
+    pub answers: Vec<(Arc<Wait>, Answer)>,
+    /// Multi-acquires that may be able to [`advance`] now.
+    pub advance: Vec<CallId>,
+    /// Every lease and every wait has ended, and these are the waits.
+    pub reset: Option<Box<Queue>>,
+}
+
+/// Nothing is complete until [`Self::commit`].
+pub(crate) struct Semaphore<'a, S> {
+    pub name: &'a Name,
+    pub ledger: Ledger<S>,
+    pub queue: Queue,
+    pub effects: Effects,
+    tokens: &'a TokenFloor,
+    context: Context,
+    /// The lease of the owner whose acquire the transaction is for, if it has one.
+    held: Option<Lease>,
     /// The head of the queue has not been looked at since the last change.
     unserved: bool,
     most_served: usize,
 }
 
 impl<'a, S: Store> Semaphore<'a, S> {
+    /// Opens it as one that nobody waits for.
     #[inline(always)]
     pub fn open(
-        store: &'a mut S,
-        queue: &'a mut Queue,
-        repair: Option<Repair>,
-        tokens: &'a mut TokenFloor,
-        terms: &'a Terms,
+        name: &'a Name,
+        store: S,
+        tokens: &'a TokenFloor,
+        context: Context,
     ) -> Result<Self, Error> {
-        let mut ledger = Ledger::open(store, terms.now)?;
-        ledger.repair = repair;
-        queue.doubt_groups(Some(&ledger.summary));
-        let (queued, answers, set_aside, reset) = Default::default();
         Ok(Self {
-            ledger,
-            queue,
+            name,
+            ledger: Ledger::open(store, context.now)?,
+            queue: Queue::default(),
             tokens,
-            terms,
-            queued,
-            answers,
-            set_aside,
-            reset,
+            context,
+            held: None,
+            effects: Effects::default(),
             unserved: true,
             most_served: BATCH,
         })
     }
 
-    /// Saves reporting changes that concern no long lease.
-    pub(crate) fn report_only_long_leases(&mut self) {
-        self.ledger.unwatched_up_to_ms = Some(self.terms.ordinary_ms);
+    /// Goes on from where the last transaction on this semaphore left off.
+    pub fn resume(&mut self, queue: Queue, repair: Option<Repair>) {
+        self.queue = queue;
+        self.queue.compare_totals(&self.ledger.summary);
+        self.ledger.repair = repair;
     }
 
-    /// Grants, refuses or, if it `blocks`, queues the call. It counts as `seniority_ms` older.
-    pub fn acquire(
-        &mut self,
-        owner: &[u8],
-        request: &Request,
-        seniority_ms: i64,
-        call: Call,
-        blocks: bool,
-    ) -> Result<Admission, Error> {
-        let (ticket, since_us) = (call.ticket, self.terms.now.steady_us);
-        let (mut held, waits) = self.validate(owner, request, blocks)?;
-        self.settle();
-        if waits {
-            held = self.ledger.lease(owner, None);
-        }
-
-        if self.terms.pause.is_none() && (held.is_some() || self.queue.is_empty()) {
-            match self.admit(owner, request, held.as_ref())? {
-                Some(grant) => return Ok(self.granted(owner, grant, waits)),
-                None if !blocks => return Ok(Admission::Refused),
-                None => {}
-            }
-        }
-
-        // A call that doesn't wait is a newcomer, even if its owner has a place. It stands in the queue
-        // just long enough to see whether its turn is now.
-        let mut place = Place::new(request.priority, since_us - seniority_ms * 1000, ticket);
-        if blocks && waits {
-            place = self.queue.place_for(owner, place);
-            self.answer(owner, Err(Error::Replaced));
-        }
-        let waiter = Waiter {
-            call,
-            owner: owner.into(),
-            request: request.clone(),
-            since_us,
-            place: place.with_need_of_room(held.is_none()),
-        };
-        let waiter = self.enqueue(waiter, false);
-        self.serve_up_to(Some(ticket));
-        if let Some(index) =
-            self.answers.iter().rposition(|(waiter, _)| waiter.call.ticket == ticket)
-        {
-            let grant = self.answers.remove(index).1?;
-            return Ok(grant.map_or(Admission::Refused, |grant| self.granted(owner, grant, true)));
-        }
-        if blocks {
-            self.queued = Some(waiter);
-            return Ok(Admission::Queued);
-        }
-        self.queue.leave(owner, ticket);
+    /// Catches up with time, with waiters that left and with other programs' writes.
+    fn settle(&mut self) {
+        self.ledger.tidy();
         self.serve();
-        Ok(Admission::Refused)
     }
 
-    /// Finds what would make an acquire fail. Gives the owner's lease, and whether it waits already.
-    fn validate(
-        &mut self,
-        owner: &[u8],
-        request: &Request,
-        blocks: bool,
-    ) -> Result<(Option<Lease>, bool), Error> {
-        let (held, waits) = (self.ledger.lease(owner, None), self.queue.find(owner).is_some());
-        if request.only_if_new && (held.is_some() || waits) {
-            return Err(Error::AlreadyPresent);
-        }
-        self.judge(request, held.as_ref())?;
-        self.tokens.peek(self.ledger.store.last_token()?, self.ledger.now)?;
-        self.terms
-            .pause
-            .filter(|_| !blocks)
-            .map_or(Ok((held, waits)), |pause| Err(Error::Grace(pause)))
-    }
-
-    fn granted(&mut self, owner: &[u8], grant: Grant, queue_has_moved: bool) -> Admission {
-        if queue_has_moved {
-            self.answer(owner, Err(Error::Replaced));
-            self.serve();
-        }
-        Admission::Granted(grant)
-    }
-
-    /// The new expiry, or `None` if the lease is lost.
-    pub fn refresh(
-        &mut self,
-        owner: &[u8],
-        ttl: Option<Ttl>,
-        token: Option<Token>,
-    ) -> Option<UnixMs> {
-        let lease = self.settled_lease(owner, token)?;
-        if lease.record.is_revoked || self.may_have_lost_its_weight(&lease) {
-            return None;
-        }
-        let ttl = ttl.or(lease.record.ttl).unwrap_or(self.terms.default_ttl);
-        Some(self.ledger.refresh(owner, lease, ttl))
-    }
-
-    /// Settles, and gives the owner's live lease.
-    fn settled_lease(&mut self, owner: &[u8], token: Option<Token>) -> Option<Lease> {
+    /// Settles, and gives the live lease.
+    fn settled_lease(&mut self, lease: &LeaseRef) -> Option<Lease> {
         // A holder that is alone leaves nothing to purge and nobody to serve.
         if self.ledger.store.owner_count() == 1
             && self.queue.is_empty()
-            && let Some(lease) = self.ledger.lease(owner, token)
+            && let Some(found) = self.ledger.lease(&lease.owner, lease.token)
         {
             self.ledger.follow_other_programs();
-            return Some(lease);
+            return Some(found);
         }
         self.settle();
-        self.ledger.lease(owner, token)
+        self.ledger.lease(&lease.owner, lease.token)
     }
 
-    /// A lease whose record was evicted would count as one permit, so it must lapse within the grace
-    /// period, even if that is by now a restart's or another server's.
+    /// The new expiry, or `None` if the lease is lost.
+    pub fn refresh(&mut self, lease: &LeaseRef, ttl: Option<Ttl>) -> Option<UnixMs> {
+        let found = self.settled_lease(lease)?;
+        if found.details.is_revoked || self.may_have_lost_its_weight(&found) {
+            return None;
+        }
+        let ttl = ttl.or(found.details.ttl).unwrap_or(self.context.default_ttl);
+        Some(self.ledger.refresh(&lease.owner, found, ttl))
+    }
+
+    /// A lease whose details were evicted would count as one permit, whatever its holder uses. So it is
+    /// not refreshed, and lapses within the grace period, even if that is by now a restart's.
     fn may_have_lost_its_weight(&mut self, lease: &Lease) -> bool {
-        lease.record.token.is_none()
-            && self.terms.pause.is_some_and(|pause| pause.reason != Reason::Doubt)
-            && self.terms.plain_from.is_none_or(|from| {
+        lease.details.token.is_none()
+            && self.context.pause.is_some_and(|pause| pause.reason != Reason::RoleInDoubt)
+            && self.context.plain_from.is_none_or(|from| {
                 !self.ledger.store.last_token().is_ok_and(|last| last >= Some(from))
             })
     }
 
     /// Whether there was a live lease to revoke.
-    pub fn revoke(&mut self, owner: &[u8], token: Option<Token>) -> bool {
-        let Some(lease) = self.settled_lease(owner, token) else { return false };
-        if !lease.record.is_revoked {
-            self.ledger.revoke(owner, lease, self.terms.default_ttl);
+    pub fn revoke(&mut self, lease: &LeaseRef) -> bool {
+        let Some(found) = self.settled_lease(lease) else { return false };
+        if !found.details.is_revoked {
+            self.ledger.revoke(&lease.owner, found, self.context.default_ttl);
         }
         true
     }
 
-    pub fn permits_of(&mut self, owner: &[u8]) -> Option<i64> {
-        self.ledger.lease(owner, None).map(|lease| lease.record.permits)
-    }
-
-    /// The permits that the lease now has, or `None` if it is lost.
-    pub fn resize(
-        &mut self,
-        owner: &[u8],
-        permits: i64,
-        token: Option<Token>,
-    ) -> Result<Option<i64>, Error> {
-        if self.ledger.lease(owner, token).is_some_and(|lease| lease.record.slots.is_some()) {
+    /// Gives the permits that the lease had and those that it has now, or `None` if it is lost.
+    pub fn resize(&mut self, lease: &LeaseRef, permits: i64) -> Result<Option<Resized>, Error> {
+        let found = self.ledger.lease(&lease.owner, lease.token);
+        if found.is_some_and(|found| found.details.slots.is_some()) {
             return Err(Error::ResizeWithSlots);
         }
-        let Some(lease) = self.settled_lease(owner, token) else { return Ok(None) };
-        let more = permits - lease.record.permits;
-        if more == 0 || more > 0 && !self.may_grow(&lease, more) {
-            return Ok(Some(lease.record.permits));
+        let Some(found) = self.settled_lease(lease) else { return Ok(None) };
+        let from = found.details.permits;
+        if permits == from || permits > from && !self.may_grow(&found, permits - from) {
+            return Ok(Some(Resized { from, to: from }));
         }
-        self.ledger.resize(owner, lease, permits);
+        self.ledger.resize(&lease.owner, found, permits);
         self.serve();
-        Ok(Some(permits))
+        Ok(Some(Resized { from, to: permits }))
     }
 
     fn may_grow(&mut self, lease: &Lease, more: i64) -> bool {
-        let (summary, group) =
-            (self.ledger.summary, self.ledger.group(lease.record.group.as_ref()));
+        let group = self.ledger.group(lease.details.group.as_ref());
+        let limit = self.ledger.summary.set_limit.or(self.ledger.summary.latest_limit);
         self.queue.is_empty()
-            && self.terms.pause.is_none()
-            && !lease.record.is_revoked
-            && summary
-                .set_limit
-                .or(summary.latest_limit)
-                .is_some_and(|limit| self.ledger.used() <= limit - more)
+            && self.context.pause.is_none()
+            && !lease.details.is_revoked
+            && limit.is_some_and(|limit| self.ledger.used() <= limit - more)
             && group.set_limit.or(group.latest_limit).is_none_or(|limit| group.used <= limit - more)
     }
 
-    /// Puts back leases that the keys have lost. It comes before any other operation.
-    pub fn restore<'o>(&mut self, leases: impl IntoIterator<Item = (&'o [u8], &'o Lease)>) {
-        self.ledger.restore(leases);
-    }
-
     /// Whether a live lease ended. Without a token it also cancels the owner's wait.
-    pub fn release(&mut self, owner: &[u8], token: Option<Token>) -> bool {
-        if token.is_none() {
-            self.answer(owner, Ok(None));
+    pub fn release(&mut self, lease: &LeaseRef) -> bool {
+        if lease.token.is_none() {
+            self.end_wait_of(&lease.owner, Ok(None));
         }
         self.ledger.follow_other_programs();
-        let ended = self.ledger.release(owner, token);
+        let ended = self.ledger.release(&lease.owner, lease.token);
         self.ledger.purge(BATCH);
         self.serve();
         ended
     }
 
-    /// Releases these very grants, if there are any, and settles.
-    pub fn reclaim<'o>(&mut self, grants: impl IntoIterator<Item = (&'o [u8], Token)>) {
+    /// What a wake-up does: releases the grants that were taken back, puts back the leases that the
+    /// keys lost, and settles.
+    pub fn catch_up(&mut self, reclaims: &[(Owner, Token)], lost: &[(Owner, Lease)]) {
         // A timer can come again at once, and may share its turn with a large command.
         self.most_served = BATCH / 4;
+        // The lost leases go back before the totals are checked, which would drop what is left of them.
+        self.ledger.restore(lost);
         self.ledger.tidy();
-        for (owner, token) in grants {
-            self.ledger.release(owner, Some(token));
+        for (owner, token) in reclaims {
+            // Older data may show the lease as it was before its owner renewed it, or without its token,
+            // which an eviction took. That one is left to lapse, if it can: it may be a later lease.
+            let is_it = |lease: &Lease| match lease.details.token {
+                Some(stored) => stored <= *token,
+                None => lease.expires_at >= FOREVER,
+            };
+            if self.ledger.lease(owner, None).is_some_and(|lease| is_it(&lease)) {
+                self.ledger.release(owner, None);
+            }
         }
         self.serve();
     }
 
-    pub fn set_limit(&mut self, limit: i64, only_if_unset: bool) -> bool {
-        let refused = only_if_unset && self.ledger.summary.set_limit.is_some();
-        if !refused {
-            self.change_limit(Some(limit));
+    /// Sets or removes the limit, or a group's, and says whether there was one.
+    pub fn set_limit(
+        &mut self,
+        group: Option<&GroupId>,
+        limit: Option<i64>,
+        only_if_unset: bool,
+    ) -> bool {
+        self.ledger.tidy();
+        let was_set = match group {
+            Some(_) => self.ledger.group(group).set_limit.is_some(),
+            None => self.ledger.summary.set_limit.is_some(),
+        };
+        match group {
+            _ if was_set && only_if_unset => {}
+            Some(id) => self.ledger.change_group_limit(id, limit),
+            None => self.ledger.change_limit(limit),
         }
-        !refused
+        if self.ledger.tally.limit_changed {
+            self.queue.restart_screening();
+        }
+        self.serve();
+        was_set
     }
 
     pub fn add_to_limit(&mut self, delta: i64) -> Result<i64, Error> {
-        let limit =
-            self.ledger.summary.set_limit.ok_or(Error::NoLimitToChange)?.saturating_add(delta);
+        let limit = self.ledger.summary.set_limit.ok_or(Error::NoLimitToChange)?;
+        let limit = limit.saturating_add(delta);
         if !(0..=MAX_PERMITS).contains(&limit) {
             return Err(Error::LimitOutOfRange);
         }
-        self.change_limit(Some(limit));
+        self.set_limit(None, Some(limit), false);
         Ok(limit)
-    }
-
-    pub fn unset_limit(&mut self) -> bool {
-        let was_set = self.ledger.summary.set_limit.is_some();
-        self.change_limit(None);
-        was_set
-    }
-
-    /// Sets or removes a group's limit, and says whether it had one.
-    pub fn limit_group(&mut self, id: &GroupId, limit: Option<i64>, only_if_unset: bool) -> bool {
-        self.ledger.tidy();
-        let was_set = self.ledger.group(Some(id)).set_limit.is_some();
-        if !(was_set && only_if_unset) {
-            self.ledger.change_group_limit(id, limit);
-        }
-        if self.ledger.tally.limit_changed {
-            self.queue.forget_screening();
-        }
-        self.serve();
-        was_set
-    }
-
-    fn change_limit(&mut self, limit: Option<i64>) {
-        self.ledger.change_limit(limit);
-        self.settle();
     }
 
     /// Purges every lapsed lease, and says how many there were.
@@ -313,43 +242,45 @@ impl<'a, S: Store> Semaphore<'a, S> {
 
     /// Ends every lease and every wait, and says how many leases were live.
     pub fn reset(&mut self) -> i64 {
-        self.reset = Some(take(self.queue));
+        self.effects.reset = Some(Box::new(take(&mut self.queue)));
         self.ledger.release_all()
     }
 
-    /// Catches up with time, with waiters that left and with other programs' writes.
-    fn settle(&mut self) {
-        self.ledger.tidy();
-        self.serve();
-    }
-
-    #[inline(always)]
-    pub fn finish(&mut self) -> Effects {
+    pub fn commit(&mut self) {
         self.ledger.commit();
         self.follow_groups();
-        self.queue.see_totals(&self.ledger.summary, self.ledger.ungrouped_used());
-        let now = self.terms.now.unix_ms();
-        let wake_at = match (self.queue.is_empty(), self.unserved) {
-            _ if self.ledger.repair.is_some() => Some(now),
-            (true, _) => None,
-            (false, true) => Some(now),
-            (false, false) => self.ledger.next_change(),
-        };
-        let store = &self.ledger.store;
-        let crowd_deadline = (store.owner_count() > CROWD).then(|| store.deadline(Key::Owners));
-        let clear_at =
-            crowd_deadline.flatten().map(|at| at - LEAST_SLACK_MS).filter(|&at| at > now);
-        Effects {
-            clear_at: if self.ledger.has_lasting_backlog() { Some(now) } else { clear_at },
-            queued: self.queued.take(),
-            answers: take(&mut self.answers),
-            set_aside: take(&mut self.set_aside),
-            changes: take(&mut self.ledger.changes),
-            reset: self.reset.take(),
-            wake_at,
-            repair: self.ledger.repair,
-            tally: self.ledger.tally,
-            has_weights_or_slots: self.ledger.summary.has_weights_or_slots(),
-        }
+        self.queue.remember_totals(&self.ledger.summary, self.ledger.ungrouped_used());
     }
+
+    /// When the queue can next move by itself, on the steady clock.
+    pub fn serve_at_us(&mut self) -> Option<i64> {
+        let now = self.context.now;
+        if self.queue.is_empty() {
+            return None;
+        } else if self.unserved {
+            return Some(now.steady_us);
+        }
+        let lapse_us = self.ledger.next_lapse().map(|at| now.steady_us_at(at));
+        let pause_end_us = self.context.pause.map(|pause| pause.ends_at_us(now));
+        lapse_us.into_iter().chain(pause_end_us).min()
+    }
+
+    /// When the keys need a write even if nobody waits, on the steady clock.
+    pub fn tidy_at_us(&self) -> Option<i64> {
+        let (store, now) = (&self.ledger.store, self.context.now);
+        if self.ledger.repair.is_some() || self.ledger.must_go_on_purging() {
+            return Some(now.steady_us);
+        }
+        // The server would free a crowd's expired keys at one go. We delete them just before, in a way
+        // that leaves the freeing to a background thread.
+        let deadline = (store.owner_count() > CROWD).then(|| store.deadline(Key::Owners))??;
+        Some(now.steady_us_at(deadline - LEAST_SLACK_MS)).filter(|&at_us| at_us > now.steady_us)
+    }
+}
+
+/// A lease's permits before a resize and after it.
+#[derive(Clone, Copy)]
+pub(crate) struct Resized {
+    pub from: i64,
+    pub to: i64,
 }

@@ -1,0 +1,228 @@
+//! What callers ask of a node: the commands, parsed and checked.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::{Error, GroupId, GroupState, Lease, Name, Owner, Token, Ttl};
+
+/// Names one call, which is one command from its arrival until its reply. Later calls have higher ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallId(pub u64);
+
+/// Names one opening of an inbox. An inbox that is opened again gets a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct InboxId(pub u64);
+
+/// Where a call's reply goes, and what a lease can be bound to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Recipient {
+    Connection(u64),
+    Inbox(InboxId),
+}
+
+/// What ties a lease to the call that it was granted to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Attachments {
+    pub granted_to: CallId,
+    /// With `BIND`, the lease is released when this closes.
+    pub bound_to: Option<Recipient>,
+    /// The inbox that hears when the lease is revoked or ended.
+    pub inbox: Option<InboxId>,
+}
+
+/// An ACL user's name. The server's own clients have none.
+pub type User = Option<SmallVec<[u8; 32]>>;
+
+/// Who sent a command.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub connection: u64,
+    pub db: i32,
+    pub user: User,
+    /// False inside `MULTI` or a script, where the reply must come at once.
+    pub can_block: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    /// `SEM.ACQUIRE` or `SEM.MACQUIRE`.
+    Acquire(Acquire),
+    Refresh {
+        lease: LeaseRef,
+        ttl: Option<Ttl>,
+    },
+    Resize {
+        lease: LeaseRef,
+        permits: i64,
+    },
+    Release(LeaseRef),
+    Revoke(LeaseRef),
+    Check(LeaseRef),
+    Listen {
+        inbox: Box<[u8]>,
+        most: usize,
+        block_ms: Option<i64>,
+    },
+    Status(StatusQuery),
+    Queues {
+        most: usize,
+    },
+    SetLimit {
+        name: Name,
+        group: Option<GroupId>,
+        limit: i64,
+        only_if_unset: bool,
+    },
+    UnsetLimit {
+        name: Name,
+        group: Option<GroupId>,
+    },
+    IncrLimit {
+        name: Name,
+        delta: i64,
+    },
+    Cleanup(Name),
+    Reset(Name),
+    EndGrace,
+}
+
+impl Command {
+    /// The semaphores that it reads or writes.
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        let (name, parts) = match self {
+            Self::Acquire(acquire) => (None, &acquire.parts[..]),
+            Self::Refresh { lease, .. }
+            | Self::Resize { lease, .. }
+            | Self::Release(lease)
+            | Self::Revoke(lease)
+            | Self::Check(lease) => (Some(&lease.name), &[][..]),
+            Self::Status(StatusQuery { name, .. })
+            | Self::SetLimit { name, .. }
+            | Self::UnsetLimit { name, .. }
+            | Self::IncrLimit { name, .. }
+            | Self::Cleanup(name)
+            | Self::Reset(name) => (Some(name), &[][..]),
+            Self::Listen { .. } | Self::Queues { .. } | Self::EndGrace => (None, &[][..]),
+        };
+        name.into_iter().chain(parts.iter().map(|part| &part.name))
+    }
+}
+
+/// An owner's lease. With a token it means only that very grant.
+#[derive(Clone, Debug)]
+pub struct LeaseRef {
+    pub name: Name,
+    pub owner: Owner,
+    pub token: Option<Token>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StatusQuery {
+    pub name: Name,
+    pub owner: Option<Owner>,
+    /// With `FULL`, the most leases and the most waiters to list.
+    pub most: Option<usize>,
+    pub group: Option<GroupId>,
+}
+
+/// Permits from one semaphore or several, all or none.
+#[derive(Clone, Debug)]
+pub struct Acquire {
+    pub owner: Owner,
+    /// One for each name, so never empty. No two share a key.
+    pub parts: SmallVec<[Part; 1]>,
+    /// How long it waits in line; 0 is for ever.
+    pub block_ms: Option<i64>,
+    pub seniority_ms: i64,
+    pub inbox: Option<SmallVec<[u8; 64]>>,
+    /// `SEM.MACQUIRE` replies with an array, even for one name.
+    pub as_array: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub name: Name,
+    pub request: Request,
+}
+
+/// A caller's tenant, and its `GROUPLIMIT`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Membership {
+    pub id: GroupId,
+    pub limit: Option<i64>,
+}
+
+/// What a caller asks of one semaphore.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub limit: Option<i64>,
+    pub ttl: Ttl,
+    /// `None` is one permit, or what the owner holds already.
+    pub permits: Option<i64>,
+    pub group: Option<Arc<Membership>>,
+    pub priority: i32,
+    pub only_if_new: bool,
+    pub slot: bool,
+    /// The lease is to end with the connection or the inbox.
+    pub binds: bool,
+}
+
+impl Request {
+    /// For one permit.
+    pub fn new(limit: Option<i64>, ttl: Ttl) -> Self {
+        Self {
+            limit,
+            ttl,
+            permits: None,
+            group: None,
+            priority: 0,
+            only_if_new: false,
+            slot: false,
+            binds: false,
+        }
+    }
+
+    pub fn permits(&self) -> i64 {
+        self.permits.unwrap_or(1)
+    }
+
+    pub fn group_id(&self) -> Option<&GroupId> {
+        self.group.as_ref().map(|member| &member.id)
+    }
+
+    /// The limit in force for a new lease. It is an error if the request could never be granted.
+    pub(crate) fn limit_under(&self, set_limit: Option<i64>) -> Result<i64, Error> {
+        self.check_under(set_limit.or(self.limit).ok_or(Error::NoLimit)?)
+    }
+
+    /// Whether its group has room beside `held` permits. It is an error if it never could have.
+    pub(crate) fn fits_in_group(&self, state: GroupState, held: i64) -> Result<bool, Error> {
+        let limit = self.group.as_ref().and_then(|member| state.set_limit.or(member.limit));
+        limit.map_or(Ok(true), |limit| Ok(held <= self.check_under(limit)? - self.permits()))
+    }
+
+    fn check_under(&self, limit: i64) -> Result<i64, Error> {
+        // A limit of 0 is a pause, which callers wait out.
+        if limit > 0 && self.permits() > limit {
+            return Err(Error::OverLimit { permits: self.permits(), limit });
+        }
+        Ok(limit)
+    }
+
+    /// A holder's new acquire only renews its lease, so it must describe the lease as it is.
+    pub(crate) fn check_matches(&self, held: &Lease) -> Result<(), Error> {
+        let details = &held.details;
+        if details.is_revoked {
+            Err(Error::HeldButRevoked)
+        } else if self.permits.is_some_and(|permits| permits != details.permits) {
+            Err(Error::HeldWithOtherPermits { permits: details.permits })
+        } else if self.slot && details.slots.is_none() {
+            Err(Error::HeldWithoutSlot)
+        } else if self.group.is_some() && self.group_id() != details.group.as_ref() {
+            Err(Error::HeldInOtherGroup)
+        } else {
+            Ok(())
+        }
+    }
+}

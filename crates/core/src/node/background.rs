@@ -1,0 +1,456 @@
+//! The work that no command asked for, in batches of bounded time.
+//!
+//! The alarm rings when any of it is due. It does a batch of the *steps*, which write no key, taking each
+//! kind in turn so that none starves another. A *wake-up* writes a semaphore's keys, and so needs a timer
+//! of its own: all that one callback writes is one transaction, which must stay in one cluster slot.
+
+use std::collections::BTreeSet;
+use std::iter;
+use std::mem::take;
+
+use super::Node;
+use crate::calls::State;
+use crate::lease_index::{Finding, Scope};
+use crate::view::View;
+use crate::{Access, Action, BATCH, Error, Host, Key, LeaseId, Name};
+
+/// How long a batch of steps or of wake-ups goes on before the server's clients get a turn.
+const BATCH_US: i64 = 1_000;
+/// Where the clients' own turns are long, a batch may take this share of one, up to a bound. Otherwise
+/// the busier the server, the further its background work would fall behind.
+const SHARE_OF_TURN: i64 = 8;
+const LONGEST_BATCH_US: i64 = 3_000;
+/// More than the longest batch gets through.
+const TIMERS_PER_BATCH: usize = 256;
+/// A search of the keyspace takes about a tenth of the server's time.
+const SEARCH_EVERY_US: i64 = 10 * BATCH_US;
+/// An eviction means that memory is short, so what it took goes back only after a while.
+const RESTORE_AFTER_EVICTION_US: i64 = 1_000_000;
+/// Up to this many indexed leases are polled, each taking this much of the time between two polls.
+const LEASES_POLLED: i64 = 1_000;
+const POLL_PER_LEASE_US: i64 = 1_000;
+/// The most deferred commands that one wake-up runs.
+const DEFERRED_PER_WAKEUP: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Batches {
+    length_us: i64,
+    /// When the last alarm ended, if it left work undone.
+    behind_since_us: Option<i64>,
+    /// When the first timer of this batch of wake-ups fired. The timers are started a turn earlier.
+    wakeups_began_us: Option<i64>,
+    /// Other programs' writes are noticed by polling the keys, until there are too many for that. From then
+    /// on keyspace events tell of them. Those cost every such write on the server, and can't be turned off.
+    pub watches_keys: bool,
+    polled_at_us: i64,
+}
+
+/// Finds the long leases and the crowds that came with the data: by replication, from a file, or with
+/// a slot. No command has told the node of them.
+#[derive(Default)]
+pub(super) struct Search {
+    /// A search that is under way may have passed the new data, so another follows it.
+    pub is_wanted: bool,
+    is_walking: bool,
+    found: Vec<Name>,
+    /// Within the last semaphore that was found.
+    cursor: u64,
+}
+
+/// Semaphores whose leases an eviction took. A command on one restores it at once. The others are
+/// restored in rounds, so that the replicas get them back too.
+#[derive(Default)]
+pub(super) struct Evictions {
+    waiting: BTreeSet<Name>,
+    next_round_us: i64,
+    round: BTreeSet<Name>,
+    /// Something has happened since the last round that was not that round's doing. Where long leases
+    /// alone fill the memory, each round evicts others, and an idle server would never come to rest.
+    pub may_restore: bool,
+}
+
+/// Why a timer can't write a semaphore's keys.
+#[derive(Clone, Copy)]
+pub(super) enum Obstacle {
+    /// For now the server takes no writes at all.
+    NoWrites,
+    SlotOnTheMove,
+    /// Its slot is another node's, or the cluster is down.
+    Redirected(Error),
+    /// Waiting would not help.
+    Final(Error),
+}
+
+/// The alarm and the steps.
+impl Node {
+    /// When there is next something to do, on the steady clock. A lease's expiry sets no alarm, since it
+    /// can wait for the next tick.
+    pub(super) fn next_work_us(&self) -> Option<i64> {
+        let is_due = self.pace.housekeeping_is_due
+            || !(self.dismissed.is_empty() && self.closed.is_empty() && self.listings.is_empty())
+            || !self.evictions.round.is_empty()
+            || self.leases.has_lapsed(self.now);
+        if is_due {
+            return Some(0);
+        }
+        let times_us = [
+            self.calls.first_deadline().map(|(at_us, _)| at_us),
+            self.active.next_wakeup_us(),
+            self.active.next_recheck_us(),
+            self.leases.next_urgent_sweep_us(),
+            self.search.is_walking.then_some(self.now.steady_us + SEARCH_EVERY_US),
+        ];
+        times_us.into_iter().flatten().min()
+    }
+
+    pub(super) fn on_alarm(&mut self, host: &impl Host) {
+        // Housekeeping may write to the replicas, which must not follow a wake-up's writes.
+        if self.pace.housekeeping_is_due {
+            return self.keep_house(host);
+        }
+        let turn_us =
+            self.batches.behind_since_us.map_or(0, |since_us| self.now.steady_us - since_us);
+        self.batches.length_us = (turn_us / SHARE_OF_TURN).clamp(BATCH_US, LONGEST_BATCH_US);
+        self.take_steps(host, self.batches.length_us);
+        self.wake_next(host);
+        let due = self.active.due_wakeups(self.now).take(TIMERS_PER_BATCH).count();
+        if due > 0 {
+            self.actions.push_back(Action::StartTimers(due));
+        }
+        self.batches.wakeups_began_us = None;
+        let is_behind = self.next_work_us().is_some_and(|at_us| at_us <= self.now.steady_us);
+        self.batches.behind_since_us = is_behind.then(|| host.now().steady_us);
+    }
+
+    pub(super) fn on_timer(&mut self, host: &impl Host) {
+        let began_us = *self.batches.wakeups_began_us.get_or_insert(self.now.steady_us);
+        if self.now.steady_us - began_us < self.batches.length_us {
+            self.wake_next(host);
+        }
+    }
+
+    /// A tick begins what has no alarm of its own.
+    pub(super) fn begin_periodic_work(&mut self, host: &impl Host) {
+        let leases = self.leases.len() as i64;
+        self.batches.watches_keys |= leases > LEASES_POLLED;
+        let polled_since_us = self.now.steady_us - self.batches.polled_at_us;
+        if !self.batches.watches_keys && leases > 0 && polled_since_us >= leases * POLL_PER_LEASE_US
+        {
+            self.batches.polled_at_us = self.now.steady_us;
+            self.leases.sweep(Scope::All);
+        }
+        let evictions = &mut self.evictions;
+        if !evictions.waiting.is_empty()
+            && evictions.round.is_empty()
+            && self.now.steady_us >= evictions.next_round_us
+            && take(&mut evictions.may_restore)
+        {
+            evictions.round = take(&mut evictions.waiting);
+        }
+        self.take_steps(host, BATCH_US);
+    }
+
+    fn take_steps(&mut self, host: &impl Host, length_us: i64) {
+        let ends_at_us = host.now().steady_us + length_us;
+        loop {
+            let sweep_is_due =
+                self.leases.next_sweep_us().is_some_and(|at| at <= self.now.steady_us);
+            let steps = [
+                self.time_out_one(),
+                self.fail_dismissed(),
+                self.clear_closed(),
+                self.leases.expire_one(self.now, &mut self.journal),
+                sweep_is_due && self.sweep_one(host),
+                self.recheck_one(host),
+                self.continue_listing(host),
+                self.restore_evicted(),
+                self.continue_search(host),
+            ];
+            if !steps.contains(&true) || host.now().steady_us >= ends_at_us {
+                return;
+            }
+        }
+    }
+
+    /// Takes a step of a sweep, due or not, and says whether there was one.
+    pub(super) fn sweep_one(&mut self, host: &impl Host) -> bool {
+        let (has_sweep, layout, now) =
+            (self.leases.next_sweep_us().is_some(), self.leadership.layout(), self.now);
+        let look = |lease: &LeaseId| {
+            if host.is_replica() || layout.redirection_of(&lease.name).is_some() {
+                return Finding::Elsewhere;
+            }
+            match host.open(&lease.name, Access::Peek).and_then(|keys| View::open(keys, now)) {
+                Ok(mut view) => view.lease(&lease.owner, None).map_or(Finding::Gone, Finding::Live),
+                Err(_) => Finding::Elsewhere,
+            }
+        };
+        if let Some((lease, notice)) = self.leases.sweep_one(look, now, &mut self.journal) {
+            self.notify(lease, notice);
+        }
+        has_sweep
+    }
+
+    /// Asks one waited-for semaphore's keys when its queue could move, and says whether one was due.
+    fn recheck_one(&mut self, host: &impl Host) -> bool {
+        let Some(name) = self.active.begin_recheck(self.now) else { return false };
+        let (now, pause) = (self.now, self.pause(&name));
+        let pause_end_us = pause.map(|pause| pause.ends_at_us(now));
+        let at_us = if host.is_replica() || self.redirection(&name).is_some() {
+            Some(now.steady_us)
+        } else if self.leases.is_damaged(&name) {
+            pause_end_us.or(Some(now.steady_us))
+        } else {
+            self.active.queue(&name).and_then(|queue| {
+                // Keys that can't be opened get a wake-up, which tells the waiters why.
+                let view = self.view(host, &name, Access::Peek);
+                let at = view.map_or(Some(0), |mut view| view.next_move(queue, pause.is_none()));
+                let at_us = at.map(|at| now.steady_us_at(at).max(now.steady_us));
+                at_us.into_iter().chain(pause_end_us).min()
+            })
+        };
+        self.active.schedule(&name, at_us, now);
+        true
+    }
+
+    fn continue_search(&mut self, host: &impl Host) -> bool {
+        if !(self.search.is_walking || self.search.is_wanted) {
+            return false;
+        } else if host.is_replica() {
+            self.search = Search::default();
+            return false;
+        }
+        let Some(name) = self.search.found.last().cloned() else {
+            let from_the_start = !self.search.is_walking && take(&mut self.search.is_wanted);
+            let found = host.scan(from_the_start);
+            self.search.is_walking = found.is_some();
+            self.search.found = found.unwrap_or_default();
+            return true;
+        };
+        // Older data may still show leases that have ended, which must go before any is taken on.
+        if self.active.get(&name).is_some_and(|active| !active.reclaims.is_empty()) {
+            return false;
+        }
+        let after = self.now.unix_ms().saturating_add(self.leadership.ordinary_ms());
+        let from = take(&mut self.search.cursor);
+        if let Ok(mut view) = self.view(host, &name, Access::Peek) {
+            let (leases, cursor) = view.scan_leases(after, from);
+            for (owner, lease) in leases {
+                self.leases.adopt(LeaseId { name: name.clone(), owner }, lease, &mut self.journal);
+            }
+            self.search.cursor = cursor;
+            if cursor == 0 && view.is_crowded() {
+                self.active.tidy_by(&name, self.now.steady_us, self.now);
+            }
+        }
+        if self.search.cursor == 0 {
+            self.search.found.pop();
+        }
+        true
+    }
+}
+
+/// Wake-ups.
+impl Node {
+    fn wake_next(&mut self, host: &impl Host) {
+        let Some(name) = self.active.due_wakeups(self.now).next().cloned() else { return };
+        // A restarted server refuses clients' writes for a while, and may lose its role or its slot
+        // meanwhile. So a restore doesn't wait for that.
+        let is_restore = self.leases.is_damaged(&name) && self.may_restore(host, &name);
+        if !is_restore && let Some(obstacle) = self.obstacle(host, &name) {
+            return self.on_obstacle(&name, obstacle);
+        }
+        self.active.begin_wakeup(&name);
+        if let Err(error) = self.catch_up(host, &name) {
+            return self.on_obstacle(&name, Obstacle::Final(error));
+        }
+        if !is_restore {
+            self.resume(host, &name);
+        }
+        self.advance_multi_acquires(host);
+    }
+
+    /// One transaction's worth of what this semaphore's keys need: a restore, releases, a purge.
+    pub(super) fn catch_up(&mut self, host: &impl Host, name: &Name) -> Result<(), Error> {
+        let is_damaged = self.leases.is_damaged(name);
+        let (lost, is_restored) = match is_damaged {
+            true => self.leases.next_to_restore(name, self.now, &mut self.journal),
+            false => (Vec::new(), true),
+        };
+        // A grant that is taken back may be one of those that have yet to be restored.
+        let mut active = self.active.get_mut(name).filter(|_| is_restored);
+        let reclaims: Vec<_> =
+            iter::from_fn(|| active.as_mut()?.reclaims.pop_front()).take(BATCH).collect();
+        self.write(host, name, |semaphore| {
+            semaphore.catch_up(&reclaims, &lost);
+            Ok(())
+        })?;
+        if is_damaged && is_restored && reclaims.len() < BATCH {
+            self.leases.end_damage(name);
+        } else if is_damaged {
+            self.active.tidy_by(name, self.now.steady_us, self.now);
+        }
+        Ok(())
+    }
+
+    /// Takes up the multi-acquires and the commands that were left for a wake-up.
+    fn resume(&mut self, host: &impl Host, name: &Name) {
+        let Some(active) = self.active.get_mut(name) else { return };
+        self.to_advance.extend(iter::from_fn(|| active.to_advance.pop_front()).take(BATCH));
+        let ready = if active.has_weighted_backlog { 0 } else { active.deferred.len() };
+        let deferred: Vec<_> = active.deferred.drain(..ready.min(DEFERRED_PER_WAKEUP)).collect();
+        self.active.schedule(name, None, self.now);
+        for id in deferred {
+            if matches!(self.calls.state(id), Some(State::Deferred(_)))
+                && let Some(call) = self.calls.remove(id)
+                && let State::Deferred(deferred) = call.state
+                && let Some(outcome) = self.execute(host, id, &deferred.0, &deferred.1)
+            {
+                self.answer(id, call.recipient, outcome);
+            }
+        }
+    }
+
+    fn fail_deferred(&mut self, name: &Name, error: Error) {
+        let deferred = self.active.get_mut(name).map(|active| take(&mut active.deferred));
+        for id in deferred.unwrap_or_default() {
+            if matches!(self.calls.state(id), Some(State::Deferred(_)))
+                && let Some(call) = self.calls.remove(id)
+            {
+                self.answer(id, call.recipient, Err(error));
+            }
+        }
+    }
+
+    fn redirection(&self, name: &Name) -> Option<Error> {
+        match self.pace.cluster_is_down {
+            true => Some(Error::ClusterDown),
+            false => self.leadership.layout().redirection_of(name),
+        }
+    }
+
+    /// Whether it is this server that keeps the semaphore, and a write would not crash it.
+    pub(super) fn may_restore(&self, host: &impl Host, name: &Name) -> bool {
+        !host.is_replica()
+            && !host.writes_are_paused()
+            && self.leadership.layout().redirection_of(name).is_none()
+    }
+
+    pub(super) fn obstacle(&self, host: &impl Host, name: &Name) -> Option<Obstacle> {
+        if host.is_replica() {
+            Some(Obstacle::Final(Error::Demoted))
+        } else if host.writes_are_paused() {
+            Some(Obstacle::NoWrites)
+        } else if host.accepts(name, Access::Write) {
+            None
+        } else if self.pace.cluster_is_down || self.is_cluster && !host.accepts(name, Access::Read)
+        {
+            Some(self.redirection(name).map_or(Obstacle::SlotOnTheMove, Obstacle::Redirected))
+        } else {
+            Some(Obstacle::NoWrites)
+        }
+    }
+
+    fn on_obstacle(&mut self, name: &Name, obstacle: Obstacle) {
+        match obstacle {
+            Obstacle::NoWrites => self.active.postpone_all(self.now),
+            Obstacle::SlotOnTheMove => self.active.postpone(name, self.now),
+            Obstacle::Redirected(error) => {
+                self.fail_deferred(name, error);
+                let Some(active) = self.active.get_mut(name) else { return };
+                active.to_advance.clear();
+                let queue = if active.has_had_inbox_waits {
+                    take(&mut active.queue)
+                } else {
+                    Default::default()
+                };
+                if error != Error::ClusterDown {
+                    active.reclaims.clear();
+                    active.repair = None;
+                    active.tidy_at_us = None;
+                    self.give_up_keys(name);
+                }
+                self.dismiss(queue, error);
+                self.active.postpone(name, self.now);
+            }
+            Obstacle::Final(error) => {
+                self.fail_deferred(name, error);
+                self.give_up_keys(name);
+                if let Some(active) = self.active.remove(name) {
+                    self.dismiss(active.queue, error);
+                }
+            }
+        }
+    }
+
+    /// This server won't write the semaphore's keys any more, so it restores nothing there.
+    fn give_up_keys(&mut self, name: &Name) {
+        self.leases.end_damage(name);
+        if self.leases.has_any_of(name) {
+            self.leases.sweep(Scope::Semaphore(name.clone()));
+        }
+    }
+}
+
+/// Damaged keys.
+impl Node {
+    /// The server tells of an eviction only afterwards, so what it took shows in the keys that remain.
+    pub(super) fn on_eviction(&mut self, host: &impl Host, candidates: &[(Name, Key)]) {
+        let mut is_ours = false;
+        for (name, key) in candidates {
+            if self.is_cluster && name.slot().is_none() {
+                continue;
+            }
+            if self.leases.has_any_of(name) {
+                is_ours = true;
+                self.put_off_restore(name);
+            }
+            let had_holders = match key {
+                Key::Owners => {
+                    self.view(host, name, Access::Peek).is_ok_and(|it| it.remembers_holders())
+                }
+                _ => host.last_expiry(name) > Some(self.now.lapsed_until()),
+            };
+            if had_holders {
+                self.leadership.key_evicted(name, self.now);
+                self.counters.evicted_keys += 1;
+                self.run.is_saved = false;
+                self.log_eviction(name);
+                self.on_leadership_changed();
+                break;
+            }
+        }
+        self.evictions.may_restore |= !is_ours;
+    }
+
+    /// A restore that is under way stops too, or it could go on evicting its own work for ever.
+    fn put_off_restore(&mut self, name: &Name) {
+        self.leases.mark_damaged(name);
+        if self.evictions.waiting.is_empty() {
+            self.evictions.next_round_us = self.now.steady_us + RESTORE_AFTER_EVICTION_US;
+        }
+        self.evictions.waiting.insert(name.clone());
+        self.evictions.round.remove(name);
+        self.fail_deferred(name, Error::CatchingUp);
+        if let Some(active) = self.active.get_mut(name) {
+            active.tidy_at_us = None;
+            self.active.begin_wakeup(name);
+            self.active.schedule(name, None, self.now);
+        }
+    }
+
+    fn restore_evicted(&mut self) -> bool {
+        let Some(name) = self.evictions.round.pop_first() else { return false };
+        if self.leases.is_damaged(&name) {
+            self.active.tidy_by(&name, self.now.steady_us, self.now);
+        }
+        true
+    }
+
+    /// Has those restored that a step of the clock was found to have damaged.
+    pub(super) fn schedule_restores(&mut self) {
+        while let Some(name) = self.leases.newly_damaged.pop() {
+            self.active.tidy_by(&name, self.now.steady_us, self.now);
+        }
+    }
+}

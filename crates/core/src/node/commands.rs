@@ -1,0 +1,368 @@
+//! Runs a command: now if its semaphores are up to date, and otherwise once they have caught up.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Node;
+use super::delivery::{Durability, HOLD_US};
+use crate::calls::{Call, State};
+use crate::command::Recipient;
+use crate::queue::Wait;
+use crate::semaphore::{self, Admission};
+use crate::{
+    Acquire, CallId, Caller, Command, Error, FOREVER, GroupId, Guard, Host, LeaseRef, MAX_WAITS,
+    Name, Outcome, Part, Reply, Shown, Ttl,
+};
+
+/// How far a command has come when it returns.
+pub(super) enum Progress {
+    Done(Reply),
+    /// The call is in the table, and gets its reply later.
+    Pending,
+    /// It has done nothing, since it would be wrong until this semaphore has caught up.
+    Behind(Name),
+}
+
+impl From<Reply> for Progress {
+    fn from(reply: Reply) -> Self {
+        Self::Done(reply)
+    }
+}
+
+impl Node {
+    /// Gives `None` if the call gets its reply later.
+    pub(super) fn execute(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        command: &Command,
+    ) -> Option<Outcome> {
+        let name = match self.run_command(host, call, caller, command) {
+            Ok(Progress::Done(reply)) => return Some(Ok(reply)),
+            Ok(Progress::Pending) => return None,
+            Ok(Progress::Behind(name)) => name,
+            Err(error) => return Some(Err(error)),
+        };
+        if caller.can_block {
+            let recipient = Recipient::Connection(caller.connection);
+            let state = State::Deferred(Box::new((caller.clone(), command.clone())));
+            self.calls
+                .insert(call, Call { recipient, deadline_us: self.now.steady_us + HOLD_US, state });
+            self.active.entry(&name).deferred.push_back(call);
+            // Somebody is waiting for it, so it goes before the semaphores that are merely due.
+            self.active.tidy_by(&name, 0, self.now);
+            None
+        } else if self.leases.is_damaged(&name) {
+            Some(Err(Error::CatchingUp))
+        } else {
+            // A script or a transaction can't wait for the purge, and so has to make it.
+            match self.write(host, &name, |semaphore| Ok(semaphore.clean_up())) {
+                Ok(_) => self.execute(host, call, caller, command),
+                Err(error) => Some(Err(error)),
+            }
+        }
+    }
+
+    fn run_command(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        command: &Command,
+    ) -> Result<Progress, Error> {
+        for name in command.names() {
+            if self.leases.is_damaged(name) && self.may_restore(host, name) {
+                self.catch_up(host, name)?;
+            }
+            if self.leases.is_damaged(name) {
+                return Ok(Progress::Behind(name.clone()));
+            }
+        }
+        match command {
+            Command::Acquire(acquire) => self.acquire(host, call, caller, acquire),
+            Command::Refresh { lease, ttl } => self.refresh(host, call, caller, lease, *ttl),
+            Command::Resize { lease, permits } => self.resize(host, call, caller, lease, *permits),
+            Command::Release(lease) => self.release(host, call, caller, lease),
+            Command::Revoke(lease) => self.revoke(host, call, caller, lease),
+            Command::Reset(name) => self.reset(host, call, caller, name),
+            Command::Check(lease) => self.check(host, lease).map(Progress::Done),
+            Command::Status(query) => self.status(host, caller, query),
+            Command::Queues { most } => Ok(self.list_queues(host, call, caller, *most)),
+            Command::Listen { inbox, most, block_ms } => {
+                self.listen(host, call, caller, inbox, *most, *block_ms)
+            }
+            Command::SetLimit { name, group, limit, only_if_unset } => {
+                let was_set = self.write(host, name, |it| {
+                    Ok(it.set_limit(group.as_ref(), Some(*limit), *only_if_unset))
+                })?;
+                let is_done = !(was_set && *only_if_unset);
+                if is_done {
+                    self.log_change(
+                        caller,
+                        name,
+                        &format!("set {} to {limit}", whose_limit(group)),
+                    );
+                }
+                Ok(Reply::from(is_done).into())
+            }
+            Command::UnsetLimit { name, group } => {
+                let was_set =
+                    self.write(host, name, |it| Ok(it.set_limit(group.as_ref(), None, false)))?;
+                if was_set {
+                    self.log_change(caller, name, &format!("unset {}", whose_limit(group)));
+                }
+                Ok(Reply::from(was_set).into())
+            }
+            Command::IncrLimit { name, delta } => {
+                let limit = self.write(host, name, |semaphore| semaphore.add_to_limit(*delta))?;
+                self.log_change(caller, name, &format!("set the limit to {limit}"));
+                Ok(Reply::Integer(limit).into())
+            }
+            Command::Cleanup(name) => {
+                self.write(host, name, |semaphore| Ok(Reply::Integer(semaphore.clean_up()).into()))
+            }
+            Command::EndGrace => Ok(Reply::from(self.end_grace()).into()),
+        }
+    }
+
+    fn acquire(
+        &mut self,
+        host: &impl Host,
+        mut call: CallId,
+        caller: &Caller,
+        acquire: &Acquire,
+    ) -> Result<Progress, Error> {
+        let ordinary_ms = self.ordinary_ms();
+        let is_long = acquire.parts.iter().any(|part| part.request.ttl.exceeds(ordinary_ms));
+        if is_long && self.journal.refuses_leases() {
+            return Err(Error::JournalFailed);
+        }
+        self.evictions.may_restore = true;
+        // Through an inbox, the wait is a call of its own, and the caller is answered at once.
+        let mut recipient = Recipient::Connection(caller.connection);
+        let mut pending = Progress::Pending;
+        if let Some(inbox) = &acquire.inbox {
+            recipient = Recipient::Inbox(self.inboxes.find(inbox, caller)?);
+            call = self.calls.next_id();
+            pending = Progress::Done(Reply::Waiting);
+        }
+        let can_wait = caller.can_block || acquire.inbox.is_some();
+        let block_ms = acquire.block_ms.filter(|_| can_wait);
+        let is_full = self.waits() + self.inboxes.events() >= MAX_WAITS;
+        if is_full && is_long && acquire.inbox.is_some() {
+            return Err(Error::Full);
+        }
+
+        let mut parts = SmallVec::new();
+        for Part { name, request } in &acquire.parts {
+            parts.push(Part { name: self.active.shared_name(name), request: request.clone() });
+        }
+        let wait = Wait {
+            call,
+            recipient,
+            since_us: self.now.steady_us,
+            owner: Arc::clone(&acquire.owner),
+            parts,
+            as_array: acquire.as_array,
+        };
+        let names = || acquire.parts.iter().map(|part| &part.name);
+        let admission = self.transact(host, names(), |semaphores| {
+            semaphore::acquire(
+                semaphores,
+                wait,
+                acquire.seniority_ms,
+                block_ms.is_some() && !is_full,
+            )
+        });
+        let refusal = match admission {
+            Ok(Admission::Granted(grants)) if is_long && can_wait => {
+                self.hold(call, recipient, Reply::Granted(grants), Durability::Confirmed);
+                return Ok(pending);
+            }
+            Ok(Admission::Granted(grants)) => return Ok(Reply::Granted(grants).into()),
+            Ok(Admission::Queued(wait)) => {
+                for name in names().filter(|_| acquire.inbox.is_some()) {
+                    self.active.entry(name).has_had_inbox_waits = true;
+                }
+                let deadline_us = self.now.deadline_us(block_ms.unwrap_or(0));
+                self.calls
+                    .insert(call, Call { recipient, deadline_us, state: State::Queued(wait) });
+                return Ok(pending);
+            }
+            Ok(Admission::Refused) => match names().find(|name| self.has_weighted_backlog(name)) {
+                Some(name) => return Ok(Progress::Behind(name.clone())),
+                None => Ok(Reply::Nil.into()),
+            },
+            Err(grace @ Error::Grace(_)) => Err(grace),
+            Err(error) => return Err(error),
+        };
+        self.counters.refused += 1;
+        // A call that would wait is refused only because there is no room for its wait.
+        if block_ms.is_some() { Err(Error::Full) } else { refusal }
+    }
+
+    /// Whether lapsed leases still keep permits from being used, which may be why a call doesn't fit.
+    pub(super) fn has_weighted_backlog(&self, name: &Name) -> bool {
+        self.active.get(name).is_some_and(|active| active.has_weighted_backlog)
+    }
+
+    /// While the primary's lease has expired, a refresh can't be vouched for. It waits if new proof may
+    /// well be on its way, and otherwise fails.
+    fn refresh(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        lease: &LeaseRef,
+        ttl: Option<Ttl>,
+    ) -> Result<Progress, Error> {
+        let is_in_doubt = self.role_is_in_doubt();
+        if is_in_doubt && !(caller.can_block && self.leadership.doubt_is_young(self.now)) {
+            return Err(Error::RoleInDoubt);
+        }
+        let was_long = self.is_long(lease);
+        let Some(expiry) = self.write(host, &lease.name, |it| Ok(it.refresh(lease, ttl)))? else {
+            self.counters.refresh_lost += 1;
+            return Ok(Reply::Nil.into());
+        };
+        let durability = if self.is_long(lease) {
+            Some(Durability::Confirmed)
+        } else if is_in_doubt {
+            Some(Durability::Replicated)
+        } else {
+            was_long.then_some(Durability::Written)
+        };
+        let reply = Reply::Integer(if expiry == FOREVER { -1 } else { expiry });
+        Ok(self.reply_once(durability, call, caller, reply))
+    }
+
+    /// A fault that lost a lease's growth would let its holder go on with more than it counts for.
+    fn resize(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        lease: &LeaseRef,
+        permits: i64,
+    ) -> Result<Progress, Error> {
+        let Some(resized) = self.write(host, &lease.name, |it| it.resize(lease, permits))? else {
+            return Ok(Reply::Nil.into());
+        };
+        if resized.to < permits && self.has_weighted_backlog(&lease.name) {
+            return Ok(Progress::Behind(lease.name.clone()));
+        }
+        // A resize that changes nothing may be the retry of a growth that was never confirmed.
+        let durability =
+            if resized.to < resized.from { Durability::Written } else { Durability::Confirmed };
+        let durability = self.is_long(lease).then_some(durability);
+        Ok(self.reply_once(durability, call, caller, Reply::Integer(resized.to)))
+    }
+
+    /// A fault that lost the release of a long lease would bring it back for long.
+    fn release(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        lease: &LeaseRef,
+    ) -> Result<Progress, Error> {
+        let was_long = self.is_long(lease);
+        let ended = self.write(host, &lease.name, |semaphore| Ok(semaphore.release(lease)))?;
+        let durability = if self.leadership.has_replicas() {
+            Durability::Replicated
+        } else {
+            Durability::Written
+        };
+        Ok(self.reply_once((ended && was_long).then_some(durability), call, caller, ended.into()))
+    }
+
+    fn revoke(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        lease: &LeaseRef,
+    ) -> Result<Progress, Error> {
+        let was_live = self.write(host, &lease.name, |semaphore| Ok(semaphore.revoke(lease)))?;
+        if was_live {
+            let change = format!("revoked the lease of '{}'", Shown::new(&lease.owner));
+            self.log_change(caller, &lease.name, &change);
+        }
+        let durability = self.is_long(lease).then_some(Durability::Written);
+        Ok(self.reply_once(durability, call, caller, was_live.into()))
+    }
+
+    fn reset(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        name: &Name,
+    ) -> Result<Progress, Error> {
+        let mark = self.journal.mark();
+        let ended = self.write(host, name, |semaphore| Ok(semaphore.reset()))?;
+        self.log_change(caller, name, &format!("reset it, which ended {ended} leases"));
+        let durability = (self.journal.mark() > mark).then_some(Durability::Written);
+        Ok(self.reply_once(durability, call, caller, Reply::Integer(ended)))
+    }
+
+    /// The longest lease that a grace period is sure to outlast. A longer setting counts only once the
+    /// journal has it, since a restart may find the old one in redis.conf.
+    pub(super) fn ordinary_ms(&self) -> i64 {
+        let unrecorded_ms = (self.settings.grace_ms() - self.journal.synced_grace_ms()).max(0);
+        self.leadership.ordinary_ms() - unrecorded_ms
+    }
+
+    fn is_long(&self, lease: &LeaseRef) -> bool {
+        self.leases.is_long(&lease.name, &lease.owner)
+    }
+
+    pub(super) fn role_is_in_doubt(&mut self) -> bool {
+        self.leadership.doubt(self.now).is_some() && self.guards(Guard::PrimaryLease)
+    }
+
+    /// Holds the reply until the write is that durable, unless the caller can't wait.
+    fn reply_once(
+        &mut self,
+        durability: Option<Durability>,
+        call: CallId,
+        caller: &Caller,
+        reply: Reply,
+    ) -> Progress {
+        let Some(durability) = durability.filter(|_| caller.can_block) else { return reply.into() };
+        self.hold(call, Recipient::Connection(caller.connection), reply, durability);
+        Progress::Pending
+    }
+
+    /// Opens the connection's inbox if need be, and gives its events or waits for one.
+    fn listen(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        inbox: &[u8],
+        most: usize,
+        block_ms: Option<i64>,
+    ) -> Result<Progress, Error> {
+        let inbox = self.inboxes.open(inbox, caller)?;
+        let events = self.fetch_events(host, inbox, most);
+        let Some(block_ms) = block_ms.filter(|_| caller.can_block && events.is_empty()) else {
+            return Ok(Reply::Events(events).into());
+        };
+        self.inboxes.listen(inbox, call);
+        let (recipient, deadline_us) =
+            (Recipient::Connection(caller.connection), self.now.deadline_us(block_ms));
+        let state = State::Listening { inbox, most: most as u32 };
+        self.calls.insert(call, Call { recipient, deadline_us, state });
+        Ok(Progress::Pending)
+    }
+}
+
+fn whose_limit(group: &Option<GroupId>) -> String {
+    match group {
+        Some(id) => format!("the limit of group '{}'", Shown::new(id)),
+        None => "the limit".into(),
+    }
+}

@@ -1,0 +1,184 @@
+//! The commands that only read: `SEM.CHECK`, `SEM.STATUS` and `SEM.QUEUES`.
+
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use super::Node;
+use super::commands::Progress;
+use crate::calls::{Call, Listing, State};
+use crate::command::Recipient;
+use crate::queue::{Queue, Waiter};
+use crate::view::View;
+use crate::{
+    Access, CallId, Caller, Error, GroupStatus, Host, LeaseRef, Name, OwnerStatus, QueueStatus,
+    Reply, StatusQuery, WaiterStatus,
+};
+
+/// The queues that one step of a listing looks at.
+const QUEUES_PER_STEP: usize = 64;
+/// A listing that takes no more steps than this is done within its command.
+const STEPS_AT_ONCE: usize = 8;
+
+impl Node {
+    pub(super) fn view<'a, H: Host>(
+        &self,
+        host: &'a H,
+        name: &Name,
+        access: Access,
+    ) -> Result<View<H::Keys<'a>>, Error> {
+        View::open(host.open(name, access)?, self.now)
+    }
+
+    pub(super) fn check(&mut self, host: &impl Host, lease: &LeaseRef) -> Result<Reply, Error> {
+        if self.role_is_in_doubt() {
+            return Err(Error::RoleInDoubt);
+        }
+        let mut view = self.view(host, &lease.name, Access::Read)?;
+        Ok(view.lease(&lease.owner, lease.token).is_some().into())
+    }
+
+    pub(super) fn status(
+        &mut self,
+        host: &impl Host,
+        caller: &Caller,
+        query: &StatusQuery,
+    ) -> Result<Progress, Error> {
+        let name = &query.name;
+        let mut view = self.view(host, name, Access::Read)?;
+        if caller.can_block && view.awaits_purge() {
+            drop(view);
+            if self.obstacle(host, name).is_none() {
+                return Ok(Progress::Behind(name.clone()));
+            }
+            view = self.view(host, name, Access::Read)?;
+        }
+        if view.awaits_repair() {
+            self.active.tidy_by(name, self.now.steady_us, self.now);
+        }
+        let mut status = view.status()?;
+        status.pause = self.pause(name);
+        status.leases = query.most.map(|most| view.leases(most));
+
+        let nobody = Queue::default();
+        let queue = self.active.queue(name).unwrap_or(&nobody);
+        let if_known = |count: usize| (!host.is_replica()).then_some(count as i64);
+        status.waiters = if_known(queue.len());
+        status.queue =
+            query.most.map(|most| queue.iter().take(most).map(|it| self.describe(it)).collect());
+        status.owner = query.owner.as_ref().map(|owner| OwnerStatus {
+            lease: view.lease(owner, None).map(|lease| (Arc::clone(owner), lease)),
+            position: queue.position(owner).and_then(if_known),
+        });
+        status.group = query.group.as_ref().map(|id| {
+            let stored = view.group(id);
+            let limit = stored.limit.or(queue.next_group_limit(id));
+            GroupStatus { limit, waiters: if_known(queue.group_waiters(id)), ..stored }
+        });
+        Ok(Reply::Status(Box::new(status)).into())
+    }
+
+    fn describe(&self, waiter: &Waiter) -> WaiterStatus {
+        WaiterStatus {
+            owner: Arc::clone(waiter.owner()),
+            request: waiter.request().clone(),
+            waited_ms: self.now.ms_since(waiter.wait.since_us),
+            connection: match waiter.wait.recipient {
+                Recipient::Connection(connection) => Some(connection),
+                Recipient::Inbox(inbox) => self.inboxes.connection_of(inbox),
+            },
+        }
+    }
+
+    /// `SEM.QUEUES` takes time in proportion to the queues, so among many it goes on in the background.
+    pub(super) fn list_queues(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        most: usize,
+    ) -> Progress {
+        let mut listing = Box::new(Listing {
+            caller: caller.clone(),
+            most,
+            searched_to: Some(Name::new(caller.db, b"")),
+            longest: BinaryHeap::new(),
+            described: Vec::new(),
+        });
+        for _ in 0..if caller.can_block { STEPS_AT_ONCE } else { usize::MAX } {
+            if let Some(reply) = self.step_listing(host, &mut listing) {
+                return reply.into();
+            }
+        }
+        let recipient = Recipient::Connection(caller.connection);
+        self.calls.insert(
+            call,
+            Call { recipient, deadline_us: i64::MAX, state: State::Listing(listing) },
+        );
+        self.listings.push_back(call);
+        Progress::Pending
+    }
+
+    /// Takes a step of the oldest listing, and says whether there was one.
+    pub(super) fn continue_listing(&mut self, host: &impl Host) -> bool {
+        let Some(id) = self.listings.pop_front() else { return false };
+        let Some(mut call) = self.calls.remove(id) else { return true };
+        if let State::Listing(listing) = &mut call.state
+            && let Some(reply) = self.step_listing(host, listing)
+        {
+            self.answer(id, call.recipient, Ok(reply));
+        } else {
+            self.calls.insert(id, call);
+            self.listings.push_front(id);
+        }
+        true
+    }
+
+    /// First it searches all the queues for the longest waits, and then it describes those.
+    fn step_listing(&mut self, host: &impl Host, listing: &mut Listing) -> Option<Reply> {
+        if let Some(from) = listing.searched_to.take() {
+            let in_db =
+                self.active.after(&from).take_while(|(name, _)| name.db() == listing.caller.db);
+            for (name, active) in in_db.take(QUEUES_PER_STEP) {
+                listing.searched_to = Some(name.clone());
+                let Some(since_us) = active.queue.oldest_since_us() else { continue };
+                let is_among_longest = listing.longest.len() < listing.most
+                    || listing.longest.peek().is_some_and(|shortest| since_us < shortest.0);
+                if is_among_longest && host.user_may_read(&listing.caller.user, name) {
+                    listing.longest.push((since_us, name.clone()));
+                    if listing.longest.len() > listing.most {
+                        listing.longest.pop();
+                    }
+                }
+            }
+            return None;
+        }
+        for _ in 0..QUEUES_PER_STEP {
+            let Some((since_us, name)) = listing.longest.pop() else {
+                return Some(Reply::Queues(listing.described.drain(..).rev().collect()));
+            };
+            listing.described.extend(self.describe_queue(host, name, since_us));
+        }
+        None
+    }
+
+    fn describe_queue(
+        &mut self,
+        host: &impl Host,
+        name: Name,
+        since_us: i64,
+    ) -> Option<QueueStatus> {
+        let mut status =
+            self.view(host, &name, Access::Peek).and_then(|mut it| it.status()).ok()?;
+        if self.leases.is_damaged(&name) {
+            status.used = status.used.max(self.leases.long_permits_of(&name));
+        }
+        let queue = self.active.queue(&name)?;
+        Some(QueueStatus {
+            waiters: queue.len() as i64,
+            waited_ms: self.now.ms_since(since_us),
+            used: status.used,
+            limit: status.limit.or_else(|| queue.iter().next()?.request().limit),
+            name,
+        })
+    }
+}

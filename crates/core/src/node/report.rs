@@ -1,0 +1,187 @@
+//! What operators see of a node: `INFO semaphore`, and its lines in the server's log.
+
+use hdrhistogram::Histogram;
+
+use super::Node;
+use crate::ledger::Tally;
+use crate::{Action, Caller, LogLevel, MAX_DURATION_MS, Name, Now, Pause, Reason, Shown};
+
+const MINUTE_US: i64 = 60_000_000;
+/// The least time between two warnings of evictions.
+const EVICTIONS_QUIET_US: i64 = 5_000_000;
+/// A program that adapts a limit must not fill the disk.
+const CHANGES_PER_SECOND: u32 = 100;
+
+/// The fields of docs/reference.md.
+pub struct Info<'a> {
+    pub waiters: usize,
+    pub bound_leases: usize,
+    /// As a crash would find them: a change shows once the journal has it.
+    pub long_leases: usize,
+    /// Those two kinds, and the leases that an inbox would hear of.
+    pub indexed_leases: usize,
+    pub inboxes: usize,
+    pub inbox_events: usize,
+    pub pause: Option<Pause>,
+    pub grace_ms: i64,
+    pub journal_works: bool,
+    pub damaged_journals: usize,
+    pub counters: &'a Counters,
+}
+
+/// Counts since the module was loaded, or the server's statistics were reset.
+#[derive(Default)]
+pub struct Counters {
+    pub granted: i64,
+    pub handed_off: i64,
+    pub released: i64,
+    pub expired: i64,
+    pub refused: i64,
+    pub timed_out: i64,
+    pub refresh_lost: i64,
+    pub evicted_keys: i64,
+    this_minute: Waits,
+    last_minute: Waits,
+    minute: i64,
+}
+
+/// How long each hand-off was waited for, in milliseconds.
+struct Waits(Histogram<u64>);
+
+impl Default for Waits {
+    fn default() -> Self {
+        Self(Histogram::new_with_max(MAX_DURATION_MS as u64, 2).expect("the bounds are valid"))
+    }
+}
+
+impl Counters {
+    /// The waits of the last one to two minutes.
+    pub fn recent_waits_ms(&self) -> Histogram<u64> {
+        self.this_minute.0.clone() + &self.last_minute.0
+    }
+
+    pub(super) fn add(&mut self, tally: Tally) {
+        self.granted += tally.granted;
+        self.released += tally.released;
+        self.expired += tally.expired;
+    }
+
+    pub(super) fn hand_off(&mut self, waited_ms: i64) {
+        self.handed_off += 1;
+        self.this_minute.0.saturating_record(waited_ms.unsigned_abs());
+    }
+
+    pub(super) fn tick(&mut self, now: Now) {
+        let minute = now.steady_us / MINUTE_US;
+        for _ in 0..(minute - std::mem::replace(&mut self.minute, minute)).min(2) {
+            std::mem::swap(&mut self.this_minute, &mut self.last_minute);
+            self.this_minute.0.reset();
+        }
+    }
+}
+
+/// What was logged last, so that the log isn't told again.
+#[derive(Default)]
+pub(super) struct Log {
+    reason: Option<Reason>,
+    eviction_at_us: Option<i64>,
+    disk_is_failing: bool,
+    /// A second on the steady clock, and the changes that operators made in it.
+    second: i64,
+    changes: u32,
+}
+
+impl Node {
+    pub fn info(&mut self, now: Now) -> Info<'_> {
+        Info {
+            waiters: self.waits(),
+            bound_leases: self.leases.bound_leases(),
+            long_leases: match self.journal.is_written() {
+                true => self.leases.long_leases(),
+                false => self.pace.long_leases_written,
+            },
+            indexed_leases: self.leases.len(),
+            inboxes: self.inboxes.count(),
+            inbox_events: self.inboxes.events(),
+            pause: self.leadership.longest_pause(now),
+            grace_ms: self.settings.grace_ms(),
+            journal_works: self.journal.failure().is_none(),
+            damaged_journals: self.run.damaged_files,
+            counters: &self.counters,
+        }
+    }
+
+    pub fn reset_counters(&mut self) {
+        self.counters = Counters::default();
+    }
+
+    pub(super) fn log(&mut self, level: LogLevel, text: String) {
+        self.actions.push_back(Action::Log(level, text));
+    }
+
+    /// Says whether the reason for a pause has changed, or gone.
+    pub(super) fn log_pause(&mut self, pause: Option<Pause>) -> bool {
+        let reason = pause.map(|pause| pause.reason);
+        if std::mem::replace(&mut self.log.reason, reason) == reason {
+            return false;
+        }
+        match pause {
+            None => self.log(LogLevel::Notice, "grace period over".into()),
+            Some(Pause { reason: Reason::Eviction, .. }) => {}
+            Some(Pause { reason, left_ms }) => {
+                let effect = match reason {
+                    Reason::RoleInDoubt => "no grants and no refreshes".into(),
+                    _ => format!("no grants for {left_ms} ms"),
+                };
+                self.log(LogLevel::Warning, format!("grace period after {reason}: {effect}"));
+            }
+        }
+        true
+    }
+
+    pub(super) fn log_change(&mut self, caller: &Caller, name: &Name, change: &str) {
+        let second = self.now.steady_us / 1_000_000;
+        if std::mem::replace(&mut self.log.second, second) != second {
+            self.log.changes = 0;
+        }
+        self.log.changes += 1;
+        if self.log.changes <= CHANGES_PER_SECOND {
+            let user = Shown::new(caller.user.as_deref().unwrap_or_default());
+            let (shown, db) = (Shown::new(name.bytes()), name.db());
+            self.log(
+                LogLevel::Notice,
+                format!("'{shown}' in database {db}: user '{user}' {change}"),
+            );
+        } else if self.log.changes == CHANGES_PER_SECOND + 1 {
+            self.log(LogLevel::Notice, "further changes in this second are not logged".into());
+        }
+    }
+
+    pub(super) fn log_eviction(&mut self, name: &Name) {
+        let now_us = self.now.steady_us;
+        if self.log.eviction_at_us.is_none_or(|at_us| now_us - at_us > EVICTIONS_QUIET_US) {
+            self.log.eviction_at_us = Some(now_us);
+            let text = format!(
+                "grace period for '{}' after {}: no grants for {} ms. Use maxmemory-policy noeviction.",
+                Shown::new(name.bytes()),
+                Reason::Eviction,
+                self.settings.grace_ms()
+            );
+            self.log(LogLevel::Warning, text);
+        }
+    }
+
+    pub(super) fn log_disk_failure(&mut self) {
+        let failure = self.journal.failure();
+        match (std::mem::replace(&mut self.log.disk_is_failing, failure.is_some()), failure) {
+            (false, Some(error)) => self.log(
+                LogLevel::Warning,
+                format!(
+                    "can't write to dir, where the module records crashes and long leases: {error}"
+                ),
+            ),
+            (true, None) => self.log(LogLevel::Notice, "dir takes writes again".into()),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! One semaphore's three keys in memory, behaving as in Redis.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use redis_semaphore_core::{
+    BATCH, Details, Error, GroupState, Key, Name, Owner, Owners, SlotWord, Store, Summary, Token,
+    UnixMs,
+};
+
+use crate::host::MemoryHost;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Contents {
+    pub owners: BTreeMap<Owner, UnixMs>,
+    pub summary: Option<Summary>,
+    pub details: BTreeMap<Owner, Details>,
+    pub groups: BTreeMap<Vec<u8>, GroupState>,
+    pub slot_words: BTreeMap<SlotWord, u64>,
+    pub token: Option<Token>,
+    pub deadlines: [Option<UnixMs>; 3],
+}
+
+/// Open keys, which go back to their host when they are dropped.
+pub struct Memory<'a> {
+    pub keys: Contents,
+    host: &'a MemoryHost,
+    name: Name,
+    /// Elements read or written, which stands in for time.
+    work: usize,
+    is_modified: bool,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(host: &'a MemoryHost, name: &Name, keys: Contents, now: UnixMs) -> Self {
+        let mut memory = Self { keys, host, name: name.clone(), work: 0, is_modified: false };
+        for key in Key::ALL {
+            if memory.deadline(key).is_some_and(|deadline| deadline < now) {
+                memory.delete(key);
+            }
+        }
+        memory.is_modified = false;
+        memory
+    }
+
+    fn wrote(&mut self, key: Key) {
+        self.work += 1;
+        self.is_modified = true;
+        if !self.exists(key) {
+            self.keys.deadlines[key as usize] = None;
+        }
+    }
+}
+
+impl Drop for Memory<'_> {
+    fn drop(&mut self) {
+        self.host.close(&self.name, std::mem::take(&mut self.keys), self.work, self.is_modified);
+    }
+}
+
+impl Store for Memory<'_> {
+    fn owner_count(&self) -> i64 {
+        self.keys.owners.len() as i64
+    }
+
+    fn live_count(&mut self, now: UnixMs) -> i64 {
+        self.keys.owners.values().filter(|&&expiry| expiry > now).count() as i64
+    }
+
+    fn owners(&mut self, which: Owners, most: usize) -> Vec<(Owner, UnixMs)> {
+        let wanted = |expiry: UnixMs| match which {
+            Owners::Lapsed(now) => expiry <= now,
+            Owners::Live(now) => expiry > now,
+        };
+        let found = self.keys.owners.iter().filter(|&(_, &expiry)| wanted(expiry));
+        let mut found: Vec<_> = found.map(|(owner, &expiry)| (owner.clone(), expiry)).collect();
+        found.sort_by_key(|&(_, expiry)| expiry);
+        found.truncate(most);
+        self.work += found.len();
+        found
+    }
+
+    fn first_expiry(&mut self) -> Option<UnixMs> {
+        self.keys.owners.values().min().copied()
+    }
+
+    fn last_expiry(&mut self) -> Option<UnixMs> {
+        self.keys.owners.values().max().copied()
+    }
+
+    fn expiry(&mut self, owner: &[u8]) -> Option<UnixMs> {
+        self.work += 1;
+        self.keys.owners.get(owner).copied()
+    }
+
+    fn put_owner(&mut self, owner: &[u8], expires_at: UnixMs) {
+        self.keys.owners.insert(owner.into(), expires_at);
+        self.wrote(Key::Owners);
+    }
+
+    fn remove_owner(&mut self, owner: &[u8]) {
+        self.keys.owners.remove(owner);
+        self.wrote(Key::Owners);
+    }
+
+    fn field_count(&self) -> i64 {
+        (usize::from(self.keys.summary.is_some())
+            + self.keys.details.len()
+            + self.keys.groups.len()
+            + self.keys.slot_words.len()) as i64
+    }
+
+    fn summary(&mut self) -> Result<Option<Summary>, Error> {
+        if self.exists(Key::Hash) {
+            self.keys.summary.map(Some).ok_or(Error::WrongType)
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn put_summary(&mut self, summary: &Summary) {
+        self.keys.summary = Some(*summary);
+        self.wrote(Key::Hash);
+    }
+
+    fn details(&mut self, owner: &[u8]) -> Details {
+        self.work += 1;
+        self.keys.details.get(owner).cloned().unwrap_or_default()
+    }
+
+    fn all_details(&mut self) -> Vec<(Owner, Details)> {
+        self.work += self.keys.details.len();
+        self.keys.details.clone().into_iter().collect()
+    }
+
+    /// The cursor is the digest of the next owner, since removals shift positions.
+    fn scan_details(&mut self, cursor: u64) -> (Vec<(Owner, Details)>, u64) {
+        let digest = |owner: &[u8]| BuildHasherDefault::<DefaultHasher>::new().hash_one(owner);
+        let all = self.keys.details.iter().map(|(owner, details)| (owner.clone(), details.clone()));
+        let mut rest: Vec<_> = all.filter(|(owner, _)| digest(owner) >= cursor).collect();
+        rest.sort_by_cached_key(|(owner, _)| digest(owner));
+        let next = rest.get(BATCH).map_or(0, |(owner, _)| digest(owner));
+        rest.truncate(BATCH);
+        self.work += rest.len();
+        (rest, next)
+    }
+
+    fn put_details(&mut self, owner: &[u8], details: &Details) {
+        self.keys.details.insert(owner.into(), details.clone());
+        self.wrote(Key::Hash);
+    }
+
+    fn remove_details(&mut self, owner: &[u8]) {
+        self.keys.details.remove(owner);
+        self.wrote(Key::Hash);
+    }
+
+    fn group(&mut self, id: &[u8]) -> GroupState {
+        self.work += 1;
+        self.keys.groups.get(id).copied().unwrap_or_default()
+    }
+
+    fn put_group(&mut self, id: &[u8], state: GroupState) {
+        self.keys.groups.insert(id.to_vec(), state);
+        self.keys.groups.retain(|_, state| *state != GroupState::default());
+        self.wrote(Key::Hash);
+    }
+
+    fn slot_word(&mut self, word: SlotWord) -> u64 {
+        self.work += 1;
+        self.keys.slot_words.get(&word).copied().unwrap_or(0)
+    }
+
+    fn put_slot_word(&mut self, word: SlotWord, bits: u64) {
+        match bits {
+            0 => self.keys.slot_words.remove(&word),
+            _ => self.keys.slot_words.insert(word, bits),
+        };
+        self.wrote(Key::Hash);
+    }
+
+    fn last_token(&mut self) -> Result<Option<Token>, Error> {
+        Ok(self.keys.token)
+    }
+
+    fn put_token(&mut self, token: Token) {
+        self.keys.token = Some(token);
+        self.wrote(Key::Fencing);
+    }
+
+    fn is_modified(&self) -> bool {
+        self.is_modified
+    }
+
+    fn exists(&self, key: Key) -> bool {
+        match key {
+            Key::Owners => self.owner_count() > 0,
+            Key::Hash => self.field_count() > 0,
+            Key::Fencing => self.keys.token.is_some(),
+        }
+    }
+
+    fn deadline(&self, key: Key) -> Option<UnixMs> {
+        self.keys.deadlines[key as usize]
+    }
+
+    fn set_deadline(&mut self, key: Key, deadline: Option<UnixMs>) {
+        assert!(self.exists(key), "a deadline for the missing {key:?}");
+        self.keys.deadlines[key as usize] = deadline;
+        self.is_modified = true;
+    }
+
+    fn delete(&mut self, key: Key) {
+        let keys = &mut self.keys;
+        match key {
+            Key::Owners => keys.owners.clear(),
+            Key::Hash => {
+                (keys.summary, keys.details, keys.groups, keys.slot_words) = Default::default()
+            }
+            Key::Fencing => keys.token = None,
+        }
+        self.wrote(key);
+    }
+}

@@ -1,0 +1,263 @@
+//! Answers the node's questions about the server.
+
+use std::cell::RefCell;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use lazy_static::lazy_static;
+use redis_semaphore_core::journal::{Disk, Identity};
+use redis_semaphore_core::leadership::{Layout, Position, Replica};
+use redis_semaphore_core::{
+    Access, Clock, Error, Grants, Guard, Host, Name, Now, Persistence, Replication, Start, UnixMs,
+    User,
+};
+use rustix::time::{ClockId, clock_gettime};
+use uuid::Uuid;
+
+use crate::disk::Files;
+use crate::server::{Context, KeyAccess, KeyScan, Str};
+use crate::settings;
+use crate::store::{self, KeyNames, Keys, Namer, OWNERS_SUFFIX};
+
+lazy_static! {
+    static ref STEADY_EPOCH_US: i64 = read_us(ClockId::Monotonic);
+}
+
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Now {
+        let epoch_us = *STEADY_EPOCH_US;
+        let unix_us = read_us(ClockId::Realtime);
+        Now { unix_us, steady_us: read_us(ClockId::Monotonic) - epoch_us, lag_ms: 0 }
+    }
+}
+
+/// Through `std::time` a reading takes three times the work, and every command and event makes two.
+fn read_us(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
+}
+
+/// What the answers need that lasts from one callback to the next.
+pub struct Resources {
+    pub files: Arc<Files>,
+    pub namer: RefCell<Namer>,
+    /// The database that a walk over the keys has come to, and its place there.
+    walk: RefCell<Option<(i32, KeyScan)>>,
+}
+
+impl Resources {
+    pub fn new(phantom_id: Uuid) -> Self {
+        Self {
+            files: Arc::default(),
+            namer: Namer::new(phantom_id).into(),
+            walk: RefCell::default(),
+        }
+    }
+
+    pub fn key_names(&self, name: &Name) -> Arc<KeyNames> {
+        self.namer.borrow_mut().get(name)
+    }
+}
+
+/// The server, during one callback.
+pub struct Server<'a> {
+    pub context: &'a Context,
+    pub resources: &'a Resources,
+}
+
+impl Server<'_> {
+    pub fn start(&self) -> Start {
+        let context = self.context;
+        let server = context.server_info(c"server");
+        // Only a client can send MODULE LOAD.
+        let is_serving = context.server_info(c"clients").number("connected_clients") != Some(0);
+        let uptime_s = server.number("uptime_in_seconds").unwrap_or(0);
+        Start {
+            settings: settings::read(context),
+            identity: Identity {
+                run_id: server.text("run_id").unwrap_or_default().into(),
+                port: server.number("tcp_port").unwrap_or(0),
+                snapshot_name: self.config_or("dbfilename", "dump.rdb"),
+                listens_at: ["bind", "unixsocket"].map(|name| self.config_or(name, "")).join(" "),
+            },
+            is_cluster: context.is_cluster(),
+            // The server's figure may be up to a second too high.
+            uptime_us: is_serving.then_some((uptime_s - 1).max(0) * 1_000_000),
+            defers_replies: context.is_valkey(),
+            unguarded: unguarded(),
+        }
+    }
+
+    fn config_or(&self, name: &str, default: &str) -> String {
+        self.context.config(name).unwrap_or_else(|| default.into())
+    }
+
+    /// A command's semaphores are in its own database, so this changes only a timer's or an event's.
+    fn select(&self, db: i32) -> bool {
+        self.context.db() == db || self.context.select_db(db)
+    }
+}
+
+/// Lets the fault-injection run show that its checker notices a guard's absence. Only a debug build
+/// reads `SEMAPHORE_UNGUARDED`.
+fn unguarded() -> Option<Guard> {
+    let name = cfg!(debug_assertions).then(|| std::env::var("SEMAPHORE_UNGUARDED").ok())??;
+    Some(match &*name {
+        "mandate" => Guard::PrimaryLease,
+        "confirmation" => Guard::Confirmation,
+        "journal" => Guard::Journal,
+        "first-start" => Guard::FirstStart,
+        "saved-data" => Guard::SavedData,
+        "slot-grace" => Guard::SlotGrace,
+        "handover" => Guard::Handover,
+        "clock" => Guard::Clock,
+        _ => return None,
+    })
+}
+
+impl Clock for Server<'_> {
+    fn now(&self) -> Now {
+        SystemClock.now()
+    }
+}
+
+impl Host for Server<'_> {
+    type Keys<'a>
+        = Keys<'a>
+    where
+        Self: 'a;
+
+    #[inline(always)]
+    fn open(&self, name: &Name, access: Access) -> Result<Keys<'_>, Error> {
+        // A journal can name a database that the server no longer has.
+        if !self.select(name.db()) {
+            return Err(Error::WrongType);
+        }
+        Ok(Keys::open(self.context, self.resources.key_names(name), access))
+    }
+
+    fn last_expiry(&self, name: &Name) -> Option<UnixMs> {
+        self.select(name.db()).then(|| store::last_expiry(self.context, name.bytes()))?
+    }
+
+    fn scan(&self, from_the_start: bool) -> Option<Vec<Name>> {
+        let mut walk = self.resources.walk.borrow_mut();
+        let (db, mut scan) =
+            walk.take().filter(|_| !from_the_start).unwrap_or_else(|| (0, KeyScan::new()));
+        let mut found = Vec::new();
+        let visit =
+            |key: &[u8]| found.extend(key.strip_suffix(OWNERS_SUFFIX).map(|it| Name::new(db, it)));
+        let has_more = self.select(db).then(|| scan.step(self.context, visit))?;
+        *walk = Some(if has_more { (db, scan) } else { (db + 1, KeyScan::new()) });
+        Some(found)
+    }
+
+    fn is_replica(&self) -> bool {
+        self.context.is_replica()
+    }
+
+    fn writes_are_paused(&self) -> bool {
+        self.context.writes_are_paused()
+    }
+
+    fn accepts(&self, name: &Name, access: Access) -> bool {
+        let names = self.resources.key_names(name);
+        // Where the database is missing, opening the keys says so.
+        !self.select(name.db())
+            || match access {
+                Access::Write => self.context.may_write(names.phantoms()),
+                Access::Read | Access::Peek => self.context.may_read(names.phantoms()),
+            }
+    }
+
+    fn user_may_read(&self, user: &User, name: &Name) -> bool {
+        let user = user.as_deref().map(Str::new);
+        self.context.may_see(user.as_ref(), &self.resources.key_names(name).keys())
+    }
+
+    fn caller_may_hold(&self, grants: &Grants) -> bool {
+        let (context, user) = (self.context, self.context.user_name());
+        grants.parts.iter().all(|grant| {
+            let (user, names) = (user.as_ref(), self.resources.key_names(&grant.name));
+            let may_run = match grants.as_array {
+                true => context
+                    .may_run(user, &[&Str::new(b"sem.macquire"), &Str::new(b"1"), &names.hash]),
+                false => context.may_run(user, &[&Str::new(b"sem.acquire"), &names.hash]),
+            };
+            may_run
+                && context
+                    .forbidden_key(user, &[&names.owners, &names.fencing], KeyAccess::Write)
+                    .is_none()
+        })
+    }
+
+    fn replication(&self) -> Replication {
+        let info = self.context.server_info(c"replication");
+        let replica = |line: &str| {
+            let field = |name| line.split(',').find_map(|part| part.strip_prefix(name));
+            // A backup tool names no port, and could not be promoted.
+            let port =
+                field("port=").filter(|&port| port != "0" && field("state=") == Some("online"))?;
+            Some(Replica {
+                address: format!("{}:{port}", field("ip=")?).into(),
+                offset: field("offset=")?.parse().ok()?,
+                silent_s: field("lag=")?.parse().ok()?,
+            })
+        };
+        let position = |stream, offset: Option<i64>| Position {
+            stream: info.text(stream).unwrap_or_default().into(),
+            offset: offset.unwrap_or(0),
+        };
+        Replication {
+            position: position("master_replid", info.number("master_repl_offset")),
+            // The server gives the offset of the first byte that is its own.
+            inherited: position(
+                "master_replid2",
+                info.number("second_repl_offset").map(|it| it - 1),
+            ),
+            online: (0..)
+                .map_while(|index| info.text(&format!("slave{index}")))
+                .filter_map(replica)
+                .collect(),
+        }
+    }
+
+    fn cluster_layout(&self) -> Layout {
+        Layout::parse(&self.context.cluster_nodes().unwrap_or_default())
+    }
+
+    fn cluster_is_down(&self) -> bool {
+        self.context.cluster_is_down()
+    }
+
+    /// What can't be read counts as open to all.
+    fn others_can_connect(&self) -> bool {
+        let is_loopback = |address: &str| {
+            let address = address.trim_start_matches('-');
+            address == "localhost" || address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+        };
+        let is_local = self.config_or("bind", "*").split_whitespace().all(is_loopback);
+        let has_no_port =
+            self.config_or("port", "") == "0" && self.config_or("tls-port", "0") == "0";
+        let is_protected =
+            self.config_or("protected-mode", "no") == "yes" && self.context.default_user_is_open();
+        !(is_local || has_no_port || is_protected)
+    }
+
+    fn persistence(&self) -> Persistence {
+        let info = self.context.server_info(c"persistence");
+        Persistence {
+            snapshot: self.config_or("dbfilename", "dump.rdb").into(),
+            aof_folder: self.config_or("appenddirname", "appendonlydir").into(),
+            aof_file: self.config_or("appendfilename", "appendonly.aof").into(),
+            last_aof_write_succeeded: info.text("aof_last_write_status") == Some("ok"),
+            has_changes_since_save: info.number("rdb_changes_since_last_save") != Some(0),
+        }
+    }
+
+    fn disk(&self) -> &dyn Disk {
+        &*self.resources.files
+    }
+}
