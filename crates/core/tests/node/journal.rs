@@ -381,6 +381,8 @@ fn apply(
         Step::Disk(state) => {
             server.disk_is_stalled = state == "stalls";
             server.host.disk.folder().refuses_writes = (state == "fills").then_some(StorageFull);
+            // A failure makes the journal begin a new file, which has the leases and not their ends.
+            beliefs.retain(|_, is_held| *is_held || state != "fills");
         }
         Step::Save => server.save(),
         Step::Restart(how) => {
