@@ -42,6 +42,9 @@ impl Job<'_> {
     pub async fn run(&self, watcher: &mut Watcher) -> Result<u8, Failure> {
         let killer = KillOnDrop;
         let mut relay = Relay::start();
+        // The command must start in the caller's group, so we can leave that group only once the
+        // command is running. A Ctrl-Z in between would stop the refreshes along with the job.
+        signals::refuse_to_stop()?;
         if let Some(loss) = self.permit.loss() {
             return Err(Error::Lost(loss).into());
         }

@@ -51,6 +51,15 @@ impl Signals {
     }
 }
 
+/// Keeps job control from stopping this process, but not the children that it starts from now on.
+pub fn refuse_to_stop() -> io::Result<()> {
+    let stopping = [SIGTSTP, SIGTTIN, SIGTTOU];
+    // A child inherits both settings. Because the signals are also blocked, one that reaches the
+    // child before it has restored the caller's settings stays pending instead of being discarded.
+    SigSet::from_iter(stopping).thread_block()?;
+    stopping.into_iter().try_for_each(|signal| heritage::set_ignored(signal, true))
+}
+
 pub fn unblock() -> io::Result<()> {
     Ok(watched().thread_unblock()?)
 }

@@ -1,8 +1,10 @@
 //! `run`: the command gets the signals that it would get without us, and no more.
 
+use std::fs;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
+use tempfile::TempDir;
 use testbed::{Server, wait_until};
 
 use crate::support::*;
@@ -126,5 +128,45 @@ fn the_command_ignores_and_blocks_just_what_a_plain_one_would() {
         assert_eq!(report(&[BINARY, "run", NAME, "--"]), plain, "{setting}");
         assert!(!seen.contains(&plain));
         seen.push(plain);
+    }
+}
+
+/// Preloaded into `redis-sem`, this sends `$STOP_SIGNAL` to the job at the last moment at which the
+/// process that holds the lease is still in the job's group.
+const STOP_BEFORE_SETSID: &str = r#"
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+pid_t setsid(void) {
+    kill(0, atoi(getenv("STOP_SIGNAL")));
+    return syscall(SYS_setsid);
+}
+"#;
+
+#[test]
+fn a_job_that_is_suspended_as_it_starts_keeps_its_lease() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("stop.c"), STOP_BEFORE_SETSID).unwrap();
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "-o", "stop.so", "stop.c"]).current_dir(&folder);
+    assert!(compiler.status().unwrap().success());
+
+    // A terminal sends the first for Ctrl-Z, and the others to a background job that uses it.
+    let jobs = [Signal::TSTP, Signal::TTIN, Signal::TTOU].map(|signal| {
+        let server = Server::start();
+        let mut command = sem(&server.url(), &format!("run {NAME} --ttl 4s -- sh -c"));
+        command.arg(UNTIL_TOLD).env("LD_PRELOAD", folder.path().join("stop.so"));
+        let job = Process::start(command.env("STOP_SIGNAL", signal.as_raw().to_string()));
+        wait_until("the job is stopped", || state(job.pid()) == Some('T'));
+        (signal, server, job)
+    });
+    for (signal, server, mut job) in jobs {
+        assert_eq!(status(&server)["holders"], 1, "{signal:?}");
+        outlast_the_lease(&server);
+        assert_eq!(status(&server)["holders"], 1, "{signal:?}");
+        kill_process_group(job.pid(), Signal::CONT).unwrap();
+        assert_eq!(job.let_finish().succeeds(), "started\n");
     }
 }
