@@ -12,7 +12,7 @@ use crate::show::text::shown;
 use crate::show::time::grace_period;
 use crate::streams::{print, say};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Why the wait goes on, if it does.
 type Obstacle = Option<String>;
@@ -30,12 +30,13 @@ pub fn evict(
     }
     wait_out(timeout, || {
         let standing = semaphore.standing(owner).blocking()?;
-        // Under another token, the same owner has left and come back.
+        // A lease with another token is a new one: the evicted holder has left, and its owner id
+        // has come back.
         let Some(lease) = standing.lease.filter(|lease| Some(lease.token) == token) else {
             return Ok(unknown_holders(&standing.status));
         };
         if !lease.revoked {
-            // A failover has lost the order.
+            // The lease is no longer marked as revoked, so a failover has lost the revocation.
             semaphore.revoke(owner).blocking()?;
         }
         Ok(Some(format!("{holder} is revoked, and still holds {name}")))
@@ -46,7 +47,8 @@ pub fn evict(
 
 pub fn drain(semaphore: &Semaphore, timeout: Option<Duration>) -> Result<ExitCode, Failure> {
     let name = shown(semaphore.name());
-    // Said first, since the wait may be interrupted, and the old limit is gone from the server.
+    // The old limit is printed before the wait, because the wait may be interrupted, and the server
+    // no longer has that limit.
     let before = pause(semaphore)?.filter(|status| status.limit_is_set);
     print(&match before.and_then(|status| status.limit) {
         Some(0) => format!("{name}: paused already\n"),
@@ -74,22 +76,22 @@ fn unknown_holders(status: &Status) -> Obstacle {
     (!status.grace.is_zero()).then(|| format!("the server is in a {period}"))
 }
 
-/// Goes on through outages.
+/// Polls until nothing is in the way. An outage of the server doesn't end the wait.
 fn wait_out(
     timeout: Option<Duration>,
-    look: impl Fn() -> Result<Obstacle, Failure>,
+    poll: impl Fn() -> Result<Obstacle, Failure>,
 ) -> Result<(), Failure> {
     let started = Instant::now();
     loop {
-        let setback = match look() {
+        let failure = match poll() {
             Ok(None) => return Ok(()),
             Ok(Some(obstacle)) => Failure::Unfinished(format!("timed out: {obstacle}")),
             Err(Failure::Client(error)) if error.is_transient() => error.into(),
             Err(failure) => return Err(failure),
         };
         if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
-            return Err(setback);
+            return Err(failure);
         }
-        thread::sleep(LOOK_EVERY);
+        thread::sleep(POLL_INTERVAL);
     }
 }

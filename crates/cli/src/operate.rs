@@ -75,7 +75,8 @@ pub fn pause(semaphore: &Semaphore) -> Result<Option<redis_semaphore_client::Sta
         Err(error) if error.code() == Some("NOPERM") => None,
         status => Some(status?),
     };
-    // An idle semaphore has no keys, so it looks like a slip of the pen, and must be paused too.
+    // An idle semaphore has no keys, so it can't be told from a mistyped name. It must still be
+    // possible to pause it.
     semaphore.set_limit(0).blocking()?;
     let is_unknown = before.as_ref().is_some_and(|status| {
         status.limit.or(status.token).is_none() && status.holders + status.waiters.unwrap_or(0) == 0
@@ -100,7 +101,8 @@ pub fn end_grace(client: &Client, node: Option<&str>) -> Result<ExitCode, Failur
             );
         }
     }
-    // Neither a primary that is down nor a closed pipe keeps the others waiting.
+    // A primary that is down, or a closed stdout, must not keep the other primaries in their grace
+    // periods.
     let outcomes = Vec::from_iter(primaries.iter().map(|primary| primary.end_grace().blocking()));
     let mut status = ExitCode::SUCCESS;
     for (primary, outcome) in primaries.iter().zip(outcomes) {

@@ -12,11 +12,11 @@ use tokio::time::sleep;
 use crate::show::text::{harmless, shown};
 use crate::show::time::{grace_period, rounded};
 
-/// A short wait shows nothing.
-const FIRST_LOOK: Duration = Duration::from_millis(300);
+/// The line appears only after this delay, so that a short wait prints nothing.
+const INITIAL_DELAY: Duration = Duration::from_millis(300);
 const PERIOD: Duration = Duration::from_secs(1);
 const ERASE_LINE: &str = "\r\x1b[K";
-/// A line that wrapped could not be erased.
+/// Wrapping is turned off while the line is drawn, because a wrapped line could not be erased.
 const WRAP_OFF: &str = "\x1b[?7l";
 const WRAP_ON: &str = "\x1b[?7h";
 
@@ -26,7 +26,7 @@ pub async fn show(semaphores: &[Semaphore], owner: &[u8]) -> Infallible {
         return pending().await;
     }
     let (started, mut line) = (Instant::now(), Line { is_drawn: false });
-    sleep(FIRST_LOOK).await;
+    sleep(INITIAL_DELAY).await;
     loop {
         let mut parts = Vec::new();
         for semaphore in semaphores {

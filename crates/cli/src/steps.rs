@@ -16,9 +16,10 @@ use crate::wait;
 
 pub fn acquire(client: &Client, options: &Acquire) -> Result<ExitCode, Failure> {
     let Acquire { wait, ttl, owner, json } = options;
-    wait::to_the_end(client, async {
+    wait::run_and_clean_up(client, async {
         let permit = wait::acquire(client, wait, Some(*ttl), owner.as_deref()).await?;
-        // Nobody could release a lease whose owner got lost, so even a closed pipe is a failure.
+        // Nobody could release the lease without its owner id, so failing to print that is an
+        // error, even at a closed pipe.
         announce(&permit, *json)
             .map_err(|error| io::Error::other(format!("cannot print the owner: {error}")))?;
         permit.release_after(*ttl).await?;
@@ -33,7 +34,7 @@ fn announce(permit: &Permit, as_json: bool) -> io::Result<()> {
     } else if out.is_terminal() {
         writeln!(out, "{}", shown(permit.owner()))?;
     } else {
-        // A script passes these very bytes back.
+        // The owner id is printed without escapes, because a script passes the same bytes back.
         out.write_all(&[permit.owner().as_ref(), &b"\n"[..]].concat())?;
     }
     out.flush()

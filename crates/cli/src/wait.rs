@@ -19,8 +19,9 @@ use crate::{progress, runtime};
 /// How long the exit waits for a cancelled wait or a lost lease to be cleared from the server.
 const CLEAN_UP_WAIT: Duration = Duration::from_secs(1);
 
-/// Does work that may take leases, and leaves none behind by accident.
-pub fn to_the_end(
+/// Runs work that may take leases, and then waits briefly for the client's background releases, so
+/// that the exit leaves no lease behind by accident.
+pub fn run_and_clean_up(
     client: &Client,
     work: impl Future<Output = Result<u8, Failure>>,
 ) -> Result<ExitCode, Failure> {
@@ -50,11 +51,11 @@ pub async fn acquire(
         request = request.owner(owner.as_bytes());
     }
     let owner = request.owner_id().to_owned();
-    let patience = if options.no_wait { Some(Duration::ZERO) } else { options.timeout };
+    let wait_timeout = if options.no_wait { Some(Duration::ZERO) } else { options.timeout };
     let outcome = tokio::select! {
         biased;
-        outcome = async { match patience {
-            Some(patience) => request.acquire_or_refusal(patience).await,
+        outcome = async { match wait_timeout {
+            Some(wait_timeout) => request.acquire_or_refusal(wait_timeout).await,
             None => request.acquire().await.map(Ok),
         }} => outcome,
         never = async { match options.quiet {

@@ -19,7 +19,7 @@ pub struct Want {
 }
 
 #[derive(Args)]
-struct Words {
+struct RawOptions {
     /// The semaphore; in a cluster with a hash tag, as in '{backup}'
     name: OsString,
     /// How many permits may be in use at once; a set limit overrides it [default: 1]
@@ -38,7 +38,7 @@ struct Words {
 
 impl FromArgMatches for Wanted {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
-        let Words { name, limit, permits, slot, and } = Words::from_arg_matches(matches)?;
+        let RawOptions { name, limit, permits, slot, and } = RawOptions::from_arg_matches(matches)?;
         let names = Vec::from_iter([name].into_iter().chain(and));
         if names.len() > MOST_NAMES {
             return Err(mistake(format!("a run takes at most {MOST_NAMES} semaphores")));
@@ -65,11 +65,11 @@ impl FromArgMatches for Wanted {
 
 impl Args for Wanted {
     fn augment_args(command: Command) -> Command {
-        Words::augment_args(command)
+        RawOptions::augment_args(command)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
-        Words::augment_args_for_update(command)
+        RawOptions::augment_args_for_update(command)
     }
 }
 

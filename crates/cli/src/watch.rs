@@ -24,7 +24,7 @@ pub fn watch(is_json: bool, look: impl Fn() -> Result<String, Error>) -> Result<
         thread::sleep(PERIOD);
         match look() {
             Ok(view) => print(&format!("{later}{view}"))?,
-            // An outage is just when someone wants to go on watching.
+            // The watch goes on through an outage, since that is when it is needed most.
             Err(error) if error.is_transient() => say(error),
             Err(error) => return Err(error.into()),
         }

@@ -30,8 +30,8 @@ pub fn doctor(client: &Client, options: &Doctor) -> Result<ExitCode, Failure> {
         }
         Err(error) => return Err(error.into()),
     };
-    let visit = async |server: &Server| (server.address(), examine(server, options).await);
-    let nodes = runtime::new()?.block_on(join_all(servers.iter().map(visit)));
+    let examine_node = async |server: &Server| (server.address(), examine(server, options).await);
+    let nodes = runtime::new()?.block_on(join_all(servers.iter().map(examine_node)));
     findings.extend(findings::of(&nodes, options.user.as_deref()));
     findings.sort_by_key(|finding| finding.severity);
     print(&if options.json { as_json(&nodes, &findings) } else { as_text(&nodes, &findings) })?;

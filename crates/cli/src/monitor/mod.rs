@@ -11,11 +11,15 @@ use std::time::Duration;
 use redis_semaphore_client::Error;
 use tokio::time::timeout;
 
-/// A scrape has three steps, and Prometheus gives it 10 s by default.
-const PATIENCE: Duration = Duration::from_millis(2500);
+/// How long one call may take. A scrape makes three in a row, and must fit in the 10 s that
+/// Prometheus gives it by default.
+const REPLY_TIMEOUT: Duration = Duration::from_millis(2500);
 
-/// One frozen server must not hide the others.
-async fn briefly<T>(whom: &str, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+/// Gives up on a call after [`REPLY_TIMEOUT`], so that one frozen server can't hide the others.
+async fn with_timeout<T>(
+    whom: &str,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     let silence = Error::Unreachable { address: whom.into(), reason: "no reply in time".into() };
-    timeout(PATIENCE, call).await.unwrap_or(Err(silence))
+    timeout(REPLY_TIMEOUT, call).await.unwrap_or(Err(silence))
 }

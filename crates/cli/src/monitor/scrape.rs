@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use redis_semaphore_client::{BString, Client, Error, Queue, Semaphore, Server};
 
-use super::briefly;
+use super::with_timeout;
 use crate::arguments::Exporter;
 use crate::show::text::shown;
 use crate::show::time::age;
@@ -20,7 +20,8 @@ pub struct Scraper {
     client: Client,
     names: Vec<BString>,
     most_queues: u32,
-    /// Kept, so that a server that can't say who the others are is itself reported as down.
+    /// The servers found last time. If the search for servers fails, these are still read, and so
+    /// reported as down.
     servers: Vec<Server>,
 }
 
@@ -32,7 +33,7 @@ impl Scraper {
 
     pub async fn scrape(&mut self) -> Scrape {
         let mut scrape = Scrape::default();
-        match briefly("the URL's server", self.client.servers()).await {
+        match with_timeout("the URL's server", self.client.servers()).await {
             Ok(servers) => (self.servers, scrape.found_nodes) = (servers, true),
             Err(error) => scrape.errors.push(format!("cannot find the nodes: {error}")),
         }
@@ -52,7 +53,7 @@ impl Scraper {
 
         let read = async |(name, waited): (&BString, &Option<Duration>)| {
             let reading = read_semaphore(self.client.semaphore(name), *waited);
-            briefly("its primary", reading)
+            with_timeout("its primary", reading)
                 .await
                 .map_err(|error| format!("{}: {error}", shown(name)))
         };
@@ -73,7 +74,7 @@ async fn read_node(server: &Server, most: u32) -> (NodeReading, Result<Vec<Queue
         let has_waiters = info.get("semaphore_waiters").is_some_and(|waiters| waiters != "0");
         if has_waiters { server.queues(most).await } else { Ok(Vec::new()) }
     };
-    let queues = briefly(&server.address(), read).await;
+    let queues = with_timeout(&server.address(), read).await;
     (node, queues)
 }
 

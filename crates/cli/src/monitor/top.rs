@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use futures_util::future::join_all;
 use redis_semaphore_client::{Client, Error, Server};
 
-use super::briefly;
+use super::with_timeout;
 use crate::arguments::Top;
 use crate::failure::Failure;
 use crate::runtime;
@@ -20,7 +20,7 @@ pub fn top(client: &Client, options: &Top) -> Result<String, Failure> {
 
 async fn survey(client: &Client, most: u32) -> Result<Overview, Error> {
     let primaries = client.primaries().await?;
-    let ask = async |server: &Server| briefly(&server.address(), server.queues(most)).await;
+    let ask = async |server: &Server| with_timeout(&server.address(), server.queues(most)).await;
     let mut found = Overview { queues: Vec::new(), missing: Vec::new() };
     for (server, answer) in primaries.iter().zip(join_all(primaries.iter().map(ask)).await) {
         match answer {

@@ -13,7 +13,8 @@ use rustix::process::{WaitOptions, wait};
 
 /// Makes orphaned descendants our children, so that none slips away.
 pub fn adopt_orphans() -> io::Result<()> {
-    // Better to fail now than when there is something to stop.
+    // Descendants are found through /proc. If that can't be read, it is better to fail now than
+    // when there is something to stop.
     procfs::process::all_processes().map_err(io::Error::other)?;
     Ok(set_child_subreaper(true)?)
 }

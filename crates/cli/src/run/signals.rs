@@ -8,12 +8,13 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use super::heritage;
+use super::inherited;
 
 pub const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 /// The signals that ask a process to end.
 pub const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
-/// What the keeper gets when the front dies. It also wakes a keeper that is stopped.
+/// The signal that the supervisor gets when the launcher dies. It is SIGCONT so that it also wakes
+/// a supervisor that is stopped.
 pub const PARENT_DIED: Signal = SIGCONT;
 
 pub enum Event {
@@ -30,10 +31,11 @@ pub enum Event {
 pub struct Signals(SignalFd);
 
 impl Signals {
-    /// Call it before any thread starts: threads inherit the mask.
+    /// Blocks the watched signals. It must run before any thread starts, because threads inherit
+    /// the mask, and one that didn't block a signal would receive it.
     pub fn block() -> io::Result<Self> {
         // If the caller ignores SIGCHLD, the kernel would throw our children's statuses away.
-        heritage::set_ignored(SIGCHLD, false)?;
+        inherited::set_ignored(SIGCHLD, false)?;
         watched().thread_block()?;
         Ok(Self(SignalFd::with_flags(&watched(), SfdFlags::SFD_CLOEXEC)?))
     }
@@ -52,12 +54,12 @@ impl Signals {
 }
 
 /// Keeps job control from stopping this process, but not the children that it starts from now on.
-pub fn refuse_to_stop() -> io::Result<()> {
+pub fn ignore_job_control() -> io::Result<()> {
     let stopping = [SIGTSTP, SIGTTIN, SIGTTOU];
     // A child inherits both settings. Because the signals are also blocked, one that reaches the
     // child before it has restored the caller's settings stays pending instead of being discarded.
     SigSet::from_iter(stopping).thread_block()?;
-    stopping.into_iter().try_for_each(|signal| heritage::set_ignored(signal, true))
+    stopping.into_iter().try_for_each(|signal| inherited::set_ignored(signal, true))
 }
 
 pub fn unblock() -> io::Result<()> {

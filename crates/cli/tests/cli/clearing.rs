@@ -16,12 +16,12 @@ fn evict_returns_once_the_holder_has_stopped() {
     let mut job = running(&server.url(), "--ttl 10m", script);
     let owner = job.stdout().split(' ').next().unwrap().to_owned();
     start(&server, &format!("evict {NAME} nobody")).fails(1, "doesn't hold");
-    let mut patient = start(&server, &format!("evict {NAME} {owner}"));
+    let mut without_timeout = start(&server, &format!("evict {NAME} {owner}"));
     job.wait_for_output("stopping");
     start(&server, &format!("evict {NAME} {owner} --timeout 0.5s")).fails(75, "still holds");
-    assert_eq!(patient.stdout(), "");
+    assert_eq!(without_timeout.stdout(), "");
     job.let_finish().fails(76, "revoked");
-    assert!(patient.succeeds().contains("has left"));
+    assert!(without_timeout.succeeds().contains("has left"));
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn busy_can_be_quiet_and_have_any_status_but_trouble_cannot() {
 fn runs_once(crash: fn(&mut Server, Process)) {
     const CRON: &str = "--no-wait --hold-at-least 5m";
     let mut server = Server::with(&["semaphore.default-ttl 1000", "semaphore.failover-grace 1000"]);
-    let job = running(&server.url(), CRON, &format!("echo keeper $PPID; {UNTIL_TOLD}"));
+    let job = running(&server.url(), CRON, &format!("echo supervisor $PPID; {UNTIL_TOLD}"));
     crash(&mut server, job);
     let mut clock = server.connect();
     let an_ordinary_leases_end = clock.now_ms() + 1000;
@@ -107,7 +107,7 @@ fn a_cron_job_runs_once_if_the_server_is_down_when_it_ends() {
 #[test]
 fn a_cron_job_runs_once_if_its_machine_crashes() {
     runs_once(|_, mut job| {
-        kill_process(job.pids("keeper")[0], Signal::KILL).unwrap();
+        kill_process(job.pids("supervisor")[0], Signal::KILL).unwrap();
         job.wait();
     });
 }

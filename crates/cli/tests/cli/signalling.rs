@@ -11,11 +11,11 @@ use crate::support::*;
 
 /// It reports each TERM and HUP, and ends at a USR1.
 const COUNTING: &str = "trap 'echo got TERM' TERM; trap 'echo got HUP' HUP; trap 'exit 0' USR1; \
-    echo keeper $PPID; echo started; while :; do sleep 0.02; done 2>/dev/null";
+    echo supervisor $PPID; echo started; while :; do sleep 0.02; done 2>/dev/null";
 
 /// Signals are forwarded in order, so any second copy arrives before the USR1.
-fn signals_got(mut job: Process, front: Pid) -> Vec<String> {
-    kill_process(front, Signal::USR1).unwrap();
+fn signals_got(mut job: Process, launcher: Pid) -> Vec<String> {
+    kill_process(launcher, Signal::USR1).unwrap();
     job.wait();
     job.stdout().lines().filter_map(|line| Some(line.strip_prefix("got ")?.into())).collect()
 }
@@ -39,9 +39,9 @@ fn one_sigterm_arrives_whomever_it_is_sent_to() {
     let server = Server::start();
     let senders: [fn(&Process); 6] = [
         |job| job.signal(Signal::TERM),
-        |job| terminate_each(job.pids("keeper")),
+        |job| terminate_each(job.pids("supervisor")),
         // As `kill $(pidof redis-sem)` does.
-        |job| terminate_each([job.pid(), job.pids("keeper")[0]]),
+        |job| terminate_each([job.pid(), job.pids("supervisor")[0]]),
         |job| kill_process_group(job.pid(), Signal::TERM).unwrap(),
         |job| terminate_each(tree(job.pid())),
         |job| terminate_each(tree(job.pid()).into_iter().rev()),
@@ -52,13 +52,16 @@ fn one_sigterm_arrives_whomever_it_is_sent_to() {
             let line = format!("run {NAME} -- {wrapper} sh -c");
             let job = Process::start(sem(&server.url(), &line).arg(COUNTING));
             job.wait_for_output("started");
-            // Until then a signal to the group reaches the keeper too, and looks like one to every process.
-            let keeper = job.pids("keeper")[0];
-            wait_until("the keeper has left the group", || getpgid(Some(keeper)) == Ok(keeper));
+            // Until the supervisor has left the group, a signal to the group reaches it too, and so
+            // looks like a signal to every process.
+            let supervisor = job.pids("supervisor")[0];
+            wait_until("the supervisor has left the group", || {
+                getpgid(Some(supervisor)) == Ok(supervisor)
+            });
             send(&job);
             job.wait_for_output("got TERM");
-            let front = job.pid();
-            assert_eq!(signals_got(job, front), ["TERM"], "sender {index} {wrapper}");
+            let launcher = job.pid();
+            assert_eq!(signals_got(job, launcher), ["TERM"], "sender {index} {wrapper}");
         }
     }
 }
@@ -70,11 +73,11 @@ fn one_sigterm_arrives_under_timeout() {
     command.args(["1h", BINARY, "--url", &server.url(), "run", NAME, "--", "sh", "-c", COUNTING]);
     let job = Process::start(&mut command);
     job.wait_for_output("started");
-    let front = tree(job.pid())[1];
+    let launcher = tree(job.pid())[1];
     // This is how its time runs out.
     job.signal(Signal::ALARM);
     job.wait_for_output("got TERM");
-    assert_eq!(signals_got(job, front), ["TERM"]);
+    assert_eq!(signals_got(job, launcher), ["TERM"]);
 }
 
 #[test]
@@ -88,8 +91,8 @@ fn a_signal_that_is_sent_again_arrives_again() {
         wait_until("both arrive", || job.stdout().matches("got").count() >= 2 * sent);
     }
     job.signal(Signal::HUP);
-    let front = job.pid();
-    assert_eq!(signals_got(job, front), ["HUP", "TERM", "HUP", "TERM", "HUP"]);
+    let launcher = job.pid();
+    assert_eq!(signals_got(job, launcher), ["HUP", "TERM", "HUP", "TERM", "HUP"]);
 }
 
 #[test]
@@ -132,7 +135,7 @@ fn the_command_ignores_and_blocks_just_what_a_plain_one_would() {
 }
 
 /// Preloaded into `redis-sem`, this sends `$STOP_SIGNAL` to the job at the last moment at which the
-/// process that holds the lease is still in the job's group.
+/// supervisor is still in the job's process group.
 const STOP_BEFORE_SETSID: &str = r#"
 #include <signal.h>
 #include <stdlib.h>

@@ -8,7 +8,7 @@ use testbed::{Proxy, Server, wait_until};
 use crate::support::*;
 
 /// A command that sits out SIGTERM. So do its child, and an orphan in a session of its own.
-const STUBBORN: &str = "echo keeper $PPID; echo pid $$; trap '' TERM; \
+const STUBBORN: &str = "echo supervisor $PPID; echo pid $$; trap '' TERM; \
     sleep 100 & echo pid $!; (setsid sleep 100 & echo pid $!); \
     (trap 'echo child got TERM' TERM; echo started; while :; do sleep 0.05; done) 2>/dev/null & \
     wait";
@@ -99,10 +99,10 @@ fn so_does_a_killed_process_group() {
 }
 
 #[test]
-fn a_killed_keeper_takes_the_job_with_it() {
+fn a_killed_supervisor_takes_the_job_with_it() {
     let server = Server::start();
     let (mut job, pids) = stubborn(&server.url(), "");
-    kill_process(job.pids("keeper")[0], Signal::KILL).unwrap();
+    kill_process(job.pids("supervisor")[0], Signal::KILL).unwrap();
     assert_eq!(job.wait().code(), Some(137));
     assert!(all_gone(&pids));
 }
@@ -110,11 +110,11 @@ fn a_killed_keeper_takes_the_job_with_it() {
 #[test]
 fn the_command_dies_even_if_both_are_killed() {
     let server = Server::start();
-    let script = "echo keeper $PPID; echo pid $$; echo started; exec sleep 100";
+    let script = "echo supervisor $PPID; echo pid $$; echo started; exec sleep 100";
     let job = running(&server.url(), "", script);
     job.signal(Signal::STOP);
-    wait_until("the front can't act", || state(job.pid()) == Some('T'));
-    kill_process(job.pids("keeper")[0], Signal::KILL).unwrap();
+    wait_until("the launcher can't act", || state(job.pid()) == Some('T'));
+    kill_process(job.pids("supervisor")[0], Signal::KILL).unwrap();
     wait_until("the command is gone", || all_gone(&job.pids("pid")));
 }
 

@@ -146,13 +146,13 @@ fn ctrl_c_is_not_delivered_twice() {
     // Outside the terminal's group, the command gets only what is forwarded. That happens in
     // order, so an INT would arrive before the USR1.
     let script = "trap \"echo forwarded\" INT; trap exit USR1; \
-        echo front $(cut -d\" \" -f4 /proc/$PPID/stat) started; while :; do sleep 0.05; done";
+        echo launcher $(cut -d\" \" -f4 /proc/$PPID/stat) started; while :; do sleep 0.05; done";
     terminal.press(&format!("stty echo; \"$SEM\" run {NAME} -- setsid sh -c '{script}'\n"));
-    terminal.expect("front ");
-    let front = terminal.expect(" started").replace(" started", "").parse().unwrap();
+    terminal.expect("launcher ");
+    let launcher = terminal.expect(" started").replace(" started", "").parse().unwrap();
     terminal.press(CTRL_C);
     terminal.expect("^C");
-    kill_process(Pid::from_raw(front).unwrap(), Signal::USR1).unwrap();
+    kill_process(Pid::from_raw(launcher).unwrap(), Signal::USR1).unwrap();
     assert!(!terminal.expect("ready> ").contains("forwarded"));
 }
 

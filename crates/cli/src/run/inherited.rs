@@ -1,7 +1,7 @@
 //! The signal settings that the caller left us, which the command must get as they were.
 //!
-//! Rust ignores SIGPIPE before `main`, and resets it in every child. Neither can be seen or undone
-//! in safe code.
+//! Rust's runtime ignores SIGPIPE before `main`, and resets it in every child. Safe code can
+//! neither read the original setting nor restore it, so this file holds the crate's `unsafe`.
 
 #![allow(unsafe_code)]
 
@@ -17,12 +17,12 @@ use nix::sys::signal::{SigSet, signal};
 use nix::unistd::{getpid, getppid};
 
 #[derive(Clone, Copy)]
-pub struct Heritage {
+pub struct InheritedSignals {
     ignored: SigSet,
     blocked: SigSet,
 }
 
-static CALLERS: OnceLock<Heritage> = OnceLock::new();
+static OF_CALLER: OnceLock<InheritedSignals> = OnceLock::new();
 
 #[used]
 // SAFETY: the loader calls each entry once, before `main`, and this one needs nothing set up.
@@ -38,19 +38,19 @@ extern "C" fn record() {
             action.sa_sigaction == nix::libc::SIG_IGN
         }
     };
-    CALLERS.get_or_init(|| Heritage {
+    OF_CALLER.get_or_init(|| InheritedSignals {
         ignored: Signal::iterator().filter(is_ignored).collect(),
         blocked: SigSet::thread_get_mask().unwrap_or(SigSet::empty()),
     });
 }
 
-impl Heritage {
-    pub fn callers() -> Self {
-        *CALLERS.get().expect("it is recorded before `main`")
+impl InheritedSignals {
+    pub fn of_caller() -> Self {
+        *OF_CALLER.get().expect("it is recorded before `main`")
     }
 
-    /// Nothing is ignored or blocked.
-    pub fn blank() -> Self {
+    /// Settings in which no signal is ignored or blocked.
+    pub fn none() -> Self {
         Self { ignored: SigSet::empty(), blocked: SigSet::empty() }
     }
 
@@ -77,7 +77,7 @@ pub fn set_ignored(which: Signal, is_ignored: bool) -> io::Result<()> {
 }
 
 /// Has the kernel kill the child if this process dies.
-pub fn tie_to_us(command: &mut Command) -> &mut Command {
+pub fn kill_when_we_die(command: &mut Command) -> &mut Command {
     let us = getpid();
     let tie = move || {
         set_pdeathsig(SIGKILL)?;
