@@ -10,7 +10,7 @@ use tracing::Instrument;
 use crate::error::{Error, Result};
 use crate::fork;
 
-/// The way in from the caller's thread. The first task starts the background thread.
+/// Runs a task on the background thread, which the first call starts. Any thread may call this.
 pub fn spawn<T: Send + 'static>(
     task: impl Future<Output = T> + Send + 'static,
 ) -> Result<JoinHandle<T>> {
@@ -20,7 +20,7 @@ pub fn spawn<T: Send + 'static>(
 }
 
 fn runtime() -> io::Result<Handle> {
-    let started = &mut fork::belongings().runtime;
+    let started = &mut fork::process_state().runtime;
     if let Some(handle) = started {
         return Ok(handle.clone());
     }

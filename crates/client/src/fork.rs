@@ -14,30 +14,30 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use tokio::runtime::Handle;
 
-/// What belongs to this very process.
-pub struct Belongings {
+/// The resources that belong to one process, and that a forked child must not use.
+pub struct ProcessState {
     pub runtime: Option<Handle>,
     /// Opened and closed under the lock, so that a child sees exactly those that are open.
     pub sockets: BTreeSet<RawFd>,
 }
 
-static BELONGINGS: Mutex<Belongings> =
-    Mutex::new(Belongings { runtime: None, sockets: BTreeSet::new() });
+static PROCESS_STATE: Mutex<ProcessState> =
+    Mutex::new(ProcessState { runtime: None, sockets: BTreeSet::new() });
 /// How many forks lie between the first process and this one.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    static HELD_FOR_FORK: Cell<Option<MutexGuard<'static, Belongings>>> = const { Cell::new(None) };
+    static HELD_FOR_FORK: Cell<Option<MutexGuard<'static, ProcessState>>> = const { Cell::new(None) };
 }
 
-/// No fork happens while the guard lives.
-pub fn belongings() -> MutexGuard<'static, Belongings> {
+/// Locks the process's state. A fork waits for the lock, so none happens while the guard lives.
+pub fn process_state() -> MutexGuard<'static, ProcessState> {
     watch_for_forks();
     lock()
 }
 
-fn lock() -> MutexGuard<'static, Belongings> {
-    BELONGINGS.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock() -> MutexGuard<'static, ProcessState> {
+    PROCESS_STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn watch_for_forks() {
@@ -49,7 +49,7 @@ fn watch_for_forks() {
 }
 
 extern "C" fn before() {
-    // It fails only on a thread that is ending.
+    // The thread-local is missing only on a thread that is ending.
     HELD_FOR_FORK.try_with(|held| held.set(Some(lock()))).unwrap_or_default();
 }
 
@@ -66,7 +66,8 @@ extern "C" fn in_child() {
         // SAFETY: its owner is a task of the forgotten runtime, which never runs or drops here.
         unsafe { libc::close(socket) };
     }
-    // Siblings would draw the same owner ids. Should this fail, their pids still differ.
+    // Without a new seed, children of one parent would draw the same random owner ids. If reseeding
+    // fails, the pids in their ids still differ.
     rand::rng().reseed().unwrap_or_default();
 }
 

@@ -107,7 +107,8 @@ impl Server {
             let mistake = Error::Invalid(format!("{command} is no command of the module"));
             return Call::new(async { Err(mistake) });
         }
-        // The server checks the ACL first. The module then refuses the rest, which no command takes.
+        // The server checks the ACL first. If that allows the command, the module refuses the `?`
+        // arguments, which no command takes, so nothing changes.
         let words = (command, key.as_ref(), "?", "?", "?");
         let Some(user) = user else {
             let outcome = self.ask(Cmd::new().arg(words).take(), Ok);
@@ -137,7 +138,7 @@ impl Server {
         read: fn(Value) -> Result<T>,
     ) -> Call<Result<T>> {
         let node = Arc::clone(&self.0);
-        Call::in_background(async move { read(node.call_afresh(&command).await?) })
+        Call::in_background(async move { read(node.call_with_reconnect(&command).await?) })
     }
 }
 

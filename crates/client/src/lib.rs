@@ -39,7 +39,6 @@
 
 mod background;
 mod call;
-mod claim;
 mod client;
 mod error;
 mod fork;
@@ -58,9 +57,9 @@ mod request;
 mod retry;
 mod semaphore;
 mod share;
+mod spec;
 mod status;
 mod target;
-mod upkeep;
 mod wait;
 
 pub use bstr::{BStr, BString};

@@ -37,8 +37,8 @@ pub struct Permit {
     owner: BString,
     shares: Vec<Share>,
     health: watch::Sender<Health>,
-    refresh: mpsc::UnboundedSender<RefreshOrder>,
-    end: oneshot::Sender<ReleaseOrder>,
+    refresh: mpsc::UnboundedSender<RefreshRequest>,
+    end: oneshot::Sender<ReleaseRequest>,
 }
 
 #[derive(Debug)]
@@ -49,16 +49,16 @@ pub(crate) struct Health {
     pub is_released: bool,
 }
 
-/// The holder's wish for a refresh ahead of time.
+/// The holder's request for a refresh ahead of schedule.
 #[derive(Debug)]
-pub(crate) struct RefreshOrder {
+pub(crate) struct RefreshRequest {
     pub renew: bool,
     pub report: oneshot::Sender<Result<()>>,
 }
 
-/// The holder's word to the heartbeat that it is done.
+/// The holder's request to release the lease.
 #[derive(Debug)]
-pub(crate) struct ReleaseOrder {
+pub(crate) struct ReleaseRequest {
     pub linger: Duration,
     pub report: oneshot::Sender<Result<()>>,
 }
@@ -68,13 +68,15 @@ impl Health {
         self.deadlines.iter().flatten().min().copied()
     }
 
-    /// Reads the clock itself: after a pause, the holder may wake before the heartbeat.
+    /// Returns the loss, if any. It checks the deadline itself, because after a pause of the
+    /// process the holder may run before the heartbeat has noticed.
     fn loss(&self) -> Option<Loss> {
         let is_overdue = self.deadline().is_some_and(|deadline| Instant::now() >= deadline);
         self.loss.clone().or(is_overdue.then_some(Loss::Deadline))
     }
 
-    /// Moves one deadline, unless the holder may have seen any pass.
+    /// Moves one lease's deadline, and says whether the permit is still held. Once any deadline has
+    /// passed nothing moves, because the holder may have seen the loss, and a loss is final.
     pub fn extend(&mut self, lease: usize, deadline: Option<Instant>) -> bool {
         let is_held = self.loss().is_none();
         if is_held {
@@ -89,8 +91,8 @@ impl Permit {
         owner: BString,
         shares: Vec<Share>,
         health: watch::Sender<Health>,
-        refresh: mpsc::UnboundedSender<RefreshOrder>,
-        end: oneshot::Sender<ReleaseOrder>,
+        refresh: mpsc::UnboundedSender<RefreshRequest>,
+        end: oneshot::Sender<ReleaseRequest>,
     ) -> Self {
         Self { owner, shares, health, refresh, end }
     }
@@ -182,20 +184,20 @@ impl Permit {
     /// Refreshes now, which shows that the server still counts the lease. It needn't be called to
     /// keep it. After a release this gives [`Error::Lost`].
     pub fn refresh(&self) -> Call<Result<()>> {
-        self.order_refresh(false)
+        self.request_refresh(false)
     }
 
     /// Refreshes now, and takes a new [token](Self::token) for the same lease. It is only for an
     /// unbound lease of one semaphore, which from then on learns of its end at a refresh.
     pub fn renew(&self) -> Call<Result<()>> {
-        self.order_refresh(true)
+        self.request_refresh(true)
     }
 
-    fn order_refresh(&self, renew: bool) -> Call<Result<()>> {
-        let (orders, mut health) = (self.refresh.clone(), self.health.subscribe());
+    fn request_refresh(&self, renew: bool) -> Call<Result<()>> {
+        let (requests, mut health) = (self.refresh.clone(), self.health.subscribe());
         Call::new(async move {
             let (report, outcome) = oneshot::channel();
-            drop(orders.send(RefreshOrder { renew, report }));
+            drop(requests.send(RefreshRequest { renew, report }));
             if let Ok(outcome) = outcome.await {
                 return outcome;
             }
@@ -222,9 +224,10 @@ impl Permit {
         Call::new(async move {
             let (loss, (report, outcome)) = (self.loss(), oneshot::channel());
             let linger = if loss.is_some() { Duration::ZERO } else { linger };
-            self.end.send(ReleaseOrder { linger, report }).expect("the heartbeat panicked");
+            self.end.send(ReleaseRequest { linger, report }).expect("the heartbeat panicked");
             match loss {
-                // The server may be silent, and its answer would change nothing.
+                // The release is not awaited: the server may be silent, and its reply would change
+                // nothing.
                 Some(loss) if loss != Loss::Revoked => Err(Error::Lost(loss)),
                 // The next holder waits for this release, so it must be out before a process exits.
                 Some(loss) => {

@@ -5,10 +5,10 @@ use tokio::sync::{oneshot, watch};
 use tracing::{Instrument, info_span};
 
 use crate::call::Call;
-use crate::claim::{Claim, Part};
 use crate::error::{Error, Result};
 use crate::permit::Permit;
 use crate::refusal::Refusal;
+use crate::spec::{AcquireSpec, Part};
 use crate::{background, wait};
 
 /// One acquire, with all the options of `SEM.ACQUIRE`, of one name [or several](Self::and).
@@ -26,17 +26,17 @@ use crate::{background, wait};
 #[derive(Debug)]
 #[must_use = "a request does nothing until you acquire with it"]
 pub struct Request {
-    claim: Claim,
+    spec: AcquireSpec,
     activity: watch::Sender<()>,
 }
 
 impl Request {
     pub(crate) fn new(part: Part, activity: watch::Sender<()>) -> Self {
-        Self { claim: Claim::new(part), activity }
+        Self { spec: AcquireSpec::new(part), activity }
     }
 
     pub(crate) fn with(mut self, part: Part) -> Self {
-        self.claim.parts.push(part);
+        self.spec.parts.push(part);
         self
     }
 
@@ -46,7 +46,7 @@ impl Request {
     /// After cancelling an acquire, use another id for the next: the clean-up goes by the id.
     pub fn owner(self, owner: impl AsRef<[u8]>) -> Self {
         Self {
-            claim: Claim { owner: owner.as_ref().into(), owner_is_unique: false, ..self.claim },
+            spec: AcquireSpec { owner: owner.as_ref().into(), owner_is_unique: false, ..self.spec },
             ..self
         }
     }
@@ -54,8 +54,8 @@ impl Request {
     /// Says in the owner id what the lease is for: `host:pid:random:LABEL`, which is still unique.
     /// With an [id of your own](Self::owner), the acquire fails with [`Error::Invalid`].
     pub fn label(mut self, label: impl AsRef<[u8]>) -> Self {
-        self.claim.has_label = true;
-        self.claim.owner.extend([b":", label.as_ref()].concat());
+        self.spec.has_label = true;
+        self.spec.owner.extend([b":", label.as_ref()].concat());
         self
     }
 
@@ -64,61 +64,61 @@ impl Request {
     /// A retry after a lost reply or a silent connection can't tell its own lease or wait from
     /// another's. It fails too, and a lease ends with its TTL.
     pub fn new_owner(self, owner: impl AsRef<[u8]>) -> Self {
-        Self { claim: Claim { only_if_new: true, ..self.claim }, ..self }.owner(owner)
+        Self { spec: AcquireSpec { only_if_new: true, ..self.spec }, ..self }.owner(owner)
     }
 
     /// The lease's weight, or the call's cost to a rate limiter: all of them, or none.
     pub fn permits(mut self, permits: u64) -> Self {
-        self.claim.last_part().permits = Some(permits);
+        self.spec.last_part().permits = Some(permits);
         self
     }
 
     /// The caller's tenant. Within a priority, the next turn at the first name goes to the waiting
     /// group that holds the fewest of its permits.
     pub fn group(self, id: impl AsRef<[u8]>) -> Self {
-        Self { claim: Claim { group: Some(id.as_ref().into()), ..self.claim }, ..self }
+        Self { spec: AcquireSpec { group: Some(id.as_ref().into()), ..self.spec }, ..self }
     }
 
     /// Enter only if the [group](Self::group) would then use at most this many of the first name's
     /// permits. A [set limit](crate::Group::set_limit) overrides it.
     pub fn group_limit(self, limit: u64) -> Self {
-        Self { claim: Claim { group_limit: Some(limit), ..self.claim }, ..self }
+        Self { spec: AcquireSpec { group_limit: Some(limit), ..self.spec }, ..self }
     }
 
     /// Higher is served first. The default is 0.
     pub fn priority(self, priority: i32) -> Self {
-        Self { claim: Claim { priority: Some(priority), ..self.claim }, ..self }
+        Self { spec: AcquireSpec { priority: Some(priority), ..self.spec }, ..self }
     }
 
     /// Queues as though it had already waited this long, within its priority. A job that gives up
     /// and tries again later keeps its place by passing the time since its first try.
     pub fn seniority(self, seniority: Duration) -> Self {
-        Self { claim: Claim { seniority, ..self.claim }, ..self }
+        Self { spec: AcquireSpec { seniority, ..self.spec }, ..self }
     }
 
     /// Also takes the lowest numbers that no other lease has, one for each of up to 64 permits:
     /// [`Permit::slots`].
     pub fn slot(mut self) -> Self {
-        self.claim.last_part().slot = true;
+        self.spec.last_part().slot = true;
         self
     }
 
     /// Ties the lease to the client's inbox, so that a crash frees it at once. A broken or silent
     /// connection then loses it too, and the next holder may start before this one is told.
     pub fn bind(self) -> Self {
-        Self { claim: Claim { bind: true, ..self.claim }, ..self }
+        Self { spec: AcquireSpec { bind: true, ..self.spec }, ..self }
     }
 
     /// Takes a lease that never lapses, whatever the semaphore's TTL. After a crash it stays until
     /// someone evicts it.
     pub fn persist(mut self) -> Self {
-        self.claim.last_part().persist = true;
+        self.spec.last_part().persist = true;
         self
     }
 
     /// The id under which this request waits and holds.
     pub fn owner_id(&self) -> &BStr {
-        self.claim.owner.as_ref()
+        self.spec.owner.as_ref()
     }
 
     /// Waits for as long as it takes, through outages, failovers and grace periods.
@@ -152,15 +152,15 @@ impl Request {
     }
 
     fn start(self, timeout: Option<Duration>) -> Call<Result<Result<Permit, Refusal>>> {
-        let Self { claim, activity } = self;
+        let Self { spec, activity } = self;
         Call::new(async move {
-            claim.check()?;
-            let span = info_span!("lease", name = ?claim.target().name, owner = ?claim.owner);
+            spec.check()?;
+            let span = info_span!("lease", name = ?spec.target().name, owner = ?spec.owner);
             let active = activity.subscribe();
             let (answer, outcome) = oneshot::channel();
             background::spawn(
                 async move {
-                    wait::acquire_and_hold(claim, timeout, answer).await;
+                    wait::acquire_and_hold(spec, timeout, answer).await;
                     drop(active);
                 }
                 .instrument(span),

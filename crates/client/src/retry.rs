@@ -36,7 +36,7 @@ impl Backoff {
     }
 }
 
-/// A pause that all who come to it while it lasts end together.
+/// A pause that ends at the same instant for every task that joins it.
 #[derive(Default)]
 pub struct SharedPause(Mutex<Option<watch::Receiver<()>>>);
 
@@ -51,7 +51,8 @@ impl SharedPause {
         pause.changed().await.ok();
     }
 
-    /// The task runs after all that are ready now, however many of them are yet to join.
+    /// Starts the pause's timer as a new task. That runs after all the tasks that are ready now, so
+    /// they can all join the pause, however many they are.
     fn begin(length: Duration) -> watch::Receiver<()> {
         let (lasts, pause) = watch::channel(());
         tokio::spawn(async move {

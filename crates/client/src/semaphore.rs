@@ -6,12 +6,12 @@ use redis::{Cmd, FromRedisValue, cmd, from_redis_value};
 use tokio::sync::watch;
 
 use crate::call::Call;
-use crate::claim::Part;
 use crate::error::Result;
 use crate::group::Group;
 use crate::permit::Permit;
 use crate::reply::Fields;
 use crate::request::Request;
+use crate::spec::Part;
 use crate::status::{Details, Standing, Status};
 use crate::target::Target;
 
@@ -91,14 +91,14 @@ impl Semaphore {
     /// The time between refreshes, in place of a third of the TTL. It must be below nine tenths of
     /// the TTL; where the server's default TTL makes it too long, a third of that applies.
     pub fn refresh_every(mut self, period: Duration) -> Self {
-        self.part.pace.period = Some(period);
+        self.part.timing.period = Some(period);
         self
     }
 
     /// The longest pause after a failed refresh, in place of a quarter of the time between
     /// refreshes. No pause is longer than 1 s.
     pub fn retry_refresh_within(mut self, pause: Duration) -> Self {
-        self.part.pace.longest_pause = Some(pause);
+        self.part.timing.longest_pause = Some(pause);
         self
     }
 

@@ -9,32 +9,35 @@ use redis::{Cmd, Value, from_redis_value};
 use tokio::sync::Mutex;
 
 use crate::call::Call;
-use crate::claim::{Claim, Part};
 use crate::error::{Error, Loss, Result};
 use crate::reply::Fields;
+use crate::spec::{AcquireSpec, Part};
 use crate::target::Target;
 
-/// By default the server holds a connection for a longer lease's refresh or release, until its
-/// replicas have it. Shorter leases must be able to get past those, and only they.
-const LONGEST_URGENT_TTL: Duration = Duration::from_secs(30);
+/// The longest TTL whose refreshes are hedged on a second connection.
+///
+/// By default the server blocks a connection on a longer lease's refresh or release until its
+/// replicas have the change. A short lease's refresh must be able to get past that. A long lease's
+/// is not hedged, since it would block the second connection too.
+const LONGEST_HEDGED_TTL: Duration = Duration::from_secs(30);
 
 /// What a [`Permit`](crate::Permit) holds of one semaphore or rate limiter.
 ///
 /// A clone keeps nothing alive. It can outlive the permit, so a refund may follow the release.
 #[derive(Clone, Debug)]
-pub struct Share(Arc<Granted>);
+pub struct Share(Arc<Inner>);
 
 #[derive(Debug)]
-struct Granted {
+struct Inner {
     target: Target,
     owner: BString,
     is_rate: bool,
-    term: RwLock<Term>,
+    state: RwLock<GrantState>,
     slots: Vec<u64>,
     limit: Option<u64>,
     used: u64,
     ttl: Option<Duration>,
-    /// Never more than the server has confirmed.
+    /// The lease's weight. It is never more than the server has confirmed.
     permits: AtomicU64,
     /// Resizes and renewals take turns, so that the server and `permits` agree on which was the last.
     resizing: Mutex<()>,
@@ -42,30 +45,30 @@ struct Granted {
 
 /// What a renewal changes.
 #[derive(Clone, Copy, Debug)]
-struct Term {
+struct GrantState {
     token: u64,
     expires_at: Option<SystemTime>,
     /// A renewal that has had no answer may have changed the token.
-    is_in_doubt: bool,
+    is_unconfirmed: bool,
 }
 
-impl Term {
+impl GrantState {
     fn read(grant: &mut Fields) -> Result<Self> {
         Ok(Self {
             token: grant.take("token")?,
             expires_at: grant.time("expires_at")?,
-            is_in_doubt: false,
+            is_unconfirmed: false,
         })
     }
 }
 
 impl Share {
     pub(crate) fn read(grant: &mut Fields, part: &Part, owner: &BString) -> Result<Self> {
-        Ok(Self(Arc::new(Granted {
+        Ok(Self(Arc::new(Inner {
             target: part.target.clone(),
             owner: owner.clone(),
             is_rate: part.is_rate,
-            term: Term::read(grant)?.into(),
+            state: GrantState::read(grant)?.into(),
             slots: grant.slots()?,
             limit: grant.take("limit")?,
             used: grant.take("used")?,
@@ -82,13 +85,13 @@ impl Share {
 
     /// The fencing token: greater than that of every earlier grant for this name.
     pub fn token(&self) -> u64 {
-        self.term().token
+        self.state().token
     }
 
     /// The lease's end on the server's clock, as it was at the grant or the last
     /// [renewal](crate::Permit::renew); none if it is persistent. Refreshes don't update it.
     pub fn expires_at(&self) -> Option<SystemTime> {
-        self.term().expires_at
+        self.state().expires_at
     }
 
     /// The numbers that no other live lease has, ascending: one for each permit, if
@@ -142,7 +145,7 @@ impl Share {
     }
 
     async fn resize_to(&self, wanted: u64) -> Result<u64> {
-        let Granted { target, is_rate, slots, permits, .. } = &*self.0;
+        let Inner { target, is_rate, slots, permits, .. } = &*self.0;
         let command = match wanted {
             _ if !slots.is_empty() => {
                 return Err(Error::Invalid("a lease with slots can't be resized".into()));
@@ -155,7 +158,7 @@ impl Share {
         };
         // Others may get the permits as soon as the command is out, whatever becomes of its reply.
         permits.fetch_min(wanted, Relaxed);
-        let reply = target.network.retrying(|| target.send_upkeep(&command)).await?;
+        let reply = target.network.retrying(|| target.update_lease(&command)).await?;
         let held = match from_redis_value::<Option<u64>>(reply)? {
             Some(held) => held.min(wanted),
             None if *is_rate => 0,
@@ -174,13 +177,14 @@ impl Share {
     }
 
     /// Tries once, and says whether the lease is still live.
-    pub(crate) async fn refresh(&self, patience: Duration) -> Result<bool> {
+    pub(crate) async fn refresh(&self, timeout: Duration) -> Result<bool> {
         loop {
             let token = self.token_option();
-            if self.send_refresh(&self.refresh_command(self.ttl()), patience).await? != Value::Nil {
+            if self.send_refresh(&self.refresh_command(self.ttl()), timeout).await? != Value::Nil {
                 return Ok(true);
             }
-            // Otherwise a renewal may have overtaken the refresh, and so refused its token.
+            // The refusal is final only if the token is unchanged. Otherwise a renewal overtook the
+            // refresh, which is then repeated with the new token.
             if token == self.token_option() {
                 return Ok(false);
             }
@@ -188,12 +192,12 @@ impl Share {
     }
 
     /// Tries once to take a new token for the lease.
-    pub(crate) async fn renew(&self, claim: &Claim) -> Result<()> {
+    pub(crate) async fn renew(&self, spec: &AcquireSpec) -> Result<()> {
         let _turn = self.0.resizing.lock().await;
-        let before = self.term();
-        self.set_term(Term { is_in_doubt: true, ..before });
-        let command = claim.renewal_command(self.permits(), self.ttl());
-        let mut grant = match self.target().send_upkeep(&command).await {
+        let before = self.state();
+        self.set_state(GrantState { is_unconfirmed: true, ..before });
+        let command = spec.renewal_command(self.permits(), self.ttl());
+        let mut grant = match self.target().update_lease(&command).await {
             Ok(Value::Nil) => return Err(Error::Lost(Loss::Ended)),
             Ok(grant) => Fields::of(grant)?,
             Err(error) if error.code() == Some("SEMHELD") => {
@@ -201,37 +205,39 @@ impl Share {
             }
             Err(error) if error.may_have_worked() => return Err(error),
             Err(error) => {
-                self.set_term(before);
+                self.set_state(before);
                 return Err(error);
             }
         };
-        self.set_term(Term::read(&mut grant)?);
-        // Other slots mean that it ended just now, and that this is a new lease.
+        self.set_state(GrantState::read(&mut grant)?);
+        // Different slots mean that the old lease ended just before the renewal, which was granted
+        // as a new lease.
         if grant.slots()? == self.slots() { Ok(()) } else { Err(Error::Lost(Loss::Ended)) }
     }
 
-    fn term(&self) -> Term {
-        *self.0.term.read().unwrap()
+    fn state(&self) -> GrantState {
+        *self.0.state.read().unwrap()
     }
 
-    fn set_term(&self, term: Term) {
-        *self.0.term.write().unwrap() = term;
+    fn set_state(&self, state: GrantState) {
+        *self.0.state.write().unwrap() = state;
     }
 
     fn token_option(&self) -> Option<(&'static str, u64)> {
-        let term = self.term();
-        (!term.is_in_doubt).then_some(("TOKEN", term.token))
+        let state = self.state();
+        (!state.is_unconfirmed).then_some(("TOKEN", state.token))
     }
 
-    async fn send_refresh(&self, command: &Cmd, patience: Duration) -> Result<Value> {
-        if self.ttl().is_some_and(|ttl| ttl <= LONGEST_URGENT_TTL) {
-            self.target().call_urgently(command, patience).await
+    async fn send_refresh(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
+        if self.ttl().is_some_and(|ttl| ttl <= LONGEST_HEDGED_TTL) {
+            self.target().call_hedged(command, timeout).await
         } else {
-            self.target().call_for_upkeep(command, patience).await
+            self.target().call_on_keep_alive(command, timeout).await
         }
     }
 
-    /// It names the length, because the deadline rests on it and anyone may have changed it.
+    /// Builds a refresh that names the TTL. The local deadline is computed from that TTL, and
+    /// another client may have changed the one that the server has stored.
     pub(crate) fn refresh_command(&self, ttl: Option<Duration>) -> Cmd {
         let mut command = self.command("SEM.REFRESH");
         command.arg(self.token_option());

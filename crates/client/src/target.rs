@@ -11,8 +11,9 @@ use crate::call::Call;
 use crate::error::Result;
 use crate::network::{Network, Node};
 
-/// Long enough for the server to wait for its replicas, and short enough for a retry.
-const UPKEEP_PATIENCE: Duration = Duration::from_secs(4);
+/// How long a release, a resize or a renewal may go unanswered. It is long enough for the server to
+/// wait for its replicas, and short enough to leave time for a retry.
+const LEASE_UPDATE_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub struct Target {
@@ -27,7 +28,7 @@ impl Target {
         Cmd::with_capacity(16, 256).arg(verb).arg(self.name.as_slice()).take()
     }
 
-    /// Without a token, it ends the owner's wait, and whatever lease it has.
+    /// Builds a release without a token, which ends the owner's wait and any lease that it has.
     pub fn eviction(&self, owner: &[u8]) -> Cmd {
         self.command("SEM.RELEASE").arg(owner).take()
     }
@@ -50,17 +51,17 @@ impl Target {
         self.network.retrying(|| self.call(command)).await
     }
 
-    pub async fn call_urgently(&self, command: &Cmd, patience: Duration) -> Result<Value> {
-        self.noting_failure(self.primary().await?.call_urgently(command, patience).await)
+    pub async fn call_hedged(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
+        self.noting_failure(self.primary().await?.call_hedged(command, timeout).await)
     }
 
-    /// Runs a release or a resize once.
-    pub async fn send_upkeep(&self, command: &Cmd) -> Result<Value> {
-        self.call_for_upkeep(command, UPKEEP_PATIENCE).await
+    /// Runs a release, a resize or a renewal once.
+    pub async fn update_lease(&self, command: &Cmd) -> Result<Value> {
+        self.call_on_keep_alive(command, LEASE_UPDATE_TIMEOUT).await
     }
 
-    pub async fn call_for_upkeep(&self, command: &Cmd, patience: Duration) -> Result<Value> {
-        self.noting_failure(self.primary().await?.call_for_upkeep(command, patience).await)
+    pub async fn call_on_keep_alive(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
+        self.noting_failure(self.primary().await?.call_on_keep_alive(command, timeout).await)
     }
 
     pub async fn primary(&self) -> Result<Arc<Node>> {

@@ -1,7 +1,7 @@
 //! An acquire, from its first attempt to its grant or its cancellation.
 //!
 //! It runs as a background task that outlives the caller's future. So when the caller goes away,
-//! the task still hears how the call in flight ended, and gives back what it was granted.
+//! the task still gets the outcome of the command in flight, and releases what was granted.
 
 use std::time::Duration;
 
@@ -12,15 +12,15 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
-use crate::claim::{Claim, Part};
 use crate::error::{Error, Loss, Result};
 use crate::grant::Grant;
 use crate::heartbeat::Heartbeat;
-use crate::network::{Acquire, Addressee, REPLY_TIMEOUT, Ticket};
+use crate::network::{Acquire, LeaseKey, REPLY_TIMEOUT, Subscription};
 use crate::permit::Permit;
 use crate::refusal::Refusal;
 use crate::reply::Fields;
 use crate::retry::{self, Backoff, RETRY_WINDOW};
+use crate::spec::{AcquireSpec, Part};
 use crate::status::Status;
 use crate::target::Target;
 
@@ -34,21 +34,21 @@ const SHORTEST_WINDOW: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// How long to try to take back a call whose outcome is unknown.
 const CLEAN_UP_WINDOW: Duration = Duration::from_secs(30);
-/// So many slow refreshes in a row are the link's doing, and no accident.
+/// After this many slow refreshes in a row, the link counts as too slow for the TTL.
 const MOST_SLOW_REFRESHES: u32 = 3;
 
-/// A grant for each name, and the way to their notices.
-type Granted = (Vec<Grant>, Ticket);
+/// A grant for each name, and the subscription through which their notices arrive.
+type Granted = (Vec<Grant>, Subscription);
 type Caller = oneshot::Sender<Result<Result<Permit, Refusal>>>;
 
-pub async fn acquire_and_hold(claim: Claim, timeout: Option<Duration>, mut caller: Caller) {
-    let mut wait = Wait::new(&claim, timeout);
+pub async fn acquire_and_hold(spec: AcquireSpec, timeout: Option<Duration>, mut caller: Caller) {
+    let mut wait = Wait::new(&spec, timeout);
     match wait.run(&mut caller).await {
-        // No call will be made, so a rate limiter gets its permits back too.
+        // The caller has gone and will do no work, so a rate limiter gets its permits back too.
         Ok(Ok((grants, _))) if caller.is_closed() => give_back(&grants).await,
-        Ok(Ok((grants, ticket))) => {
+        Ok(Ok((grants, subscription))) => {
             debug!(token = grants[0].share.token(), waited = ?wait.started.elapsed(), "acquired");
-            let (permit, heartbeat) = Heartbeat::start(&claim, grants, ticket, wait.may_hold);
+            let (permit, heartbeat) = Heartbeat::start(&spec, grants, subscription, wait.may_hold);
             // If the caller has just gone, this drops the permit, which releases it.
             drop(caller.send(Ok(Ok(permit))));
             return heartbeat.run().await;
@@ -69,34 +69,35 @@ pub async fn acquire_and_hold(claim: Claim, timeout: Option<Duration>, mut calle
 }
 
 struct Wait<'a> {
-    claim: &'a Claim,
+    spec: &'a AcquireSpec,
     timeout: Option<Duration>,
     started: Instant,
     is_retry: bool,
     was_queued: bool,
     /// Whether an attempt may have left a lease or a waiter behind.
     may_hold: bool,
-    /// Under `NX`, whatever the owner has on the server may be another caller's.
+    /// Whether the clean-up may release by owner id. Under `NX` it may not until the server has
+    /// queued our wait, because a lease with that id could be another caller's.
     owns_the_id: bool,
     slow_refreshes: u32,
 }
 
 impl<'a> Wait<'a> {
-    fn new(claim: &'a Claim, timeout: Option<Duration>) -> Self {
+    fn new(spec: &'a AcquireSpec, timeout: Option<Duration>) -> Self {
         Self {
-            claim,
+            spec,
             timeout: timeout.filter(|&timeout| timeout < LONGEST_WAIT),
             started: Instant::now(),
             is_retry: false,
             was_queued: false,
             may_hold: false,
-            owns_the_id: !claim.only_if_new,
+            owns_the_id: !spec.only_if_new,
             slow_refreshes: 0,
         }
     }
 
     async fn run(&mut self, caller: &mut Caller) -> Result<Result<Granted, Refusal>> {
-        let network = &self.claim.target().network;
+        let network = &self.spec.target().network;
         let mut backoff = Backoff::new();
         loop {
             let began = Instant::now();
@@ -117,7 +118,7 @@ impl<'a> Wait<'a> {
     }
 
     async fn pause(&self, length: Duration) {
-        let rejoining = self.claim.target().network.rejoining.join(length);
+        let rejoining = self.spec.target().network.rejoining.join(length);
         match self.time_left() {
             None => rejoining.await,
             Some(Duration::ZERO) => sleep(length).await,
@@ -133,11 +134,12 @@ impl<'a> Wait<'a> {
         };
         let is_worth_it = match (error, Refusal::from_error(error)) {
             (_, Some(Refusal::Grace { left, .. })) => left <= SHORT_GRACE,
-            // A process that never had the descriptors to wait with won't get them.
+            // Running out of descriptors is retried only if this wait was queued before. A process
+            // that never had enough of them is unlikely to get them.
             (Error::System(_), _) => self.was_queued,
             _ => error.is_transient(),
         };
-        has_time && is_worth_it && self.claim.target().network.is_established()
+        has_time && is_worth_it && self.spec.target().network.is_established()
     }
 
     fn time_left(&self) -> Option<Duration> {
@@ -145,16 +147,16 @@ impl<'a> Wait<'a> {
     }
 
     async fn attempt(&mut self, caller: &mut Caller) -> Result<Option<Granted>> {
-        let target = self.claim.target();
+        let target = self.spec.target();
         let node = unless_cancelled(caller, target.primary()).await?;
         let inbox = unless_cancelled(caller, node.inbox()).await?;
         let (left, sent) = (self.time_left(), Instant::now());
-        let mut ticket = inbox.send(self.acquire(left));
-        let answer = tokio::select! {
+        let mut subscription = inbox.send(self.acquire(left));
+        let outcome = tokio::select! {
             biased;
-            answer = ticket.answer() => answer,
+            outcome = subscription.outcome() => outcome,
             // The release that follows must not overtake the acquire.
-            () = caller.closed() => ticket.answer_unless_queued().await.unwrap_or_else(|| {
+            () = caller.closed() => subscription.outcome_unless_queued().await.unwrap_or_else(|| {
                 (self.may_hold, self.owns_the_id) = (true, true);
                 Err(Error::Cancelled)
             }),
@@ -165,24 +167,24 @@ impl<'a> Wait<'a> {
                 Err(Error::unreachable(node.address(), "no reply in time"))
             }
         };
-        self.was_queued |= ticket.was_queued;
-        let reply = answer.inspect_err(|error| {
+        self.was_queued |= subscription.was_queued;
+        let reply = outcome.inspect_err(|error| {
             // A grant that the replicas didn't confirm may stand all the same.
             self.may_hold |=
-                error.outcome_is_unknown() || ticket.was_queued && error.is_transient();
+                error.outcome_is_unknown() || subscription.was_queued && error.is_transient();
         })?;
         target.network.establish();
         if reply == Value::Nil {
             return Ok(None);
         }
         let confirmed =
-            async { self.confirm(Grant::read_all(reply, self.claim, sent)?).await }.await;
+            async { self.confirm(Grant::read_all(reply, self.spec, sent)?).await }.await;
         let grants = confirmed.inspect_err(|_| self.may_hold = true)?;
-        if let Some(limit) = limit_above_a_mutexs(self.claim, &grants) {
+        if let Some(limit) = mutex_limit_above_one(self.spec, &grants) {
             give_back(&grants).await;
             return Err(Error::NotExclusive(limit));
         }
-        Ok(Some((grants, ticket)))
+        Ok(Some((grants, subscription)))
     }
 
     fn acquire(&self, left: Option<Duration>) -> Acquire {
@@ -192,21 +194,21 @@ impl<'a> Wait<'a> {
             // Rounded up, since 0 would mean forever.
             Some(left) => Some(left.as_millis() as u64 + 1),
         };
-        let Claim { parts, owner, seniority, .. } = self.claim;
-        let addressee =
-            |part: &Part| Addressee { name: part.target.name.clone(), owner: owner.clone() };
+        let AcquireSpec { parts, owner, seniority, .. } = self.spec;
+        let key = |part: &Part| LeaseKey { name: part.target.name.clone(), owner: owner.clone() };
         Acquire {
-            addressees: parts.iter().map(addressee).collect(),
-            command: self.claim.acquire_command(block_ms),
-            last_options: self.claim.acquire_options(),
+            keys: parts.iter().map(key).collect(),
+            command: self.spec.acquire_command(block_ms),
+            last_options: self.spec.acquire_options(),
             started: self.started,
-            head_start: *seniority,
-            // A try has no place to keep.
+            initial_seniority: *seniority,
+            // An acquire that doesn't block has no place in the queue to keep.
             is_retry: self.is_retry && block_ms.is_some(),
         }
     }
 
-    /// A grant that was long on its way may be over already, or the link too slow to keep it.
+    /// Refreshes grants whose reply was slow to arrive, before the caller gets them. Such a lease
+    /// may be over already, or the link may be too slow to keep it alive.
     async fn confirm(&mut self, mut grants: Vec<Grant>) -> Result<Vec<Grant>> {
         while grants.iter().any(Grant::is_stale) {
             let began = Instant::now();
@@ -232,31 +234,32 @@ impl<'a> Wait<'a> {
         Ok(grants)
     }
 
-    /// A wait that times out gets the same answer in a grace period as behind a holder.
+    /// Asks the server why a wait timed out, because the reply is the same in a grace period as
+    /// behind a holder.
     async fn why_refused(&self) -> Refusal {
         if self.timeout.is_none_or(|timeout| timeout.is_zero()) {
             return Refusal::Busy;
         }
-        let target = self.claim.target();
+        let target = self.spec.target();
         let ask = async {
             Status::read(&mut Fields::of(target.call(&target.command("SEM.STATUS")).await?)?)
         };
-        // The user may lack the permission.
+        // The user may not be allowed to run `SEM.STATUS`, and then the refusal counts as busy.
         let status = timeout(STATUS_TIMEOUT, ask).await.ok().and_then(Result::ok);
         status.map_or(Refusal::Busy, Refusal::from_status)
     }
 
     async fn clean_up(&self) {
         if self.may_hold && self.owns_the_id {
-            let targets = self.claim.parts.iter().map(|part| &part.target);
-            join_all(targets.map(|target| take_back(target, target.eviction(&self.claim.owner))))
+            let targets = self.spec.parts.iter().map(|part| &part.target);
+            join_all(targets.map(|target| take_back(target, target.eviction(&self.spec.owner))))
                 .await;
         }
     }
 }
 
-fn limit_above_a_mutexs(claim: &Claim, grants: &[Grant]) -> Option<u64> {
-    let mutexes = claim.parts.iter().zip(grants).filter(|(part, _)| part.is_exclusive);
+fn mutex_limit_above_one(spec: &AcquireSpec, grants: &[Grant]) -> Option<u64> {
+    let mutexes = spec.parts.iter().zip(grants).filter(|(part, _)| part.is_exclusive);
     mutexes.filter_map(|(_, grant)| grant.share.limit()).find(|&limit| limit > 1)
 }
 
@@ -266,7 +269,7 @@ async fn give_back(grants: &[Grant]) {
 }
 
 async fn take_back(target: &Target, release: Cmd) {
-    if let Err(error) = retry::for_up_to(CLEAN_UP_WINDOW, || target.send_upkeep(&release)).await {
+    if let Err(error) = retry::for_up_to(CLEAN_UP_WINDOW, || target.update_lease(&release)).await {
         warn!(%error, "could not take back an acquire; any lease ends with its TTL");
     }
 }

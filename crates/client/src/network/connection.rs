@@ -18,20 +18,21 @@ use crate::error::{Error, Result};
 /// How long a connection may be silent while it owes a reply, unless the caller says otherwise.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// It closes when the last clone is dropped and no caller awaits a reply.
+/// A handle to a connection, which closes when the last clone is dropped and no caller awaits a
+/// reply.
 #[derive(Clone)]
 pub struct Connection {
-    requests: UnboundedSender<Request>,
+    requests: UnboundedSender<QueuedCommand>,
     failure: Arc<OnceLock<Error>>,
 }
 
-struct Request {
+struct QueuedCommand {
     packed: Vec<u8>,
-    patience: Duration,
-    caller: Caller,
+    timeout: Duration,
+    caller: ReplySender,
 }
 
-type Caller = oneshot::Sender<Result<Value>>;
+type ReplySender = oneshot::Sender<Result<Value>>;
 
 impl Connection {
     /// Connects in the background. Calls queue up meanwhile.
@@ -48,17 +49,17 @@ impl Connection {
 
     /// Sends the command now, even if the future is never polled.
     ///
-    /// `patience` bounds the connection's silence and not this call, so a long pipeline that keeps
+    /// `timeout` bounds the connection's silence and not this call, so a long pipeline that keeps
     /// moving never times out.
     pub fn call(
         &self,
         command: &Cmd,
-        patience: Duration,
+        timeout: Duration,
     ) -> impl Future<Output = Result<Value>> + use<> {
         let (caller, reply) = oneshot::channel();
-        drop(self.requests.send(Request {
+        drop(self.requests.send(QueuedCommand {
             packed: command.get_packed_command(),
-            patience,
+            timeout,
             caller,
         }));
         let kept_open = self.clone();
@@ -71,10 +72,11 @@ impl Connection {
 }
 
 /// Passes commands and replies until the connection fails, or nobody needs it any more.
-async fn relay(endpoint: &Endpoint, requests: &mut UnboundedReceiver<Request>) -> Result<()> {
+async fn relay(endpoint: &Endpoint, requests: &mut UnboundedReceiver<QueuedCommand>) -> Result<()> {
     let (mut connecting, mut link) = (pin!(endpoint.connect()), None::<Link>);
-    let (mut batch, mut unsent, mut callers) = (Vec::new(), Vec::new(), VecDeque::<Caller>::new());
-    let (mut silence, mut least_patience) = (pin!(sleep(REPLY_TIMEOUT)), REPLY_TIMEOUT);
+    let (mut batch, mut unsent, mut callers) =
+        (Vec::new(), Vec::new(), VecDeque::<ReplySender>::new());
+    let (mut silence, mut shortest_timeout) = (pin!(sleep(REPLY_TIMEOUT)), REPLY_TIMEOUT);
     loop {
         // Requests come first, so that all that are ready go out in one write.
         tokio::select! {
@@ -84,12 +86,12 @@ async fn relay(endpoint: &Endpoint, requests: &mut UnboundedReceiver<Request>) -
                     return Ok(());
                 }
                 let now = Instant::now();
-                for Request { packed, patience, caller } in batch.drain(..) {
-                    if callers.is_empty() || now + patience < silence.deadline() {
-                        silence.as_mut().reset(now + patience);
+                for QueuedCommand { packed, timeout, caller } in batch.drain(..) {
+                    if callers.is_empty() || now + timeout < silence.deadline() {
+                        silence.as_mut().reset(now + timeout);
                     }
-                    if callers.is_empty() || patience < least_patience {
-                        least_patience = patience;
+                    if callers.is_empty() || timeout < shortest_timeout {
+                        shortest_timeout = timeout;
                     }
                     callers.push_back(caller);
                     unsent.extend(packed);
@@ -97,9 +99,10 @@ async fn relay(endpoint: &Endpoint, requests: &mut UnboundedReceiver<Request>) -
             }
             connected = &mut connecting, if link.is_none() => {
                 link = Some(connected?);
-                silence.as_mut().reset(Instant::now() + least_patience);
+                silence.as_mut().reset(Instant::now() + shortest_timeout);
             }
-            // A full server gives its reason unasked, which thus becomes the first caller's reply.
+            // A server at `maxclients` sends its error unasked, so that becomes the first caller's
+            // reply.
             Some(reply) = async { Some(link.as_mut()?.exchange(&mut unsent).await) },
                 if !callers.is_empty() =>
             {
@@ -108,7 +111,7 @@ async fn relay(endpoint: &Endpoint, requests: &mut UnboundedReceiver<Request>) -
                     reply => reply,
                 };
                 drop(callers.pop_front().expect("each reply has its caller").send(reply));
-                silence.as_mut().reset(Instant::now() + least_patience);
+                silence.as_mut().reset(Instant::now() + shortest_timeout);
             }
             () = &mut silence, if !callers.is_empty() => {
                 return Err(Error::unreachable(&endpoint.address, "no reply in time"));
@@ -138,13 +141,13 @@ impl Reconnecting {
     pub fn call(
         &self,
         command: &Cmd,
-        patience: Duration,
+        timeout: Duration,
     ) -> impl Future<Output = Result<Value>> + use<> {
         let mut current = self.current.lock().unwrap();
         current.take_if(|connection| connection.requests.is_closed());
         let used =
             current.get_or_insert_with(|| Connection::open((*self.endpoint).clone())).clone();
-        let (reply, current) = (used.call(command, patience), Arc::clone(&self.current));
+        let (reply, current) = (used.call(command, timeout), Arc::clone(&self.current));
         async move {
             let reply = reply.await;
             // A new connection may reach the primary through the same host name.

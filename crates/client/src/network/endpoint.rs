@@ -20,7 +20,7 @@ const PROVIDER_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Endpoint {
-    /// Never the TLS variant: that is for `access` to say.
+    /// A plain TCP or Unix address, even with TLS, which `access` configures.
     pub address: ConnectionAddr,
     pub access: Arc<Access>,
 }
@@ -63,7 +63,7 @@ impl Endpoint {
         let connect = async {
             let (mut link, greeting) = (self.dial().await?, self.access.greeting(credentials));
             let mut unsent = greeting.iter().flat_map(Cmd::get_packed_command).collect();
-            // The first refusal is the cause of any others.
+            // The first error is returned, since it is the cause of any later ones.
             for _ in greeting {
                 link.exchange(&mut unsent).await?;
             }
@@ -88,12 +88,12 @@ impl Endpoint {
 
 impl Access {
     fn greeting(&self, Credentials { username, password }: &Credentials) -> Vec<Cmd> {
-        // A user without a password takes any.
+        // An ACL user without a password accepts any, so an empty one is sent.
         let password = password.as_deref().or(username.as_ref().map(|_| &b""[..]));
         [
             password.map(|password| cmd("AUTH").arg(username).arg(password).take()),
             self.protocol.supports_resp3().then(|| cmd("HELLO").arg(3).take()),
-            // Unlike CLIENT SETNAME, no ACL can deny it.
+            // The name is set through HELLO because an ACL can deny CLIENT SETNAME, but not HELLO.
             self.client_name.as_ref().map(|name| {
                 let version = if self.protocol.supports_resp3() { 3 } else { 2 };
                 cmd("HELLO").arg((version, "SETNAME", name)).take()

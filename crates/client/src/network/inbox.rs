@@ -1,9 +1,9 @@
 //! A server's inbox, through which every acquire gets its answer and every holder its notices.
 //!
 //! One task sends the acquires and listens for the events. Whenever it can't be sure what the
-//! server has seen or sent, it closes the inbox: the server then cancels the waits, takes back the
-//! grants that nobody has heard of, and refuses any acquire that is still on its way. The waits
-//! start again in a new inbox, with their seniority.
+//! server has received or sent, it closes the inbox. The server then cancels the waits, takes back
+//! the grants that it has not delivered, and refuses any acquire that is still on its way. The
+//! waits start again in a new inbox, with their seniority.
 
 use std::cmp::Reverse;
 use std::pin::pin;
@@ -20,14 +20,14 @@ use tracing::debug;
 
 use super::connection::{Connection, REPLY_TIMEOUT, Reconnecting};
 use super::endpoint::Endpoint;
-use super::mailboxes::{Addressee, Answer, Mailboxes, News, Notice, Reader};
+use super::mailboxes::{LeaseKey, Mailboxes, Notice, Outcome, Subscriber, Update};
 use crate::error::{Error, Loss, Result};
 use crate::reply::module_version;
 
 /// How long one `SEM.LISTEN` blocks. Its empty reply shows that the connection lives.
 const LISTEN_FOR: Duration = Duration::from_secs(2);
-/// The server closes an inbox that nobody has listened to for 10 s, and the next `SEM.LISTEN`
-/// would open an empty one without a word.
+/// The longest safe time between two listens. The server closes an inbox that nobody has listened
+/// to for 10 s, and the next `SEM.LISTEN` would silently open an empty one.
 const LONGEST_GAP: Duration = Duration::from_millis(9500);
 /// How long an inbox without waits and leases stays open.
 const LINGER: Duration = Duration::from_secs(30);
@@ -48,30 +48,32 @@ enum State {
 
 pub struct Acquire {
     /// One for each name.
-    pub addressees: Arc<[Addressee]>,
-    /// Up to where `INBOX` and `SENIORITY` go.
+    pub keys: Arc<[LeaseKey]>,
+    /// The start of the command. `INBOX` and `SENIORITY` are added after it, and then
+    /// `last_options`.
     pub command: Cmd,
     pub last_options: Vec<Vec<u8>>,
     pub started: Instant,
     /// The seniority that it had when it started.
-    pub head_start: Duration,
-    /// A first try claims no time of its own, so that rounding can't shuffle a burst of them.
+    pub initial_seniority: Duration,
+    /// Only a retry adds the time since `started` to its seniority. If first tries did, rounding to
+    /// milliseconds could reorder a burst of them.
     pub is_retry: bool,
 }
 
 enum Message {
-    Send(Acquire, Reader),
-    ReaderLeft(Arc<[Addressee]>),
+    Send(Acquire, Subscriber),
+    Unsubscribe(Arc<[LeaseKey]>),
 }
 
 impl Inbox {
-    pub fn open(endpoint: Endpoint, general: Reconnecting, upkeep: Reconnecting) -> Self {
+    pub fn open(endpoint: Endpoint, general: Reconnecting, keep_alive: Reconnecting) -> Self {
         let ((messages, mut incoming), state) =
             (unbounded_channel(), watch::Sender::new(State::Opening));
         let inbox = Self { messages, state: state.subscribe() };
         let (name, address) =
             (format!("{:032x}", rand::random::<u128>()), endpoint.address.clone());
-        let task = Task { name, listener: Connection::open(endpoint), general, upkeep };
+        let task = Task { name, listener: Connection::open(endpoint), general, keep_alive };
         tokio::spawn(async move {
             let began = Instant::now();
             if let Err(error) = task.connect().await {
@@ -82,7 +84,7 @@ impl Inbox {
             if outcome.is_err() {
                 // What broke one connection has most likely broken the others, perhaps silently.
                 task.general.retire();
-                task.upkeep.retire();
+                task.keep_alive.retire();
             }
             let by_demotion = outcome.as_ref().is_err_and(Error::is_demotion);
             // Whatever the cause, nobody knows what became of the acquires in flight.
@@ -114,43 +116,44 @@ impl Inbox {
         }
     }
 
-    pub fn send(self, acquire: Acquire) -> Ticket {
-        let ((sender, news), addressees) = (unbounded_channel(), acquire.addressees.clone());
-        let reader = Reader { addressees: addressees.clone(), news: sender };
-        drop(self.messages.send(Message::Send(acquire, reader)));
-        Ticket { inbox: self, addressees, news, was_queued: false, notices: Vec::new() }
+    pub fn send(self, acquire: Acquire) -> Subscription {
+        let ((sender, updates), keys) = (unbounded_channel(), acquire.keys.clone());
+        let subscriber = Subscriber { keys: keys.clone(), updates: sender };
+        drop(self.messages.send(Message::Send(acquire, subscriber)));
+        Subscription { inbox: self, keys, updates, was_queued: false, notices: Vec::new() }
     }
 }
 
-/// What one acquire, and then its lease, hears from the inbox.
-pub struct Ticket {
+/// One acquire's subscription to the inbox. It receives the acquire's outcome, and then the notices
+/// for its leases.
+pub struct Subscription {
     inbox: Inbox,
-    addressees: Arc<[Addressee]>,
-    news: UnboundedReceiver<News>,
+    keys: Arc<[LeaseKey]>,
+    updates: UnboundedReceiver<Update>,
     pub was_queued: bool,
     notices: Vec<Notice>,
 }
 
-impl Ticket {
-    pub async fn answer(&mut self) -> Answer {
+impl Subscription {
+    pub async fn outcome(&mut self) -> Outcome {
         loop {
-            if let Some(answer) = self.read().await {
-                return answer;
+            if let Some(outcome) = self.read().await {
+                return outcome;
             }
         }
     }
 
     /// Waits only until the acquire has reached the server. None means that it is in the queue.
-    pub async fn answer_unless_queued(&mut self) -> Option<Answer> {
+    pub async fn outcome_unless_queued(&mut self) -> Option<Outcome> {
         while !self.was_queued {
-            if let Some(answer) = self.read().await {
-                return Some(answer);
+            if let Some(outcome) = self.read().await {
+                return Some(outcome);
             }
         }
         None
     }
 
-    /// After the grant, waits for word that a lease is lost whose name and token are ours. None
+    /// After the grant, waits for a notice that one of our leases, by name and token, is lost. None
     /// means that the inbox has closed.
     pub async fn notice(&mut self, is_ours: impl Fn(&[u8], Option<u64>) -> bool) -> Option<Loss> {
         loop {
@@ -169,22 +172,23 @@ impl Ticket {
         matches!(*self.inbox.state.borrow(), State::Closed { by_demotion: true, .. })
     }
 
-    /// Takes in one piece of news. The inbox's closing is an answer too.
-    async fn read(&mut self) -> Option<Answer> {
-        match self.news.recv().await {
-            Some(News::Queued) => self.was_queued = true,
-            Some(News::Notice(notice)) => self.notices.push(notice),
-            Some(News::Answer(answer)) => return Some(*answer),
+    /// Reads one update, and returns it if it is the outcome. A closed inbox counts as a failed
+    /// outcome.
+    async fn read(&mut self) -> Option<Outcome> {
+        match self.updates.recv().await {
+            Some(Update::Queued) => self.was_queued = true,
+            Some(Update::Notice(notice)) => self.notices.push(notice),
+            Some(Update::Outcome(outcome)) => return Some(*outcome),
             None => return Some(Err(self.inbox.why_closed().expect("the inbox panicked"))),
         }
         None
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Subscription {
     fn drop(&mut self) {
-        self.news.close();
-        drop(self.inbox.messages.send(Message::ReaderLeft(self.addressees.clone())));
+        self.updates.close();
+        drop(self.inbox.messages.send(Message::Unsubscribe(self.keys.clone())));
     }
 }
 
@@ -192,21 +196,21 @@ struct Task {
     name: String,
     listener: Connection,
     general: Reconnecting,
-    upkeep: Reconnecting,
+    keep_alive: Reconnecting,
 }
 
 impl Task {
     /// Tries all three connections, so that no lease is taken that couldn't be refreshed.
     async fn connect(&self) -> Result<()> {
-        let (hello, upkeep, opened) = tokio::join!(
+        let (hello, keep_alive, opened) = tokio::join!(
             self.general.call(&cmd("HELLO"), REPLY_TIMEOUT),
-            self.upkeep.call(&cmd("HELLO"), REPLY_TIMEOUT),
+            self.keep_alive.call(&cmd("HELLO"), REPLY_TIMEOUT),
             self.listener.call(cmd("SEM.LISTEN").arg(&self.name), REPLY_TIMEOUT),
         );
         if module_version(hello?)?.is_none() {
             return Err(Error::NoModule);
         }
-        opened.and(upkeep).map(drop)
+        opened.and(keep_alive).map(drop)
     }
 
     fn listen(&self) -> impl Future<Output = Result<Value>> + use<> {
@@ -224,9 +228,9 @@ impl Task {
         loop {
             tokio::select! {
                 biased;
-                Some((reader, reply)) = replies.next() => {
-                    let failure = Answer::as_ref(&reply).err().filter(|e| ends_inbox(e)).cloned();
-                    mailboxes.take_reply(reader, reply);
+                Some((subscriber, reply)) = replies.next() => {
+                    let failure = Outcome::as_ref(&reply).err().filter(|e| ends_inbox(e)).cloned();
+                    mailboxes.on_reply(subscriber, reply);
                     failure.map_or(Ok(()), Err)?;
                 }
                 reply = &mut events => {
@@ -237,12 +241,13 @@ impl Task {
                     (earlier_listen, listen) = (listen, Instant::now());
                     events.set(self.listen());
                     for event in from_redis_value::<Vec<Value>>(reply)? {
-                        mailboxes.take_event(event)?;
+                        mailboxes.on_event(event)?;
                     }
                     if mailboxes.is_empty() && last_used.elapsed() > LINGER {
                         return Ok(());
                     }
-                    // An acquire that found its connection closed as idle would end the inbox.
+                    // This keeps the general connection from being closed as idle. An acquire that
+                    // found it closed would end the inbox.
                     if last_ping.elapsed() >= LISTEN_FOR / 2 {
                         last_ping = listen;
                         drop(self.general.call(&cmd("HELLO"), REPLY_TIMEOUT));
@@ -256,10 +261,10 @@ impl Task {
                     replies.extend(self.send_in_order(&mut messages, &mut mailboxes));
                 }
             }
-            for (Addressee { name, owner }, token) in mailboxes.unwanted.drain(..) {
+            for (LeaseKey { name, owner }, token) in mailboxes.unwanted.drain(..) {
                 let release =
                     cmd("SEM.RELEASE").arg((&name[..], &owner[..], "TOKEN", token)).take();
-                drop(self.upkeep.call(&release, REPLY_TIMEOUT));
+                drop(self.keep_alive.call(&release, REPLY_TIMEOUT));
             }
         }
     }
@@ -270,33 +275,41 @@ impl Task {
         &self,
         messages: &mut Vec<Message>,
         mailboxes: &mut Mailboxes,
-    ) -> Vec<impl Future<Output = (Reader, Answer)> + use<>> {
+    ) -> Vec<impl Future<Output = (Subscriber, Outcome)> + use<>> {
         let mut acquires = Vec::new();
         for message in messages.drain(..) {
             match message {
-                Message::Send(acquire, reader) => acquires.push((acquire, reader)),
-                Message::ReaderLeft(addressees) => {
-                    addressees.iter().for_each(|addressee| mailboxes.tidy(addressee))
-                }
+                Message::Send(acquire, subscriber) => acquires.push((acquire, subscriber)),
+                Message::Unsubscribe(keys) => keys.iter().for_each(|key| mailboxes.tidy(key)),
             }
         }
         let now = Instant::now();
-        let in_all = |acquire: &Acquire| acquire.head_start.saturating_add(now - acquire.started);
-        acquires.sort_by_key(|(acquire, _)| Reverse(in_all(acquire)));
-        let send = |(acquire, reader): (Acquire, Reader)| {
-            let seniority = if acquire.is_retry { in_all(&acquire) } else { acquire.head_start };
+        let total_seniority =
+            |acquire: &Acquire| acquire.initial_seniority.saturating_add(now - acquire.started);
+        acquires.sort_by_key(|(acquire, _)| Reverse(total_seniority(acquire)));
+        let send = |(acquire, subscriber): (Acquire, Subscriber)| {
+            let seniority = if acquire.is_retry {
+                total_seniority(&acquire)
+            } else {
+                acquire.initial_seniority
+            };
             let ms = seniority.min(MOST_SENIORITY).as_millis();
             let Acquire { mut command, last_options, .. } = acquire;
             command.arg(("INBOX", &self.name)).arg((ms > 0).then_some(("SENIORITY", ms)));
             command.arg(last_options);
-            mailboxes.add_reader(&reader);
-            self.general.call(&command, REPLY_TIMEOUT).map(|reply| (reader, reply))
+            mailboxes.subscribe(&subscriber);
+            self.general.call(&command, REPLY_TIMEOUT).map(|reply| (subscriber, reply))
         };
-        acquires.into_iter().filter(|(_, reader)| !reader.news.is_closed()).map(send).collect()
+        acquires
+            .into_iter()
+            .filter(|(_, subscriber)| !subscriber.updates.is_closed())
+            .map(send)
+            .collect()
     }
 }
 
-/// An acquire may have been queued unheard, or the host name may now lead to another server.
+/// Whether an acquire's error requires a new inbox. It does if the acquire may have been queued
+/// without our knowing, or if the host name may now lead to another server.
 fn ends_inbox(error: &Error) -> bool {
     error.breaks_the_connection() || matches!(error.code(), Some("READONLY" | "SEMNOINBOX"))
 }

@@ -12,7 +12,7 @@ use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::reply::Fields;
 
-/// `Slot` doesn't give its number away.
+/// The number of each slot. The redis crate's `Slot` has no accessor for it.
 static SLOT_NUMBERS: LazyLock<HashMap<Slot, u16>> =
     LazyLock::new(|| (0..).map_while(|number| Some((Slot::new(number)?, number))).collect());
 

@@ -1,8 +1,9 @@
-//! Sorts an inbox's events to the acquires that they are for. There is no I/O here.
+//! Routes an inbox's events to the acquires that they are for. There is no I/O here.
 //!
-//! Replies and events come over different connections, so an event may overtake its acquire's
-//! `WAITING`. Each `WAITING` has exactly one answer, and an owner's answers come in the order of its
-//! acquires, which is enough to pair them.
+//! An acquire's *reply* is either its *outcome* or `WAITING`, in which case the outcome comes later
+//! as an *event*. Replies and events come over different connections, so an event may overtake its
+//! acquire's `WAITING`. Each `WAITING` has exactly one outcome, and an owner's outcomes come in the
+//! order of its acquires, which is enough to pair them.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -14,51 +15,53 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::error::{Error, Loss, Result};
 use crate::reply::{Fields, grants};
 
-/// What an event is addressed to.
+/// The name and the owner, by which an event says which wait or lease it is about.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Addressee {
+pub struct LeaseKey {
     pub name: BString,
     pub owner: BString,
 }
 
 /// What a blocking acquire would have replied.
-pub type Answer = Result<Value>;
+pub type Outcome = Result<Value>;
 
-pub enum News {
+/// What the inbox tells a subscriber.
+pub enum Update {
     Queued,
-    Answer(Box<Answer>),
+    Outcome(Box<Outcome>),
     Notice(Notice),
 }
 
-/// Word that a lease is lost.
+/// The server's notice that a lease is lost.
 #[derive(Clone)]
 pub struct Notice {
     pub name: BString,
-    /// The server may have lost the token too.
+    /// None if the server no longer knows the lease's token.
     pub token: Option<u64>,
     pub loss: Loss,
 }
 
-/// One acquire. Its answer is addressed to its first name, and its notices to any.
+/// The inbox's end of one acquire's subscription. The outcome comes under the first key, and
+/// notices may come under any.
 #[derive(Clone)]
-pub struct Reader {
-    pub addressees: Arc<[Addressee]>,
-    pub news: UnboundedSender<News>,
+pub struct Subscriber {
+    pub keys: Arc<[LeaseKey]>,
+    pub updates: UnboundedSender<Update>,
 }
 
 #[derive(Default)]
 pub struct Mailboxes {
-    boxes: HashMap<Addressee, Mailbox>,
-    /// The tokens of grants whose acquire had been given up.
-    pub unwanted: Vec<(Addressee, u64)>,
+    boxes: HashMap<LeaseKey, Mailbox>,
+    /// The tokens of grants whose acquire had been given up. The inbox releases them.
+    pub unwanted: Vec<(LeaseKey, u64)>,
 }
 
-/// Unless callers choose the same owner id, it serves one acquire.
+/// The acquires that share one key. There is only one, unless callers choose the same owner id.
 #[derive(Default)]
 struct Mailbox {
-    readers: Vec<Reader>,
-    unanswered: VecDeque<Reader>,
-    early_answers: VecDeque<Answer>,
+    subscribers: Vec<Subscriber>,
+    waiting: VecDeque<Subscriber>,
+    early_outcomes: VecDeque<Outcome>,
 }
 
 impl Mailboxes {
@@ -66,75 +69,75 @@ impl Mailboxes {
         self.boxes.is_empty()
     }
 
-    /// Comes before the acquire is sent, since a notice may overtake its reply too.
-    pub fn add_reader(&mut self, reader: &Reader) {
-        for addressee in reader.addressees.iter() {
-            self.boxes.entry(addressee.clone()).or_default().readers.push(reader.clone());
+    /// Must be called before the acquire is sent, since a notice may overtake the reply too.
+    pub fn subscribe(&mut self, subscriber: &Subscriber) {
+        for key in subscriber.keys.iter() {
+            self.boxes.entry(key.clone()).or_default().subscribers.push(subscriber.clone());
         }
     }
 
-    /// Forgets the readers that have left, and a mailbox that expects nothing more.
-    pub fn tidy(&mut self, addressee: &Addressee) {
-        let Some(mailbox) = self.boxes.get_mut(addressee) else { return };
-        mailbox.readers.retain(|reader| !reader.news.is_closed());
-        let Mailbox { readers, unanswered, early_answers } = mailbox;
-        if readers.is_empty() && unanswered.is_empty() && early_answers.is_empty() {
-            self.boxes.remove(addressee);
+    /// Forgets the subscribers that have left, and a mailbox that expects nothing more.
+    pub fn tidy(&mut self, key: &LeaseKey) {
+        let Some(mailbox) = self.boxes.get_mut(key) else { return };
+        mailbox.subscribers.retain(|subscriber| !subscriber.updates.is_closed());
+        let Mailbox { subscribers, waiting, early_outcomes } = mailbox;
+        if subscribers.is_empty() && waiting.is_empty() && early_outcomes.is_empty() {
+            self.boxes.remove(key);
         }
     }
 
-    pub fn take_reply(&mut self, reader: Reader, reply: Answer) {
+    pub fn on_reply(&mut self, subscriber: Subscriber, reply: Outcome) {
         if matches!(&reply, Ok(Value::SimpleString(status)) if status == "WAITING") {
-            drop(reader.news.send(News::Queued));
-            let addressee = reader.addressees[0].clone();
-            self.boxes.entry(addressee.clone()).or_default().unanswered.push_back(reader);
-            self.pair(addressee);
+            drop(subscriber.updates.send(Update::Queued));
+            let key = subscriber.keys[0].clone();
+            self.boxes.entry(key.clone()).or_default().waiting.push_back(subscriber);
+            self.pair(key);
         } else {
-            self.deliver(&reader, reply);
+            self.deliver(&subscriber, reply);
         }
     }
 
-    pub fn take_event(&mut self, event: Value) -> Result<()> {
+    pub fn on_event(&mut self, event: Value) -> Result<()> {
         let mut event = Fields::of(event)?;
-        let addressee = Addressee { name: event.bytes("name")?, owner: event.bytes("owner")? };
-        let answer = match event.take::<String>("event")?.as_str() {
+        let key = LeaseKey { name: event.bytes("name")?, owner: event.bytes("owner")? };
+        let outcome = match event.take::<String>("event")?.as_str() {
             "granted" => Ok(event.take("grant")?),
             "refused" => Ok(Value::Nil),
             "failed" => Err(Error::from_text(&event.bytes("error")?.to_string())),
-            "revoked" => return self.notify(&addressee, event, Loss::Revoked),
-            "ended" => return self.notify(&addressee, event, Loss::Ended),
+            "revoked" => return self.notify(&key, event, Loss::Revoked),
+            "ended" => return self.notify(&key, event, Loss::Ended),
             _ => return Ok(()),
         };
-        self.boxes.entry(addressee.clone()).or_default().early_answers.push_back(answer);
-        self.pair(addressee);
+        self.boxes.entry(key.clone()).or_default().early_outcomes.push_back(outcome);
+        self.pair(key);
         Ok(())
     }
 
-    fn notify(&self, addressee: &Addressee, mut event: Fields, loss: Loss) -> Result<()> {
-        let notice = Notice { name: addressee.name.clone(), token: event.take("token")?, loss };
-        for reader in self.boxes.get(addressee).into_iter().flat_map(|mailbox| &mailbox.readers) {
-            drop(reader.news.send(News::Notice(notice.clone())));
+    fn notify(&self, key: &LeaseKey, mut event: Fields, loss: Loss) -> Result<()> {
+        let notice = Notice { name: key.name.clone(), token: event.take("token")?, loss };
+        for subscriber in self.boxes.get(key).into_iter().flat_map(|mailbox| &mailbox.subscribers) {
+            drop(subscriber.updates.send(Update::Notice(notice.clone())));
         }
         Ok(())
     }
 
-    fn pair(&mut self, addressee: Addressee) {
-        if let Some(Mailbox { unanswered, early_answers, .. }) = self.boxes.get_mut(&addressee)
-            && !early_answers.is_empty()
-            && let Some(reader) = unanswered.pop_front()
-            && let Some(answer) = early_answers.pop_front()
+    fn pair(&mut self, key: LeaseKey) {
+        if let Some(Mailbox { waiting, early_outcomes, .. }) = self.boxes.get_mut(&key)
+            && !early_outcomes.is_empty()
+            && let Some(subscriber) = waiting.pop_front()
+            && let Some(outcome) = early_outcomes.pop_front()
         {
-            self.tidy(&addressee);
-            self.deliver(&reader, answer);
+            self.tidy(&key);
+            self.deliver(&subscriber, outcome);
         }
     }
 
-    fn deliver(&mut self, reader: &Reader, answer: Answer) {
-        if !reader.news.is_closed() {
-            drop(reader.news.send(News::Answer(answer.into())));
-        } else if let Ok(grants) = answer.and_then(|reply| grants(reply, reader.addressees.len())) {
-            for (addressee, mut grant) in reader.addressees.iter().zip(grants) {
-                self.unwanted.extend(grant.take("token").map(|token| (addressee.clone(), token)));
+    fn deliver(&mut self, subscriber: &Subscriber, outcome: Outcome) {
+        if !subscriber.updates.is_closed() {
+            drop(subscriber.updates.send(Update::Outcome(outcome.into())));
+        } else if let Ok(grants) = outcome.and_then(|reply| grants(reply, subscriber.keys.len())) {
+            for (key, mut grant) in subscriber.keys.iter().zip(grants) {
+                self.unwanted.extend(grant.take("token").map(|token| (key.clone(), token)));
             }
         }
     }
@@ -150,16 +153,16 @@ mod tests {
         Value::BulkString(text.into())
     }
 
-    fn ann() -> Addressee {
-        Addressee { name: "jobs".into(), owner: "ann".into() }
+    fn ann() -> LeaseKey {
+        LeaseKey { name: "jobs".into(), owner: "ann".into() }
     }
 
-    fn reader() -> (Reader, UnboundedReceiver<News>) {
-        let (news, heard) = unbounded_channel();
-        (Reader { addressees: [ann()].into(), news }, heard)
+    fn subscriber() -> (Subscriber, UnboundedReceiver<Update>) {
+        let (updates, received) = unbounded_channel();
+        (Subscriber { keys: [ann()].into(), updates }, received)
     }
 
-    fn waiting() -> Answer {
+    fn waiting() -> Outcome {
         Ok(Value::SimpleString("WAITING".into()))
     }
 
@@ -172,31 +175,31 @@ mod tests {
         Value::Array(vec![text("token"), Value::Int(token)])
     }
 
-    fn answer(news: &mut UnboundedReceiver<News>) -> Option<Answer> {
-        std::iter::from_fn(|| news.try_recv().ok()).find_map(|news| match news {
-            News::Answer(answer) => Some(*answer),
+    fn outcome(updates: &mut UnboundedReceiver<Update>) -> Option<Outcome> {
+        std::iter::from_fn(|| updates.try_recv().ok()).find_map(|update| match update {
+            Update::Outcome(outcome) => Some(*outcome),
             _ => None,
         })
     }
 
     #[test]
-    fn one_owners_answers_pair_up_however_events_and_replies_interleave() {
+    fn one_owners_outcomes_pair_up_however_events_and_replies_interleave() {
         for steps in ["RREE", "RERE", "REER", "ERRE", "ERER", "EERR"] {
             let mut mailboxes = Mailboxes::default();
-            let [(older, mut replaced), (newer, mut granted)] = [(); 2].map(|()| reader());
-            let mut readers = vec![newer, older];
+            let [(older, mut replaced), (newer, mut granted)] = [(); 2].map(|()| subscriber());
+            let mut subscribers = vec![newer, older];
             let mut events = vec![
                 event("granted", "grant", grant(7)),
                 event("failed", "error", text("UNBLOCKED replaced")),
             ];
             for step in steps.chars() {
                 match step {
-                    'R' => mailboxes.take_reply(readers.pop().unwrap(), waiting()),
-                    _ => mailboxes.take_event(events.pop().unwrap()).unwrap(),
+                    'R' => mailboxes.on_reply(subscribers.pop().unwrap(), waiting()),
+                    _ => mailboxes.on_event(events.pop().unwrap()).unwrap(),
                 }
             }
-            assert_eq!(answer(&mut replaced).unwrap().unwrap_err().code(), Some("UNBLOCKED"));
-            assert_eq!(answer(&mut granted), Some(Ok(grant(7))), "{steps}");
+            assert_eq!(outcome(&mut replaced).unwrap().unwrap_err().code(), Some("UNBLOCKED"));
+            assert_eq!(outcome(&mut granted), Some(Ok(grant(7))), "{steps}");
             assert!(mailboxes.is_empty(), "{steps}");
         }
     }
@@ -204,12 +207,12 @@ mod tests {
     #[test]
     fn the_grant_of_an_abandoned_wait_is_given_back_and_not_to_the_next() {
         let mut mailboxes = Mailboxes::default();
-        let ((abandoned, _), (next, mut news)) = (reader(), reader());
-        mailboxes.take_reply(abandoned, waiting());
+        let ((abandoned, _), (next, mut updates)) = (subscriber(), subscriber());
+        mailboxes.on_reply(abandoned, waiting());
         mailboxes.tidy(&ann());
-        mailboxes.take_reply(next, waiting());
-        mailboxes.take_event(event("granted", "grant", grant(7))).unwrap();
-        assert_eq!(answer(&mut news), None);
+        mailboxes.on_reply(next, waiting());
+        mailboxes.on_event(event("granted", "grant", grant(7))).unwrap();
+        assert_eq!(outcome(&mut updates), None);
         assert!(mailboxes.unwanted == [(ann(), 7)]);
     }
 }

@@ -4,7 +4,7 @@ use futures_util::future::select_ok;
 use redis::{ConnectionAddr, InfoDict, Value, cmd, from_redis_value};
 
 use super::layout::{Layout, host_for};
-use super::nodes::Nodes;
+use super::node::Nodes;
 use super::sentinel;
 use super::settings::SentinelSettings;
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::reply::Fields;
 pub async fn find(nodes: &Nodes, layout: &Layout) -> Result<Vec<ConnectionAddr>> {
     let seeds = nodes.settings.seeds.iter();
     match (layout, &nodes.settings.sentinel) {
-        (Layout::Standalone { address, .. }, _) => family_of(nodes, address).await,
+        (Layout::Standalone { address, .. }, _) => replication_group(nodes, address).await,
         (_, Some(sentinel)) => {
             let asked = seeds.map(|seed| Box::pin(watched_by(nodes, seed, sentinel)));
             let replicas = select_ok(asked).await?.0;
@@ -27,7 +27,7 @@ pub async fn find(nodes: &Nodes, layout: &Layout) -> Result<Vec<ConnectionAddr>>
 }
 
 /// A primary and the replicas that are connected to it, from any one of them.
-async fn family_of(nodes: &Nodes, seed: &ConnectionAddr) -> Result<Vec<ConnectionAddr>> {
+async fn replication_group(nodes: &Nodes, seed: &ConnectionAddr) -> Result<Vec<ConnectionAddr>> {
     let own = replication(nodes, seed).await?;
     let Some((host, port)) = own.get("master_host").zip(own.get("master_port")) else {
         return Ok([vec![seed.clone()], replicas_in(nodes, &own).await?].concat());
@@ -46,7 +46,7 @@ async fn family_of(nodes: &Nodes, seed: &ConnectionAddr) -> Result<Vec<Connectio
 }
 
 async fn replication(nodes: &Nodes, address: &ConnectionAddr) -> Result<InfoDict> {
-    let reply = nodes.at(address).call_afresh(cmd("INFO").arg("replication")).await?;
+    let reply = nodes.at(address).call_with_reconnect(cmd("INFO").arg("replication")).await?;
     Ok(from_redis_value(reply)?)
 }
 
@@ -68,7 +68,7 @@ async fn watched_by(
     SentinelSettings { service, access }: &SentinelSettings,
 ) -> Result<Vec<ConnectionAddr>> {
     let sentinel = nodes.with_access(seed, access);
-    let listed = sentinel.call_afresh(cmd("SENTINEL").arg(("REPLICAS", service))).await?;
+    let listed = sentinel.call_with_reconnect(cmd("SENTINEL").arg(("REPLICAS", service))).await?;
     let mut replicas = Vec::new();
     for (host, port) in sentinel::read_replicas(listed)? {
         replicas.push(nodes.settings.reach(host, port).await?);
@@ -78,7 +78,7 @@ async fn watched_by(
 
 /// Unlike `CLUSTER SLOTS`, this names failed replicas, and primaries without slots.
 async fn cluster_of(nodes: &Nodes, asked: &ConnectionAddr) -> Result<Vec<ConnectionAddr>> {
-    let reply = nodes.at(asked).call_afresh(cmd("CLUSTER").arg("SHARDS")).await?;
+    let reply = nodes.at(asked).call_with_reconnect(cmd("CLUSTER").arg("SHARDS")).await?;
     let mut members = Vec::new();
     for shard in from_redis_value::<Vec<Value>>(reply)? {
         for mut node in Fields::of(shard)?.list("nodes", Ok)? {

@@ -12,7 +12,6 @@ mod link;
 mod mailboxes;
 mod members;
 mod node;
-mod nodes;
 mod options;
 mod sentinel;
 mod settings;
@@ -33,11 +32,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use self::connection::REPLY_TIMEOUT;
-pub use self::inbox::{Acquire, Ticket};
+pub use self::inbox::{Acquire, Subscription};
 use self::layout::Layout;
-pub use self::mailboxes::Addressee;
+pub use self::mailboxes::LeaseKey;
 pub use self::node::Node;
-use self::nodes::Nodes;
+use self::node::Nodes;
 pub use self::options::{Credentials, Options};
 pub use self::settings::Settings;
 use crate::error::{Error, Result};
@@ -53,14 +52,15 @@ pub struct Network {
     nodes: Nodes,
     cache: Mutex<LayoutCache>,
     established: AtomicBool,
-    /// Waits that fail together come back together, so that none gets ahead by luck.
+    /// The pause before a failed wait is retried. It is shared so that waits which fail together
+    /// come back together, and none gets ahead by luck.
     pub rejoining: SharedPause,
 }
 
 #[derive(Default)]
 struct LayoutCache {
     layout: Option<Arc<Layout>>,
-    in_doubt: bool,
+    may_be_stale: bool,
     lookup: Option<Lookup>,
 }
 
@@ -116,7 +116,7 @@ impl Network {
     }
 
     pub fn note_failure(&self, error: &Error) {
-        self.cache.lock().unwrap().in_doubt |= error.is_transient();
+        self.cache.lock().unwrap().may_be_stale |= error.is_transient();
     }
 
     pub async fn primary_of(self: &Arc<Self>, name: &[u8]) -> Result<Arc<Node>> {
@@ -145,7 +145,8 @@ impl Network {
         let mut checked = Instant::now();
         while !self.cache.lock().unwrap().is_fixed() {
             sleep_until(checked + LAYOUT_CHECK).await;
-            // All waits fall in step with the lookups, and so leave an old primary together.
+            // Each wait takes its next check from the shared lookup's start, so all of them leave
+            // an old primary together.
             let lookup = self.lookup(LAYOUT_CHECK);
             checked = lookup.began;
             let Ok(layout) = lookup.outcome().await else { continue };
@@ -156,16 +157,17 @@ impl Network {
         pending().await
     }
 
-    /// Waits only briefly for a lookup if there is a layout to try: the primary may be well while
-    /// the Sentinels are not. A later retry has the lookup's result.
+    /// Returns the layout. If an older one is known, it waits only briefly for a lookup, because
+    /// the primary may be healthy while the Sentinels are not. A later retry gets the lookup's
+    /// result.
     async fn layout(self: &Arc<Self>) -> Result<Arc<Layout>> {
-        let (known, in_doubt) = {
+        let (known, may_be_stale) = {
             let cache = self.cache.lock().unwrap();
-            (cache.layout.clone(), cache.in_doubt)
+            (cache.layout.clone(), cache.may_be_stale)
         };
         let Some(known) = known else { return self.lookup(Duration::ZERO).outcome().await };
         let max_age = match *known {
-            _ if in_doubt => LOOKUP_WAIT,
+            _ if may_be_stale => LOOKUP_WAIT,
             // After SENTINEL FAILOVER the old primary goes on serving for many seconds.
             Layout::Sentinel { .. } => LAYOUT_CHECK,
             _ => return Ok(known),
@@ -195,7 +197,7 @@ impl Network {
             let outcome = retry::for_up_to(window, ask).await.map(Arc::new);
             match &outcome {
                 Ok(layout) => network.learn(layout),
-                // A server that is full or busy is there all the same.
+                // A server that is full or busy has still shown that the URL is right.
                 Err(error @ Error::Server { .. }) if error.is_transient() => network.establish(),
                 Err(_) => {}
             }
@@ -232,7 +234,7 @@ impl Network {
             self.establish();
         }
         let mut cache = self.cache.lock().unwrap();
-        (cache.layout, cache.in_doubt) = (Some(Arc::clone(layout)), false);
+        (cache.layout, cache.may_be_stale) = (Some(Arc::clone(layout)), false);
     }
 }
 

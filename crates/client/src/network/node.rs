@@ -1,29 +1,33 @@
-//! The three connections to one server, however many waits and leases there are.
+//! The servers that a client talks to. Each takes three connections, however many waits and leases
+//! there are.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use redis::{Cmd, ConnectionAddr, Value};
 use tokio::time::{Instant, sleep};
 
 use super::connection::{REPLY_TIMEOUT, Reconnecting};
-use super::endpoint::Endpoint;
+use super::endpoint::{Access, Endpoint};
 use super::inbox::Inbox;
+use super::settings::Settings;
 use crate::error::Result;
 
+/// One server. Its third connection belongs to the inbox.
 pub struct Node {
     endpoint: Endpoint,
-    /// For acquires, none of which blocks, and for all else but the upkeep of leases.
+    /// For acquires, none of which blocks, and for everything else that is not about a held lease.
     general: Reconnecting,
-    /// For refreshes and releases.
-    upkeep: Reconnecting,
+    /// For the refreshes, resizes and releases of held leases, so that they never queue behind
+    /// acquires.
+    keep_alive: Reconnecting,
     inbox: Mutex<Option<Inbox>>,
 }
 
 impl Node {
     pub fn new(endpoint: Endpoint) -> Self {
-        let [general, upkeep] = [endpoint.clone(), endpoint.clone()].map(Reconnecting::new);
-        Self { endpoint, general, upkeep, inbox: Mutex::default() }
+        let [general, keep_alive] = [endpoint.clone(), endpoint.clone()].map(Reconnecting::new);
+        Self { endpoint, general, keep_alive, inbox: Mutex::default() }
     }
 
     pub fn address(&self) -> &ConnectionAddr {
@@ -36,7 +40,7 @@ impl Node {
     }
 
     /// Runs a command that is safe to repeat, and again if the connection had died while idle.
-    pub async fn call_afresh(&self, command: &Cmd) -> Result<Value> {
+    pub async fn call_with_reconnect(&self, command: &Cmd) -> Result<Value> {
         let sent = Instant::now();
         match self.call(command).await {
             Err(error) if error.outcome_is_unknown() && sent.elapsed() < REPLY_TIMEOUT / 2 => {
@@ -46,20 +50,20 @@ impl Node {
         }
     }
 
-    /// Runs a command once, where no acquire is ahead of it.
-    pub async fn call_for_upkeep(&self, command: &Cmd, patience: Duration) -> Result<Value> {
-        self.upkeep.call(command, patience.min(REPLY_TIMEOUT)).await
+    /// Runs a command once on the keep-alive connection.
+    pub async fn call_on_keep_alive(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
+        self.keep_alive.call(command, timeout.min(REPLY_TIMEOUT)).await
     }
 
-    /// Like [`Self::call_for_upkeep`], but also tries the other connection if the reply is late.
-    pub async fn call_urgently(&self, command: &Cmd, patience: Duration) -> Result<Value> {
+    /// Like [`Self::call_on_keep_alive`], but also tries the other connection if the reply is late.
+    pub async fn call_hedged(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
         let detour = async {
-            sleep(patience / 2).await;
+            sleep(timeout / 2).await;
             self.call(command).await
         };
         tokio::select! {
             biased;
-            reply = self.call_for_upkeep(command, patience) => reply,
+            reply = self.call_on_keep_alive(command, timeout) => reply,
             Ok(reply) = detour => Ok(reply),
         }
     }
@@ -69,10 +73,39 @@ impl Node {
         let inbox = {
             let mut inbox = self.inbox.lock().unwrap();
             inbox.take_if(|inbox| inbox.is_closed());
-            let open =
-                || Inbox::open(self.endpoint.clone(), self.general.clone(), self.upkeep.clone());
+            let open = || {
+                Inbox::open(self.endpoint.clone(), self.general.clone(), self.keep_alive.clone())
+            };
             inbox.get_or_insert_with(open).clone()
         };
         inbox.when_open().await
+    }
+}
+
+/// The servers that a client has talked to, by address.
+pub struct Nodes {
+    pub settings: Settings,
+    known: Mutex<Vec<Arc<Node>>>,
+}
+
+impl Nodes {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, known: Mutex::default() }
+    }
+
+    /// A server that holds data.
+    pub fn at(&self, address: &ConnectionAddr) -> Arc<Node> {
+        self.with_access(address, &self.settings.access)
+    }
+
+    pub fn with_access(&self, address: &ConnectionAddr, access: &Arc<Access>) -> Arc<Node> {
+        let mut nodes = self.known.lock().unwrap();
+        if let Some(node) = nodes.iter().find(|node| node.address() == address) {
+            return Arc::clone(node);
+        }
+        let endpoint = Endpoint { address: address.clone(), access: Arc::clone(access) };
+        let node = Arc::new(Node::new(endpoint));
+        nodes.push(Arc::clone(&node));
+        node
     }
 }

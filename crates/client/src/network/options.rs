@@ -62,8 +62,8 @@ impl Options {
 
     /// Retries for this long while no server has ever answered. By default such a call fails at
     /// once, since the URL may be wrong.
-    pub fn first_contact(self, patience: Duration) -> Self {
-        Self { first_contact: patience, ..self }
+    pub fn first_contact(self, timeout: Duration) -> Self {
+        Self { first_contact: timeout, ..self }
     }
 }
 
@@ -80,7 +80,7 @@ impl Provider {
     /// The answer counts as the last one even if nobody waits for it.
     pub async fn ask(self: &Arc<Self>) -> Result<Credentials, String> {
         let provider = Arc::clone(self);
-        apart("the credential provider", move || {
+        run_blocking("the credential provider", move || {
             let answer = (provider.hook)(())?;
             Ok(provider.last.lock().unwrap().insert(answer).clone())
         })
@@ -103,13 +103,13 @@ impl AddressMap {
             return Ok(known.clone());
         }
         let (hook, asked) = (Arc::clone(&self.hook), announced.clone());
-        let mapped = apart("the address map", move || hook(asked)).await?;
+        let mapped = run_blocking("the address map", move || hook(asked)).await?;
         self.known.lock().unwrap().insert(announced, mapped.clone());
         Ok(mapped)
     }
 }
 
-async fn apart<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     what: &str,
     call: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {

@@ -1,8 +1,8 @@
 //! Finds the primary of a Sentinel service.
 //!
-//! A Sentinel's word is checked against the server's own, as the Sentinel client spec asks. One
-//! Sentinel may be out of date. After a `FAILOVER` they all are: they go on naming the old primary
-//! until it has been a replica for 20 s and `down-after-milliseconds`.
+//! A Sentinel's answer is checked against the server's own role, as the Sentinel client spec asks.
+//! One Sentinel may be out of date. After a `FAILOVER` they all are: they go on naming the old
+//! primary until it has been a replica for 20 s and `down-after-milliseconds`.
 
 use std::time::Duration;
 
@@ -12,8 +12,7 @@ use futures_util::stream::FuturesUnordered;
 use redis::{Cmd, ConnectionAddr, Value, cmd, from_redis_value};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::node::Node;
-use super::nodes::Nodes;
+use super::node::{Node, Nodes};
 use super::settings::SentinelSettings;
 use crate::error::{Error, Result};
 use crate::reply::Fields;
@@ -25,7 +24,7 @@ const WAIT_FOR_BETTER: Duration = Duration::from_secs(1);
 
 /// How well an address is vouched for, from worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Proof {
+enum Confidence {
     /// A Sentinel names it, but it doesn't answer as a primary.
     Named,
     /// It is a primary, and the server that a Sentinel names is its replica.
@@ -50,13 +49,13 @@ pub async fn find_primary(
         best = answer;
     }
     let (mut best, until) = (best?, Instant::now() + WAIT_FOR_BETTER);
-    while best.0 < Proof::Confirmed
+    while best.0 < Confidence::Confirmed
         && let Ok(Some(answer)) = timeout_at(until, answers.next()).await
     {
         best = answer.ok().filter(|answer| answer.0 > best.0).unwrap_or(best);
     }
     Ok(match (best, known) {
-        ((Proof::Named, _), Some(known)) => known.clone(),
+        ((Confidence::Named, _), Some(known)) => known.clone(),
         ((_, address), _) => address,
     })
 }
@@ -65,7 +64,7 @@ async fn ask(
     nodes: &Nodes,
     seed: &ConnectionAddr,
     SentinelSettings { service, access }: &SentinelSettings,
-) -> Result<(Proof, ConnectionAddr)> {
+) -> Result<(Confidence, ConnectionAddr)> {
     let sentinel = nodes.with_access(seed, access);
     let command = cmd("SENTINEL").arg(("GET-MASTER-ADDR-BY-NAME", service)).take();
     let named: Option<_> = from_redis_value(sentinel.call(&command).await?)?;
@@ -74,18 +73,18 @@ async fn ask(
     })?;
     let named = nodes.settings.reach(host, port).await?;
     Ok(match is_primary(&nodes.at(&named)).await {
-        Some(true) => (Proof::Confirmed, named),
+        Some(true) => (Confidence::Confirmed, named),
         Some(false) => match primary_behind(nodes, &named, &sentinel, service).await {
-            Some(primary) => (Proof::Followed, primary),
-            None => (Proof::Named, named),
+            Some(primary) => (Confidence::Followed, primary),
+            None => (Confidence::Named, named),
         },
-        None => (Proof::Named, named),
+        None => (Confidence::Named, named),
     })
 }
 
 /// `HELLO` gives the role too, and unlike `ROLE` no ACL can deny it.
 async fn is_primary(node: &Node) -> Option<bool> {
-    let mut hello = Fields::of(briefly(node, &cmd("HELLO")).await?).ok()?;
+    let mut hello = Fields::of(call_with_timeout(node, &cmd("HELLO")).await?).ok()?;
     Some(hello.take::<String>("role").ok()? == "master")
 }
 
@@ -110,13 +109,13 @@ async fn primary_behind(
 }
 
 async fn followed_by(replica: &Node) -> Option<(String, u16)> {
-    let role = briefly(replica, &cmd("ROLE")).await?;
+    let role = call_with_timeout(replica, &cmd("ROLE")).await?;
     let [_, host, port, ..] = role.as_sequence()? else { return None };
     from_redis_value(host.clone()).ok().zip(from_redis_value(port.clone()).ok())
 }
 
 async fn listed_replicas(sentinel: &Node, service: &str) -> Option<Vec<(String, u16)>> {
-    let listed = briefly(sentinel, cmd("SENTINEL").arg(("REPLICAS", service))).await?;
+    let listed = call_with_timeout(sentinel, cmd("SENTINEL").arg(("REPLICAS", service))).await?;
     read_replicas(listed).ok()
 }
 
@@ -129,6 +128,6 @@ pub fn read_replicas(listed: Value) -> Result<Vec<(String, u16)>> {
     from_redis_value::<Vec<Value>>(listed)?.into_iter().map(address).collect()
 }
 
-async fn briefly(node: &Node, command: &Cmd) -> Option<Value> {
+async fn call_with_timeout(node: &Node, command: &Cmd) -> Option<Value> {
     timeout(ROLE_TIMEOUT, node.call(command)).await.ok()?.ok()
 }

@@ -50,14 +50,14 @@ pub fn unix(path: &Path) -> io::Result<Socket<UnixStream>> {
 impl<S: AsRawFd + Unpin> Socket<S> {
     /// Only begins to connect.
     fn open(to: &SockAddr, wrap: fn(socket2::Socket) -> io::Result<S>) -> io::Result<Self> {
-        let mut belongings = fork::belongings();
+        let mut process_state = fork::process_state();
         let socket = socket2::Socket::new(to.domain(), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
         match socket.connect(to) {
             Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),
             _ => {
                 let stream = wrap(socket)?;
-                belongings.sockets.insert(stream.as_raw_fd());
+                process_state.sockets.insert(stream.as_raw_fd());
                 Ok(Self { stream: Some(stream) })
             }
         }
@@ -70,9 +70,9 @@ impl<S: AsRawFd + Unpin> Socket<S> {
 
 impl<S: AsRawFd> Drop for Socket<S> {
     fn drop(&mut self) {
-        let mut belongings = fork::belongings();
+        let mut process_state = fork::process_state();
         if let Some(stream) = self.stream.take() {
-            belongings.sockets.remove(&stream.as_raw_fd());
+            process_state.sockets.remove(&stream.as_raw_fd());
         }
     }
 }

@@ -18,7 +18,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::trust::Trust;
 
-/// Its error starts with the option that is at fault.
+/// A result whose error message starts with the name of the option that is wrong.
 type Checked<T> = Result<T, String>;
 type Fallible<T> = Result<T, Box<dyn StdError>>;
 
@@ -94,7 +94,7 @@ impl TlsOptions {
         }))
     }
 
-    /// The application's choice stands, if it has made one.
+    /// If the application has installed a default crypto provider, that one is used.
     fn crypto(&self) -> Arc<CryptoProvider> {
         let chosen = CryptoProvider::get_default().map(|chosen| CryptoProvider::clone(chosen));
         #[allow(deprecated, reason = "ring lacks post-quantum exchange, but builds anywhere")]
@@ -162,7 +162,7 @@ fn blame<T>(option: &str, outcome: Fallible<T>) -> Checked<T> {
 
 pub struct Tls {
     options: TlsOptions,
-    /// With when its files were last changed.
+    /// When each file was last changed, and the configuration that was built from them.
     built: Mutex<(Vec<Option<SystemTime>>, Arc<ClientConfig>)>,
 }
 

@@ -50,7 +50,9 @@ impl ServerCertVerifier for Trust {
             let all = self.crypto.signature_verification_algorithms.all;
             match verify_server_cert_signed_by_trust_anchor(&parsed, store, intermediates, now, all)
             {
-                // `openssl req -x509` makes such a one. Its dates have been checked by now.
+                // A self-signed certificate from `openssl req -x509` is marked as an authority,
+                // which webpki refuses for a server. It is accepted if it is itself trusted. Its
+                // dates have been checked by now.
                 Err(error) if is_an_authority(&error) && trusted.contains(shown) => {}
                 outcome => outcome?,
             }
@@ -89,8 +91,9 @@ impl ServerCertVerifier for Trust {
 }
 
 impl Trust {
-    /// A signature by a key that nobody vouches for proves nothing, and webpki can't read the
-    /// version 1 certificates that such servers often have.
+    /// Checks a handshake's signature, unless any certificate is accepted. A signature by an
+    /// unverified key proves nothing, and webpki can't read the version 1 certificates that such
+    /// servers often have.
     fn check_signature(
         &self,
         check: impl FnOnce(&WebPkiSupportedAlgorithms) -> Result<HandshakeSignatureValid, Error>,

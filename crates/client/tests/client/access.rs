@@ -125,8 +125,8 @@ fn a_client_can_be_told_to_wait_for_its_first_server() {
     let mut server = Server::start();
     let proxy = Proxy::to(server.port());
     server.kill();
-    let patient = Options::default().first_contact(Duration::from_secs(600));
-    let status = start(Client::open_with(&proxy.url(), patient).unwrap().semaphore(NAME).status());
+    let retrying = Options::default().first_contact(Duration::from_secs(600));
+    let status = start(Client::open_with(&proxy.url(), retrying).unwrap().semaphore(NAME).status());
     server.restart();
     assert_eq!(status.finish().unwrap().used, 0);
 }

@@ -31,10 +31,10 @@ fn try_and_timeout_give_none_while_busy() {
         assert!(ok(semaphore.acquire_timeout(timeout)).is_none());
         assert!(started.elapsed() >= timeout - Duration::from_micros(1));
     }
-    let patient = start(semaphore.acquire_timeout(Duration::MAX));
+    let endless = start(semaphore.acquire_timeout(Duration::MAX));
     wait_for_count(&server, "waiters", 1);
     drop(held);
-    assert!(patient.finish().unwrap().is_some());
+    assert!(endless.finish().unwrap().is_some());
 }
 
 #[tokio::test]

@@ -30,7 +30,7 @@ fn a_wait_cancelled_as_it_is_granted_holds_nothing() {
     ok(holder.release());
     assert_eq!(status(&server)["holders"], 1);
     drop(waiter);
-    // The grant's reply is never heard.
+    // The grant's reply never arrives.
     proxy.sever();
     proxy.resume();
     finish(client.idle());

@@ -15,12 +15,13 @@ const SHORTEST_TTL: Duration = Duration::from_millis(100);
 static HOST: LazyLock<String> =
     LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
 
+/// The options of one acquire, as the [`Request`](crate::Request) builder has collected them.
 #[derive(Clone, Debug)]
-pub struct Claim {
-    /// One for each name, and never none.
+pub struct AcquireSpec {
+    /// One part for each name. There is always at least one.
     pub parts: Vec<Part>,
     pub owner: BString,
-    /// Nobody else can have an owner id that we made up.
+    /// True if the client generated the owner id, so that no other caller can have the same one.
     pub owner_is_unique: bool,
     pub has_label: bool,
     pub only_if_new: bool,
@@ -39,27 +40,28 @@ pub struct Part {
     pub ttl: Option<Duration>,
     /// The lease stands for a call that was made, and its TTL is the rate's window.
     pub is_rate: bool,
-    /// A mutex's, which must not be granted under a higher limit.
+    /// True for a mutex, whose grant is given back if a set limit would let others in too.
     pub is_exclusive: bool,
-    pub pace: Pace,
+    pub timing: RefreshTiming,
     pub permits: Option<u64>,
     pub persist: bool,
     pub slot: bool,
 }
 
-/// How the caller wants a lease refreshed, where not as usual.
+/// The caller's overrides of the default refresh timing.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pace {
+pub struct RefreshTiming {
     pub period: Option<Duration>,
     pub longest_pause: Option<Duration>,
 }
 
-/// The last tenth of a TTL is left for clock drift, and for the holder to stop.
-pub fn trusted(ttl: Duration) -> Duration {
+/// Returns the part of a TTL that the client relies on. The last tenth is left for clock drift, and
+/// for the holder to stop.
+pub fn usable_ttl(ttl: Duration) -> Duration {
     ttl - ttl / 10
 }
 
-impl Claim {
+impl AcquireSpec {
     pub fn new(part: Part) -> Self {
         let owner = format!("{}:{}:{:016x}", *HOST, std::process::id(), rand::random::<u64>());
         Self {
@@ -76,28 +78,28 @@ impl Claim {
         }
     }
 
-    /// The first name, which the wait goes by.
+    /// The first name, which decides the server that the acquire is sent to.
     pub fn target(&self) -> &Target {
         &self.parts[0].target
     }
 
     pub fn last_part(&mut self) -> &mut Part {
-        self.parts.last_mut().expect("a claim has a part")
+        self.parts.last_mut().expect("an acquire has a part")
     }
 
     /// Refuses what the server would accept, but the client could not honour.
     pub fn check(&self) -> Result<()> {
-        let fault = self.parts.iter().find_map(|part| self.fault_of(part));
-        fault.map_or(Ok(()), |fault| Err(Error::Invalid(fault)))
+        let problem = self.parts.iter().find_map(|part| self.problem_with(part));
+        problem.map_or(Ok(()), |problem| Err(Error::Invalid(problem)))
     }
 
-    fn fault_of(&self, part: &Part) -> Option<String> {
+    fn problem_with(&self, part: &Part) -> Option<String> {
         if !Arc::ptr_eq(&part.target.network, &self.target().network) {
             Some("the limits of one wait must come from one client".into())
         } else if self.has_label && !self.owner_is_unique {
             Some("an owner id of your own takes no label: put the text in the id".into())
         } else if !part.is_rate {
-            part.fault_in_timing()
+            part.problem_with_timing()
         } else if part.ttl < Some(Duration::from_millis(1)) {
             Some("a rate's window must be at least 1ms".into())
         } else if self.bind || part.persist {
@@ -130,11 +132,12 @@ impl Claim {
         command
     }
 
-    /// An acquire of the one name by the owner that holds it, as it now is.
+    /// Builds the acquire with which a holder takes a new token for its only lease. It repeats the
+    /// lease's current permits and TTL, so that nothing else changes.
     pub fn renewal_command(&self, permits: u64, ttl: Option<Duration>) -> Cmd {
         let part = Part { permits: Some(permits), ttl, ..self.parts[0].clone() };
-        let claim = Self { parts: vec![part], only_if_new: false, ..self.clone() };
-        claim.acquire_command(None).arg(claim.acquire_options()).take()
+        let spec = Self { parts: vec![part], only_if_new: false, ..self.clone() };
+        spec.acquire_command(None).arg(spec.acquire_options()).take()
     }
 
     /// Each name's own options, which come after all those of the wait.
@@ -165,20 +168,20 @@ impl Part {
             ttl: None,
             is_rate: false,
             is_exclusive: false,
-            pace: Pace::default(),
+            timing: RefreshTiming::default(),
             permits: None,
             persist: false,
             slot: false,
         }
     }
 
-    fn fault_in_timing(&self) -> Option<String> {
-        let Pace { period, longest_pause } = self.pace;
+    fn problem_with_timing(&self) -> Option<String> {
+        let RefreshTiming { period, longest_pause } = self.timing;
         if self.ttl.is_some_and(|ttl| ttl < SHORTEST_TTL) {
             Some(format!("the TTL must be at least {SHORTEST_TTL:?}"))
         } else if [period, longest_pause].contains(&Some(Duration::ZERO)) {
             Some("the time between refreshes must be above 0".into())
-        } else if self.ttl.zip(period).is_some_and(|(ttl, period)| period >= trusted(ttl)) {
+        } else if self.ttl.zip(period).is_some_and(|(ttl, period)| period >= usable_ttl(ttl)) {
             Some("the time between refreshes must be below nine tenths of the TTL".into())
         } else {
             None
