@@ -7,25 +7,25 @@ use pyo3::prelude::*;
 use redis_semaphore_client as core;
 use redis_semaphore_client::{Credentials, Options, ProcessLocal, Refusal, Request, Semaphore};
 
-use crate::call::Call;
 use crate::failure::{duration, failure, ours};
+use crate::pending::PendingCall;
 use crate::permit::Permit;
 use crate::status::{GroupStatus, Holder, Status};
 
 #[pyclass(frozen)]
 pub struct Client(ProcessLocal<core::Client>);
 
-/// What an acquire asks of one name: `config.Terms`, with its permits and whether it takes slots.
+/// What an acquire asks of one name: `target.LimiterSpec`, with its permits and whether it takes slots.
 #[derive(FromPyObject)]
-struct Part(Terms, u64, bool);
+struct Part(LimiterSpec, u64, bool);
 
 /// The name, the kind, the limit, the TTL, the heartbeat's period and its longest pause.
 #[derive(FromPyObject)]
-struct Terms(Vec<u8>, String, Option<u64>, f64, Option<f64>, Option<f64>);
+struct LimiterSpec(Vec<u8>, String, Option<u64>, f64, Option<f64>, Option<f64>);
 
 /// The priority, the label, the group and the group's limit.
 #[derive(FromPyObject)]
-struct Place(i32, Option<String>, Option<String>, Option<u64>);
+struct QueueOptions(i32, Option<String>, Option<String>, Option<u64>);
 
 #[derive(IntoPyObject)]
 enum Outcome {
@@ -41,8 +41,8 @@ impl Client {
 
     /// Adds a name to the request, or begins one.
     fn add(&self, request: Option<Request>, part: &Part) -> PyResult<Request> {
-        let (client, Part(terms, permits, slot)) = (ours(&self.0)?, part);
-        let Terms(name, kind, limit, ttl, period, pause) = terms;
+        let (client, Part(spec, permits, slot)) = (ours(&self.0)?, part);
+        let LimiterSpec(name, kind, limit, ttl, period, pause) = spec;
         let ttl = Duration::from_millis((ttl * 1000.0).round() as u64);
         let mut semaphore = match (kind.as_str(), *limit) {
             ("mutex", _) => client.mutex(name).semaphore().clone(),
@@ -73,12 +73,12 @@ impl Client {
     #[new]
     fn new(
         url: &str,
-        patience: f64,
+        first_contact_timeout: f64,
         credentials: Option<Py<PyAny>>,
         sentinel_credentials: Option<Py<PyAny>>,
         address_map: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let mut options = Options::default().first_contact(duration(patience)?);
+        let mut options = Options::default().first_contact(duration(first_contact_timeout)?);
         if let Some(provider) = credentials {
             options = options.credentials(move || ask_for_login(&provider));
         }
@@ -98,21 +98,27 @@ impl Client {
         self.0.get().is_some()
     }
 
-    fn acquire(&self, parts: Vec<Part>, place: Place, timeout: Option<f64>) -> PyResult<Call> {
+    fn acquire(
+        &self,
+        parts: Vec<Part>,
+        queue_options: QueueOptions,
+        timeout: Option<f64>,
+    ) -> PyResult<PendingCall> {
         let mut request = self.add(None, &parts[0])?;
         for part in &parts[1..] {
             request = self.add(Some(request), part)?;
         }
-        let Place(priority, label, group, group_limit) = place;
+        let QueueOptions(priority, label, group, group_limit) = queue_options;
         if priority != 0 {
             request = request.priority(priority);
         }
         request = label.into_iter().fold(request, Request::label);
         request = group.into_iter().fold(request, Request::group);
         request = group_limit.into_iter().fold(request, Request::group_limit);
-        let are_rates = parts.iter().map(|Part(Terms(_, kind, ..), ..)| kind == "rate").collect();
+        let are_rates =
+            parts.iter().map(|Part(LimiterSpec(_, kind, ..), ..)| kind == "rate").collect();
         let acquire = request.acquire_or_refusal(timeout.map_or(Ok(Duration::MAX), duration)?);
-        let call = Call::of(acquire.map_ok(|outcome| match outcome {
+        let call = PendingCall::of(acquire.map_ok(|outcome| match outcome {
             Ok(permit) => Outcome::Granted(Permit::new(permit, are_rates)),
             Err(Refusal::Grace { left, reason, .. }) => {
                 Outcome::Refused((left.as_secs_f64(), reason))
@@ -126,54 +132,54 @@ impl Client {
         }))
     }
 
-    fn used(&self, name: &[u8]) -> PyResult<Call> {
-        Ok(Call::of(self.semaphore(name)?.status().map_ok(|status| status.used)))
+    fn used(&self, name: &[u8]) -> PyResult<PendingCall> {
+        Ok(PendingCall::of(self.semaphore(name)?.status().map_ok(|status| status.used)))
     }
 
-    fn details(&self, name: &[u8], most: u32) -> PyResult<Call> {
-        Ok(Call::of(self.semaphore(name)?.details(most).map_ok(Status::from)))
+    fn details(&self, name: &[u8], most: u32) -> PyResult<PendingCall> {
+        Ok(PendingCall::of(self.semaphore(name)?.details(most).map_ok(Status::from)))
     }
 
-    fn lease_of(&self, name: &[u8], owner: &str) -> PyResult<Call> {
+    fn lease_of(&self, name: &[u8], owner: &str) -> PyResult<PendingCall> {
         let standing = self.semaphore(name)?.standing(owner);
-        Ok(Call::of(standing.map_ok(|standing| standing.lease.map(Holder::from))))
+        Ok(PendingCall::of(standing.map_ok(|standing| standing.lease.map(Holder::from))))
     }
 
-    fn group_status(&self, name: &[u8], group: &str) -> PyResult<Call> {
-        Ok(Call::of(self.semaphore(name)?.group(group).status().map_ok(GroupStatus::from)))
+    fn group_status(&self, name: &[u8], group: &str) -> PyResult<PendingCall> {
+        Ok(PendingCall::of(self.semaphore(name)?.group(group).status().map_ok(GroupStatus::from)))
     }
 
-    fn cleanup(&self, name: &[u8]) -> PyResult<Call> {
-        Ok(Call::of(self.semaphore(name)?.cleanup()))
+    fn cleanup(&self, name: &[u8]) -> PyResult<PendingCall> {
+        Ok(PendingCall::of(self.semaphore(name)?.cleanup()))
     }
 
-    fn set_limit(&self, name: &[u8], limit: u64, group: Option<&str>) -> PyResult<Call> {
+    fn set_limit(&self, name: &[u8], limit: u64, group: Option<&str>) -> PyResult<PendingCall> {
         let semaphore = self.semaphore(name)?;
-        Ok(Call::of(match group {
+        Ok(PendingCall::of(match group {
             Some(group) => semaphore.group(group).set_limit(limit),
             None => semaphore.set_limit(limit),
         }))
     }
 
-    fn set_limit_if_unset(&self, name: &[u8], limit: u64) -> PyResult<Call> {
-        Ok(Call::of(self.semaphore(name)?.set_limit_if_unset(limit)))
+    fn set_limit_if_unset(&self, name: &[u8], limit: u64) -> PyResult<PendingCall> {
+        Ok(PendingCall::of(self.semaphore(name)?.set_limit_if_unset(limit)))
     }
 
-    fn add_to_limit(&self, name: &[u8], delta: i64) -> PyResult<Call> {
-        Ok(Call::of(self.semaphore(name)?.add_to_limit(delta)))
+    fn add_to_limit(&self, name: &[u8], delta: i64) -> PyResult<PendingCall> {
+        Ok(PendingCall::of(self.semaphore(name)?.add_to_limit(delta)))
     }
 
-    fn unset_limit(&self, name: &[u8], group: Option<&str>) -> PyResult<Call> {
+    fn unset_limit(&self, name: &[u8], group: Option<&str>) -> PyResult<PendingCall> {
         let semaphore = self.semaphore(name)?;
-        Ok(Call::of(match group {
+        Ok(PendingCall::of(match group {
             Some(group) => semaphore.group(group).unset_limit(),
             None => semaphore.unset_limit(),
         }))
     }
 
-    fn idle(&self) -> PyResult<Call> {
+    fn idle(&self) -> PyResult<PendingCall> {
         let idle = ours(&self.0)?.idle();
-        Ok(Call::of(async {
+        Ok(PendingCall::of(async {
             idle.await;
             Ok(())
         }))

@@ -5,12 +5,12 @@ use std::sync::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use crate::call::Call;
+use crate::pending::PendingCall;
 
 /// A signal handler can raise before the first line of any Python function. So calling this gives
 /// the permit back first, and only then runs the subclass's `leave`.
 #[pyclass(frozen, subclass)]
-pub struct Guard(Mutex<Option<Py<Call>>>);
+pub struct Guard(Mutex<Option<Py<PendingCall>>>);
 
 #[pymethods]
 impl Guard {
@@ -20,7 +20,7 @@ impl Guard {
         Self(Mutex::default())
     }
 
-    fn protect(&self, acquire: Py<Call>) {
+    fn protect(&self, acquire: Py<PendingCall>) {
         let earlier = self.0.lock().unwrap().replace(acquire);
         drop(earlier);
     }

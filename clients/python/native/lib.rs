@@ -3,25 +3,25 @@
 //!
 //! The client's background thread never takes the GIL, so no lease depends on the interpreter.
 
-mod bell;
-mod call;
 mod client;
 mod failure;
 mod guard;
+mod pending;
 mod permit;
 mod reports;
 mod status;
+mod wakers;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::{
-        bell::Bell,
-        call::{Call, Latch},
         client::Client,
         failure::Failure,
         guard::Guard,
+        pending::{Latch, PendingCall},
         permit::Permit,
         reports::Reports,
+        wakers::LoopWaker,
     };
 }

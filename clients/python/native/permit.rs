@@ -13,8 +13,8 @@ use pyo3::prelude::*;
 use redis_semaphore_client as core;
 use redis_semaphore_client::{Error, Loss, ProcessLocal, Result, Share};
 
-use crate::call::Call;
 use crate::failure::{failure, ours};
+use crate::pending::PendingCall;
 use crate::reports::Reports;
 use crate::status::unix_time;
 
@@ -25,7 +25,8 @@ pub struct Permit(ProcessLocal<Mutex<State>>);
 
 struct State {
     held: Option<core::Permit>,
-    /// A share keeps the connections open, so only a rate's outlasts the release.
+    /// The shares by position. A share keeps the connections open, so after the release only rates'
+    /// shares are kept, for refunds.
     shares: Vec<Option<Share>>,
     are_rates: Vec<bool>,
     watch: Option<core::Call<Loss>>,
@@ -93,20 +94,20 @@ impl Permit {
         Ok(lost.poll_unpin(&mut Context::from_waker(&waker)).is_ready())
     }
 
-    fn refresh(&self) -> PyResult<Call> {
-        self.with_held(core::Permit::refresh).map(Call::of)
+    fn refresh(&self) -> PyResult<PendingCall> {
+        self.with_held(core::Permit::refresh).map(PendingCall::of)
     }
 
-    fn renew(&self) -> PyResult<Call> {
-        self.with_held(core::Permit::renew).map(Call::of)
+    fn renew(&self) -> PyResult<PendingCall> {
+        self.with_held(core::Permit::renew).map(PendingCall::of)
     }
 
-    fn resize(&self, index: usize, permits: u64) -> PyResult<Call> {
-        Ok(Call::of(self.share(index)?.resize(permits)))
+    fn resize(&self, index: usize, permits: u64) -> PyResult<PendingCall> {
+        Ok(PendingCall::of(self.share(index)?.resize(permits)))
     }
 
-    fn refund(&self, index: usize, permits: u64) -> PyResult<Call> {
-        Ok(Call::of(self.share(index)?.refund(permits)))
+    fn refund(&self, index: usize, permits: u64) -> PyResult<PendingCall> {
+        Ok(PendingCall::of(self.share(index)?.refund(permits)))
     }
 
     pub fn begin_release(&self) {
@@ -114,17 +115,17 @@ impl Permit {
         let state = &mut *state.lock().unwrap();
         let Some(held) = state.held.take() else { return };
         (state.watch, state.loss_before_release) = (None, held.loss());
-        // The first poll gives the order.
+        // The release is sent at its first poll.
         state.release.insert(maybe_done(held.release())).now_or_never();
         for (share, is_rate) in state.shares.iter_mut().zip(&state.are_rates) {
             share.take_if(|_| !is_rate);
         }
     }
 
-    fn release(&self) -> Option<Call> {
+    fn release(&self) -> Option<PendingCall> {
         self.begin_release();
         let mut release = Box::pin(self.0.get()?.lock().unwrap().release.take()?);
-        Some(Call::of(async move {
+        Some(PendingCall::of(async move {
             release.as_mut().await;
             release.as_mut().take_output().expect("it was awaited")
         }))
@@ -136,15 +137,18 @@ impl Permit {
     }
 }
 
-/// A Python `__del__` would swallow what a signal handler raises in it.
+/// Releases a permit that was collected while held, with a warning. This is not a Python `__del__`,
+/// which would swallow what a signal handler raises in it.
 impl Drop for State {
     fn drop(&mut self) {
         let Some(held) = self.held.take() else { return };
-        // One that was never watched was never handed over.
+        // A permit that was never watched never reached the application, so it is released without
+        // a warning.
         if self.watch.is_none() {
             return;
         }
-        // A daemon thread may still be at work.
+        // At exit the lease is left to lapse, because a daemon thread may still be working under
+        // it.
         if IS_EXITING.load(Relaxed) {
             return mem::forget(held);
         }

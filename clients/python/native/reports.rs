@@ -12,14 +12,15 @@ use tracing::{Level, Metadata};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-use crate::bell::waker_from;
-use crate::call::Call;
 use crate::failure::ours;
+use crate::pending::PendingCall;
+use crate::wakers::waker_from;
 
 /// While the interpreter is stuck, further warnings are dropped.
 const MOST_WARNINGS: usize = 1000;
 
-/// It has no lock, which a forked child could find held.
+/// The queue of the newest `Reports`, which gets the warnings. It is behind no lock, because a
+/// forked child could find a lock held.
 static LATEST: ArcSwapOption<ProcessLocal<Queue>> = ArcSwapOption::const_empty();
 
 #[pyclass(frozen)]
@@ -27,7 +28,7 @@ pub struct Reports(Arc<ProcessLocal<Queue>>);
 
 #[derive(Default)]
 struct Queue {
-    news: Mutex<(Vec<String>, Vec<usize>)>,
+    pending: Mutex<(Vec<String>, Vec<usize>)>,
     arrival: Notify,
 }
 
@@ -37,7 +38,7 @@ impl Reports {
         let queue = Arc::clone(&self.0);
         Ok(waker_from(move || {
             let Some(queue) = queue.get() else { return };
-            queue.news.lock().unwrap().1.push(key);
+            queue.pending.lock().unwrap().1.push(key);
             queue.arrival.notify_one();
         }))
     }
@@ -64,9 +65,9 @@ impl Reports {
         self.0.get().is_some()
     }
 
-    fn arrival(&self) -> Call {
+    fn arrival(&self) -> PendingCall {
         let queue = Arc::clone(&self.0);
-        Call::of(async move {
+        PendingCall::of(async move {
             if let Some(queue) = queue.get() {
                 queue.arrival.notified().await;
             }
@@ -75,11 +76,11 @@ impl Reports {
     }
 
     fn take(&self) -> (Vec<String>, Vec<usize>) {
-        self.0.get().map(|queue| mem::take(&mut *queue.news.lock().unwrap())).unwrap_or_default()
+        self.0.get().map(|queue| mem::take(&mut *queue.pending.lock().unwrap())).unwrap_or_default()
     }
 }
 
-/// Python words a loss itself.
+/// Selects warnings and errors, except those about a loss, which Python logs in its own words.
 fn is_wanted(metadata: &Metadata<'_>) -> bool {
     metadata.is_span()
         || *metadata.level() <= Level::WARN && metadata.fields().field("loss").is_none()
@@ -91,7 +92,7 @@ struct Warnings;
 impl io::Write for Warnings {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         if let Some(queue) = LATEST.load().as_deref().and_then(ProcessLocal::get) {
-            let warnings = &mut queue.news.lock().unwrap().0;
+            let warnings = &mut queue.pending.lock().unwrap().0;
             if warnings.len() < MOST_WARNINGS {
                 warnings.push(String::from_utf8_lossy(line).trim().into());
                 queue.arrival.notify_one();

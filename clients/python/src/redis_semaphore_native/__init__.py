@@ -2,7 +2,7 @@
 
 Routing, waiting, the heartbeat and the rules of loss are the Rust client's, in `_native`. This
 layer adds what Python needs: `waiting` for threads, tasks and greenlets, `blocks` for `with`,
-`holdings` for a shared object's implicit lease, and `redis_py` for that library's settings.
+`registry` for a shared object's implicit lease, and `redis_py` for that library's settings.
 """
 
 from .config import ReacquirePolicy, SemaphoreConfig
@@ -22,12 +22,12 @@ from .errors import (
     TransientBackendError,
 )
 from .hold import Hold
-from .holdings import LockLostCallback
 from .lease import Lease, Share
 from .log import set_logger
 from .metrics import PrometheusMetrics, set_metrics
 from .mutex import Mutex
 from .rate import RateLimiter
+from .registry import LockLostCallback
 from .results import AcquireResult, GroupStatus, Holder, LockState, SemaphoreStatus, Waiter
 from .semaphore import Semaphore
 

@@ -6,18 +6,19 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from . import metrics, reporter
-from ._native import Call, Guard, Permit
+from ._native import Guard, PendingCall, Permit
 from .errors import AcquireError, AcquireTimeoutError, TransientBackendError
 from .lease import Lease, Part
 from .waiting import FOREVER, Steps
 
-# The server times a wait. Only if it stays silent for this much longer does the client.
+# The server enforces a wait's timeout. The client gives up by itself only if the server stays
+# silent for this much longer.
 TIMEOUT_SLACK = 2.0
 # A refusal that comes more than this before the timeout was not caused by it.
 TIMER_TOLERANCE = 0.05
 
 
-class Place(NamedTuple):
+class QueueOptions(NamedTuple):
     """Where in the queue a caller stands, as the native client takes it."""
 
     priority: int
@@ -37,12 +38,25 @@ class Refusal(NamedTuple):
 
 
 class Acquisition:
-    """Whoever runs one calls `guard.give_back()` after any exception, and then holds nothing."""
+    """One acquire.
+
+    After any exception, whoever runs it must call `guard.give_back()`, which releases anything that
+    was granted.
+    """
 
     def __init__(
-        self, guard: Guard, parts: Sequence[Part], place: Place, on_loss: Callable[[Lease], None]
+        self,
+        guard: Guard,
+        parts: Sequence[Part],
+        queue_options: QueueOptions,
+        on_loss: Callable[[Lease], None],
     ) -> None:
-        self._guard, self._parts, self._place, self._on_loss = guard, parts, place, on_loss
+        self._guard, self._parts, self._queue_options, self._on_loss = (
+            guard,
+            parts,
+            queue_options,
+            on_loss,
+        )
         self._target = parts[0].target
         self._started = time.monotonic()
 
@@ -61,7 +75,7 @@ class Acquisition:
             return tried
         if not metrics.are_on():
             return self._hold((yield from self._queue(timeout)), None)
-        # Only a try can tell the metrics whether there is a wait to count.
+        # The metrics count only callers that really wait, and only a try beforehand can tell.
         meter = self._target.meter
         try:
             with suppress(TransientBackendError):
@@ -84,11 +98,13 @@ class Acquisition:
         reporter.start()
         parts = []
         for part in self._parts:
-            parts.append((part.target.terms, part.permits, part.slot))
-        call: Call[Any] = self._target.connection.native().acquire(parts, self._place, block)
+            parts.append((part.target.spec, part.permits, part.slot))
+        call: PendingCall[Any] = self._target.connection.native().acquire(
+            parts, self._queue_options, block
+        )
         self._guard.protect(call)
-        patience = FOREVER if timeout is None else timeout + TIMEOUT_SLACK - self._elapsed()
-        if not (yield call, patience):
+        reply_timeout = FOREVER if timeout is None else timeout + TIMEOUT_SLACK - self._elapsed()
+        if not (yield call, reply_timeout):
             raise self._timeout_error(timeout, ": the server is not answering")
         outcome = self._target.result("acquire", call)
         return outcome if isinstance(outcome, Permit) else Refusal(*outcome)
@@ -109,7 +125,7 @@ class Acquisition:
 
     def _hold(self, permit: Permit, waited: float | None) -> Lease:
         lease: Lease = Lease(permit, self._parts, self._on_loss)
-        lease._group = self._place.group
+        lease._group = self._queue_options.group
         reporter.watch(lease)
         if metrics.are_on():
             self._target.meter.outcome("success", waited)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._native import Guard
 from .lease import Lease
-from .waiting import BRIEFLY, FOREVER, Steps, arun, run
+from .waiting import FOREVER, SHORT_TIMEOUT, Steps, arun, run
 
 _latest: "ContextVar[weakref.ref[Entry] | None]" = ContextVar("redis_semaphore_entry", default=None)
 
@@ -23,7 +23,7 @@ _latest: "ContextVar[weakref.ref[Entry] | None]" = ContextVar("redis_semaphore_e
 class Entry(Guard):
     lease: Lease[Any] | None = None
     is_paired = False
-    """Whether its own block's end is going to call it."""
+    """Whether the `with` statement that entered it will also call it as its `__exit__`."""
     is_entering = False
     is_taken = False
     statement: tuple[int, CodeType] | None = None
@@ -81,13 +81,13 @@ def _nothing() -> Steps[None]:
 def _leave(block: "Block", lease: Lease | None, was_entered: bool, has_failed: bool) -> Steps[None]:
     """What goes wrong here never hides the block's own exception."""
     if not was_entered:
-        lease = block._loose_lease()
+        lease = block._unscoped_lease()
     if not lease:
         return
     successor = block._successor(lease)
     leases = (lease, successor) if successor else (lease,)
     for each in leases:
-        yield from each._release(BRIEFLY if has_failed else FOREVER)
+        yield from each._release(SHORT_TIMEOUT if has_failed else FOREVER)
     for each in leases:
         if not has_failed and each._target.strict_mode is not False:
             each.check()
@@ -117,7 +117,7 @@ def running_statements() -> set[tuple[int, CodeType]]:
 class Block:
     """A subclass's `__enter__` takes an `Entry`, and gives it back after any exception."""
 
-    def _loose_lease(self) -> Lease[Any] | None:
+    def _unscoped_lease(self) -> Lease[Any] | None:
         """The lease for an exit that doesn't know its entry."""
         raise NotImplementedError
 

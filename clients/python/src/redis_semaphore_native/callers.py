@@ -10,9 +10,10 @@ import weakref
 from contextvars import ContextVar
 from typing import Any
 
-from .lease import Home, Lease
+from .lease import Lease, LeaseSet
 
-# Tasks that start each other for ever must not build up a chain.
+# The lineage is cut off here, so that tasks which start each other for ever can't grow it without
+# bound.
 MOST_ANCESTORS = 8
 
 
@@ -23,11 +24,11 @@ class Caller:
 
 class _OfThisThread(threading.local):
     def __init__(self) -> None:
-        self.kept = Home()
+        self.kept = LeaseSet()
 
 
 _thread = _OfThisThread()
-_kept_by_task: "weakref.WeakKeyDictionary[object, Home]" = weakref.WeakKeyDictionary()
+_kept_by_task: "weakref.WeakKeyDictionary[object, LeaseSet]" = weakref.WeakKeyDictionary()
 _lineage: ContextVar[tuple[Caller, ...]] = ContextVar("redis_semaphore_callers", default=())
 
 
@@ -50,6 +51,6 @@ def keep(lease: Lease[Any]) -> None:
     if (task := _task()) is None:
         return _thread.kept.add(lease)
     if (kept := _kept_by_task.get(task)) is None:
-        kept = _kept_by_task[task] = Home()
+        kept = _kept_by_task[task] = LeaseSet()
         task.add_done_callback(_kept_by_task.pop)
     kept.add(lease)

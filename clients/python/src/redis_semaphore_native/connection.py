@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _native, reporter
 from .route import Route
-from .waiting import BRIEFLY
+from .waiting import SHORT_TIMEOUT
 
 if TYPE_CHECKING:
     import redis
@@ -25,7 +25,10 @@ class Connection:
         self._opened: list[_native.Client] = []
 
     def native(self) -> _native.Client:
-        """Of two threads that race here, both end up with the first one's."""
+        """Returns the native client, opened on demand.
+
+        Threads that race here all get the first one that was opened.
+        """
         opened = self._opened
         if opened and not opened[0].is_ours:
             opened = self._opened = []
@@ -33,7 +36,7 @@ class Connection:
             route = self.route
             hooks = (route.credentials, route.sentinel_credentials, route.address_map)
             try:
-                opened.append(_native.Client(route.url, route.patience, *hooks))
+                opened.append(_native.Client(route.url, route.first_contact_timeout, *hooks))
             except _native.Failure as failure:
                 raise ValueError(failure.args[2]) from None
         return opened[0]
@@ -42,11 +45,12 @@ class Connection:
         self._opened = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _for_good, (self.route,)
+        return _permanent, (self.route,)
 
 
 _by_route: "weakref.WeakValueDictionary[Route, Connection]" = weakref.WeakValueDictionary()
-# So that a semaphore that is made for one job finds the last one's connections open.
+# A connection lives as long as its redis-py pool, so that a semaphore which is made for one job
+# finds the last one's connections open.
 _by_pool: "weakref.WeakKeyDictionary[object, Connection]" = weakref.WeakKeyDictionary()
 # An unpickled route has a login apart from its URL, and must not pass for the bare URL.
 _by_url: dict[tuple[str, bool], Connection] = {}
@@ -55,7 +59,7 @@ _by_url: dict[tuple[str, bool], Connection] = {}
 def connect(client: Client) -> Connection:
     """Nothing is sent until the first call."""
     if isinstance(client, str):
-        return _by_url.get((client, True)) or _for_good(Route(client))
+        return _by_url.get((client, True)) or _permanent(Route(client))
     if "redis" not in sys.modules:
         raise TypeError(f"client must be a URL or a redis-py client, not {type(client).__name__}")
     from . import redis_py
@@ -68,8 +72,11 @@ def _shared(route: Route) -> Connection:
     return _by_route.setdefault(route, Connection(route))
 
 
-def _for_good(route: Route) -> Connection:
-    """No object of the application's says for how long this route is needed."""
+def _permanent(route: Route) -> Connection:
+    """Returns a connection that is never collected.
+
+    No object of the application's says for how long this route is needed.
+    """
     connection = _shared(route)
     connection.native()
     _by_url[route.url, route == Route(route.url)] = connection
@@ -78,9 +85,9 @@ def _for_good(route: Route) -> Connection:
 
 @atexit.register
 def _finish_releases() -> None:
-    """A cancelled wait is taken back in the background."""
+    """Waits briefly at exit for the background release of cancelled waits."""
     if not reporter.is_anything_held():
-        until = time.monotonic() + BRIEFLY
+        until = time.monotonic() + SHORT_TIMEOUT
         for connection in list(_by_route.values()):
             for client in connection._opened:
                 if client.is_ours:

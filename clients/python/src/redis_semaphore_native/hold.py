@@ -5,7 +5,7 @@ from typing import Any, Generic, TypedDict, TypeVar, cast
 
 from . import callers
 from ._native import Guard
-from .acquisition import Acquisition, Place
+from .acquisition import Acquisition, QueueOptions
 from .blocks import Block, Entry
 from .config import (
     MAX_PERMITS,
@@ -46,7 +46,7 @@ class Hold(Block, Generic[Slot]):
     ) -> None:
         if unknown := options.keys() - WaitOptions.__optional_keys__:
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-        self._holdings = limiter._holdings
+        self._registry = limiter._registry
         self._parts = [_part(limiter, permits, slot)]
         also = options.get("also", ())
         others = also if isinstance(also, Mapping) else dict.fromkeys(also)
@@ -55,7 +55,7 @@ class Hold(Block, Generic[Slot]):
         if any(part.target.connection is not target.connection for part in self._parts):
             raise ValueError("the limits of one wait must be made with the same client or URL")
         self._timeout = seconds_or_none("timeout", options.get("timeout", target.timeout), 0)
-        self._place = _place(options, target.priority)
+        self._queue_options = _queue_options(options, target.priority)
 
     def acquire(self) -> Lease[Slot]:
         """A lease to release by hand. Raises `AcquireTimeoutError` after the timeout."""
@@ -94,21 +94,23 @@ class Hold(Block, Generic[Slot]):
         return cast(Function, inside(self, function))
 
     def _acquire(self, guard: Guard, is_async: bool) -> Steps[Lease[Slot]]:
-        holdings = self._holdings
-        account, on_loss = holdings.account(), holdings.listener(is_async)
-        lease = yield from Acquisition(guard, self._parts, self._place, on_loss).wait(self._timeout)
+        registry = self._registry
+        record, on_loss = registry.own_record(), registry.listener(is_async)
+        lease = yield from Acquisition(guard, self._parts, self._queue_options, on_loss).wait(
+            self._timeout
+        )
         if not isinstance(guard, Entry):
-            account.explicit.add(lease)
+            record.explicit.add(lease)
             callers.keep(lease)
         elif guard.is_paired:
             guard.lease = lease
-            account.explicit.add(lease)
+            record.explicit.add(lease)
         else:
-            holdings.add(lease, account, is_loose=True)
+            registry.add(lease, record, is_unscoped=True)
         return cast(Lease[Slot], lease)
 
-    def _loose_lease(self) -> Lease[Any] | None:
-        return self._holdings.to_release(self._parts[0].target.name, only_loose=True)
+    def _unscoped_lease(self) -> Lease[Any] | None:
+        return self._registry.to_release(self._parts[0].target.name, only_unscoped=True)
 
 
 def _part(limiter: Limiter, permits: int | None, slot: bool | None) -> Part:
@@ -121,15 +123,17 @@ def _part(limiter: Limiter, permits: int | None, slot: bool | None) -> Part:
     return Part(target, permits, slot)
 
 
-def _place(options: WaitOptions, usual_priority: int) -> Place:
+def _queue_options(options: WaitOptions, usual_priority: int) -> QueueOptions:
     group = options.get("group"), options.get("group_limit")
-    place = Place(options.get("priority", usual_priority), options.get("label"), *group)
-    check_priority(place.priority)
-    for option, text in (("label", place.label), ("group", place.group)):
+    queue_options = QueueOptions(
+        options.get("priority", usual_priority), options.get("label"), *group
+    )
+    check_priority(queue_options.priority)
+    for option, text in (("label", queue_options.label), ("group", queue_options.group)):
         if text is not None:
             check_text(option, text)
-    if place.group_limit is not None:
-        check_integer("group_limit", place.group_limit, 1, MAX_PERMITS)
-        if place.group is None:
+    if queue_options.group_limit is not None:
+        check_integer("group_limit", queue_options.group_limit, 1, MAX_PERMITS)
+        if queue_options.group is None:
             raise ValueError("group_limit needs a group")
-    return place
+    return queue_options

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, Protocol
 
 from . import log, metrics
-from ._native import Call, Failure, Latch, Permit
+from ._native import Failure, Latch, PendingCall, Permit
 from .config import MAX_PERMITS, Duration, check_integer, wait_of
 from .errors import BackendError, LockLostError, NotAcquiredError
 from .target import Target
@@ -65,22 +65,25 @@ class Share:
         check_integer("permits", permits, 0, MAX_PERMITS)
         name = self._target.name
         try:
-            call: Call[int] = getattr(self._permit, operation)(self._index, permits)
+            call: PendingCall[int] = getattr(self._permit, operation)(self._index, permits)
         except Failure:
             raise NotAcquiredError(f"the lease on {name!r} is no longer held here") from None
         self.permits = yield from self._target.finish(operation, call, self._owner)
         return self.permits
 
 
-class Home(dict["Lease[Any]", None]):
-    """An ordered set of leases, which each one leaves at its release."""
+class LeaseSet(dict["Lease[Any]", None]):
+    """An ordered set of leases. A lease removes itself from every such set at its release."""
 
     def add(self, lease: "Lease[Any]") -> None:
-        lease._homes.append(weakref.ref(self))
+        lease._sets.append(weakref.ref(self))
         self[lease] = None
 
     def leases(self) -> list["Lease[Any]"]:
-        """Oldest first. A fork, or a signal in a release, leaves some behind."""
+        """Returns the open leases, oldest first.
+
+        It drops the closed ones that a fork, or a signal during a release, has left behind.
+        """
         if not self:
             return []
         for lease in list(self):
@@ -110,9 +113,9 @@ class Lease(Generic[Slot]):
     ) -> None:
         self._permit, self._parts, self._on_loss = permit, parts, on_loss
         self._target = parts[0].target
-        self._homes: list[weakref.ref[Home]] = []
+        self._sets: list[weakref.ref[LeaseSet]] = []
         self._watchers: list[Latch] = []
-        # Whoever takes this out announces the loss.
+        # Popping from a list is atomic, so exactly one thread gets to announce the loss.
         self._unannounced = [True]
         self._found_gone = False
         self.identifier, grants = permit.grants()
@@ -197,7 +200,7 @@ class Lease(Generic[Slot]):
     def __getitem__(self, limiter: Named) -> Share:
         target = limiter._target()
         for share in self._shares:
-            if share._target.terms.key == target.terms.key:
+            if share._target.spec.key == target.spec.key:
                 return share
         raise KeyError(f"this lease doesn't cover {target.name!r}")
 
@@ -245,24 +248,24 @@ class Lease(Generic[Slot]):
             return False
         return self.is_held
 
-    def _leave_homes(self) -> None:
-        for reference in self._homes:
-            if (home := reference()) is not None:
-                home.pop(self, None)
+    def _leave_sets(self) -> None:
+        for reference in self._sets:
+            if (lease_set := reference()) is not None:
+                lease_set.pop(self, None)
 
-    def _release(self, patience: float = FOREVER) -> Steps[bool]:
-        """With a finite `patience` it never raises: the native client logs what went wrong."""
+    def _release(self, timeout: float = FOREVER) -> Steps[bool]:
+        """With a finite `timeout` it never raises: the native client logs what went wrong."""
         call, self._was_released = self._permit.release(), True
-        self._leave_homes()
+        self._leave_sets()
         self._announce_loss()
         self._wake_watchers()
-        if call and (yield call, patience):
+        if call and (yield call, timeout):
             try:
                 self._target.result("release", call, self.identifier)
             except LockLostError:
                 self._found_gone = True
             except BackendError:
-                if patience == FOREVER:
+                if timeout == FOREVER:
                     raise
             if metrics.are_on():
                 yield from self._target.count_used()

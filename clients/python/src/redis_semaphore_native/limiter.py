@@ -4,7 +4,7 @@ from typing import Any
 
 from .config import MAX_PERMITS, check_integer, check_text
 from .connection import Client, connect
-from .holdings import Holdings, LockLostCallback
+from .registry import LeaseRegistry, LockLostCallback
 from .results import GroupStatus, SemaphoreStatus, status_from
 from .target import Target
 from .waiting import Steps, arun, run
@@ -17,7 +17,7 @@ class Limiter:
         if on_lock_lost is not None and not callable(on_lock_lost):
             raise TypeError(f"on_lock_lost must be callable, not {on_lock_lost!r}")
         self._connection = connect(client)
-        self._holdings = Holdings(on_lock_lost)
+        self._registry = LeaseRegistry(on_lock_lost)
 
     def status(self, count: int = 100) -> SemaphoreStatus:
         """The use across all clients, listing up to `count` holders and as many waiters."""
@@ -73,7 +73,7 @@ class Limiter:
 
     def __getstate__(self) -> dict[str, Any]:
         """Not even a shallow copy shares a lease."""
-        return {**vars(self), "_holdings": Holdings(self._holdings.on_lock_lost)}
+        return {**vars(self), "_registry": LeaseRegistry(self._registry.on_lock_lost)}
 
     def _target(self) -> Target:
         raise NotImplementedError
@@ -83,7 +83,7 @@ class Limiter:
 
     def _status(self, count: int) -> Steps[SemaphoreStatus]:
         check_integer("count", count, 1, MAX_LISTED)
-        target, lease = self._target(), self._holdings.visible()
+        target, lease = self._target(), self._registry.visible()
         found = yield from target.ask("status", lambda client, key: client.details(key, count))
         status = status_from(found, target)
         target.meter.used(status.used_slots)

@@ -2,7 +2,7 @@
 
 from .config import Duration, ReacquirePolicy, SemaphoreConfig
 from .connection import Client
-from .holdings import LockLostCallback
+from .registry import LockLostCallback
 from .semaphore import Semaphore
 
 

@@ -8,7 +8,7 @@ from .hold import Hold, WaitOptions
 from .lease import Share
 from .limiter import Limiter
 from .metrics import Meter
-from .target import Target, Terms
+from .target import LimiterSpec, Target
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -34,8 +34,8 @@ class RateLimiter(Limiter):
         check_integer("limit", limit, 1, MAX_PERMITS)
         super().__init__(client)
         key = self._encode(key_of(namespace, name, cluster_hash_tags))
-        terms = Terms(key, "rate", limit, seconds("window", window))
-        self._fixed = Target(self._connection, name, terms, Meter(name, namespace, limit))
+        spec = LimiterSpec(key, "rate", limit, seconds("window", window))
+        self._fixed = Target(self._connection, name, spec, Meter(name, namespace, limit))
 
     def hold(self, cost: int = 1, **options: "Unpack[WaitOptions]") -> Hold[None]:
         """For `with`, `async with` and `@`. The block's end gives nothing back."""
@@ -53,7 +53,7 @@ class RateLimiter(Limiter):
 
     def _alone(self, cost: int, options: WaitOptions) -> Hold[None]:
         hold = self.hold(cost, **options)
-        if any(part.target.terms.kind != "rate" for part in hold._parts):
+        if any(part.target.spec.kind != "rate" for part in hold._parts):
             raise ValueError("a semaphore needs a release: take it with hold(also=...)")
         return hold
 

@@ -24,7 +24,7 @@ _SECURE = (
     *(redis.SSLConnection, redis.SentinelManagedSSLConnection),
     *(aioredis.SSLConnection, aioredis.SentinelManagedSSLConnection),
 )
-# They ask more of a server's certificate than the native client checks.
+# These options ask more of a server's certificate than the native client checks.
 _CHECKS_NOT_MADE = ssl.VERIFY_CRL_CHECK_CHAIN
 _MODE_NAMES = {mode.value: mode.name for mode in ssl.VerifyMode}
 _PATHS = ("ssl_certfile", "ssl_keyfile", "ssl_ca_certs", "ssl_ca_path")
@@ -72,16 +72,16 @@ def route_of(pool: Any) -> Route:
     if name := settings.get("client_name"):
         query.append(("client_name", name))
     if addresses:
-        place = f"{'rediss' if server.is_secure else 'redis'}://{addresses[0]}/{database}"
+        queue_options = f"{'rediss' if server.is_secure else 'redis'}://{addresses[0]}/{database}"
     else:
-        place = f"unix://{quote(os.path.abspath(settings['path']))}"
+        queue_options = f"unix://{quote(os.path.abspath(settings['path']))}"
         query.append(("db", database))
     return Route(
-        f"{place}?{urlencode(query)}",
+        f"{queue_options}?{urlencode(query)}",
         credentials=server.login(),
         sentinel_credentials=sentinel_login,
         address_map=address_map and _AddressMap(address_map),
-        patience=settings.get("socket_timeout") or Route.patience,
+        first_contact_timeout=settings.get("socket_timeout") or Route.first_contact_timeout,
         encoding=(settings.get("encoding", "utf-8"), settings.get("encoding_errors", "strict")),
     )
 

@@ -19,12 +19,16 @@ class Watched(Protocol):
 
 
 _reports: Reports | None = None
-# A `WeakValueDictionary` tidies up in Python, which would swallow what a signal handler raises.
+# This is not a `WeakValueDictionary`, which removes entries in Python code, and so would swallow
+# what a signal handler raises meanwhile.
 _watched: "dict[int, weakref.ref[Watched]]" = {}
 
 
 def start() -> Reports:
-    """It takes no lock, which a fork or a signal handler could find held."""
+    """Starts this process's reporter if need be.
+
+    It takes no lock, because a fork or a signal handler could find one held.
+    """
     global _reports
     if not (reports := _reports) or not reports.is_ours:
         reports = Reports()

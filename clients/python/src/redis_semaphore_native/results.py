@@ -106,7 +106,7 @@ class SemaphoreStatus:
 
 
 def status_from(found: dict[str, Any], target: Target) -> SemaphoreStatus:
-    limit = found["limit"] if found["limit_is_set"] else target.terms.limit or 0
+    limit = found["limit"] if found["limit_is_set"] else target.spec.limit or 0
     found |= {
         "limit": limit,
         "available": 0 if found["grace"] else max(0, limit - found["used_slots"]),

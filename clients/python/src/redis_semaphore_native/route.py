@@ -8,13 +8,13 @@ Provider = Callable[[], tuple[str | None, bytes | None]]
 
 @dataclass(frozen=True, repr=False)
 class Route:
-    """It may hold passwords, so it never shows itself."""
+    """A URL and its hooks. It has no `repr`, because it may hold passwords."""
 
     url: str
     credentials: Provider | None = None
     sentinel_credentials: Provider | None = None
     address_map: Callable[[tuple[str, int]], tuple[str, int]] | None = None
-    patience: float = 5.0
+    first_contact_timeout: float = 5.0
     """How long to try a deployment that has never answered."""
     encoding: tuple[str, str] = ("utf-8", "strict")
     """How a name becomes bytes."""

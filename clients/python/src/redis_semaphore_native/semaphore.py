@@ -4,18 +4,18 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast, overload
 
 from ._native import Guard
-from .acquisition import Acquisition, Place, Refusal
+from .acquisition import Acquisition, QueueOptions, Refusal
 from .blocks import Block, Entry, running_statements
 from .config import Duration, ReacquirePolicy, SemaphoreConfig
 from .connection import Client
 from .errors import AcquireError, AlreadyAcquiredError, MixedModeError, NotAcquiredError
 from .hold import Hold, WaitOptions
-from .holdings import LockLostCallback
 from .lease import Lease, Part
 from .limiter import Limiter
 from .metrics import Meter
+from .registry import LockLostCallback
 from .results import AcquireResult, LockState
-from .target import Kind, Target, Terms
+from .target import Kind, LimiterSpec, Target
 from .waiting import Steps, arun, run
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Semaphore(Limiter, Block):
             raise TypeError("config must be a redis_semaphore_native.SemaphoreConfig")
         super().__init__(client, on_lock_lost)
         self._config = config
-        self._checked: tuple[dict[str, Any], tuple[Part, Place]] | None = None
+        self._checked: tuple[dict[str, Any], tuple[Part, QueueOptions]] | None = None
 
     @overload
     def hold(
@@ -79,26 +79,26 @@ class Semaphore(Limiter, Block):
     @property
     def lease(self) -> Lease | None:
         """The caller's latest lease, which the properties below describe."""
-        return self._holdings.visible()
+        return self._registry.visible()
 
     @property
     def identifier(self) -> str | None:
         """The lease's owner id, which starts with the host's name and the process id."""
-        return lease.identifier if (lease := self._holdings.visible()) else None
+        return lease.identifier if (lease := self._registry.visible()) else None
 
     @property
     def fencing_token(self) -> int | None:
         """Greater than the token of every earlier grant of this semaphore."""
-        return lease.token if (lease := self._holdings.visible()) else None
+        return lease.token if (lease := self._registry.visible()) else None
 
     @property
     def slot(self) -> int | None:
         """With `slot=True`, a number from 0 that no other holder has."""
-        return lease.slot if (lease := self._holdings.visible()) else None
+        return lease.slot if (lease := self._registry.visible()) else None
 
     @property
     def state(self) -> LockState:
-        if not (lease := self._holdings.visible()):
+        if not (lease := self._registry.visible()):
             return LockState.RELEASED
         return LockState.LOST if lease.is_lost else LockState.ACQUIRED
 
@@ -148,10 +148,10 @@ class Semaphore(Limiter, Block):
 
     def wait_for_lock_lost(self, timeout: Duration | None = None) -> bool:
         """True once the lease is lost; False if `timeout` passes first."""
-        return run(self._holdings.until_lost(timeout))
+        return run(self._registry.until_lost(timeout))
 
     async def await_lock_lost(self, timeout: Duration | None = None) -> bool:
-        return await arun(self._holdings.until_lost(timeout))
+        return await arun(self._registry.until_lost(timeout))
 
     def __enter__(self) -> "Self":
         entry = Entry.take(self, is_async=False)
@@ -179,16 +179,16 @@ class Semaphore(Limiter, Block):
     def _target(self) -> Target:
         return self._request()[0].target
 
-    def _request(self) -> tuple[Part, Place]:
+    def _request(self) -> tuple[Part, QueueOptions]:
         """What the config asks for. It is checked again whenever it has changed."""
         if (checked := self._checked) and checked[0] == vars(self._config):
             return checked[1]
         seen, config = dict(vars(self._config)), replace(self._config)
         # A checked config has only seconds.
         times = (config.lock_timeout, config.refresh_interval, config.refresh_retry_interval)
-        terms = Terms(self._encode(config.key), self._KIND, config.limit, *cast(Any, times))
+        spec = LimiterSpec(self._encode(config.key), self._KIND, config.limit, *cast(Any, times))
         target = Target(
-            *(self._connection, config.name, terms),
+            *(self._connection, config.name, spec),
             Meter(config.name, config.namespace, config.limit),
             timeout=cast(float | None, config.acquire_timeout),
             permits=config.permits,
@@ -196,12 +196,15 @@ class Semaphore(Limiter, Block):
             slot=bool(config.slot),
             strict_mode=config.strict_mode,
         )
-        request = Part(target, target.permits, target.slot), Place(target.priority)
+        request = Part(target, target.permits, target.slot), QueueOptions(target.priority)
         self._checked = seen, request
         return request
 
     def _admit(self, entry: Entry, result: AcquireResult | None) -> None:
-        """A subclass's `acquire` may return anything, and may have called ours on any thread."""
+        """Gives the entry its lease, or raises.
+
+        A subclass's `acquire` may return anything, and may have called ours on any thread.
+        """
         entry.is_entering = False
         if not entry.lease and (lease := getattr(result, "lease", None)):
             entry.lease = lease
@@ -209,16 +212,16 @@ class Semaphore(Limiter, Block):
             raise AcquireError(f"{self.config.name!r} was not acquired")
 
     def _acquire(self, guard: Guard, blocking: bool, is_async: bool) -> Steps[AcquireResult]:
-        part, place = self._request()
-        target, holdings = part.target, self._holdings
-        account, entry = holdings.account(), guard if isinstance(guard, Entry) else None
-        own = account.leases()
+        part, queue_options = self._request()
+        target, registry = part.target, self._registry
+        record, entry = registry.own_record(), guard if isinstance(guard, Entry) else None
+        own = record.leases()
         if own and entry:
             self._refuse_to_wait_for_itself(own, target)
         elif own and (yield from self._renew(own[-1], is_async)):
             return AcquireResult.of(own[-1])
 
-        acquisition = Acquisition(guard, [part], place, holdings.listener(is_async))
+        acquisition = Acquisition(guard, [part], queue_options, registry.listener(is_async))
         lease = yield from (
             acquisition.wait(target.timeout) if blocking else acquisition.try_once()
         )
@@ -230,13 +233,16 @@ class Semaphore(Limiter, Block):
             entry.lease = lease
         if entry and entry.is_paired:
             lease._statement = entry.statement
-        holdings.add(lease, account, is_loose=not (entry and entry.is_paired))
+        registry.add(lease, record, is_unscoped=not (entry and entry.is_paired))
         return AcquireResult.of(lease)
 
     def _refuse_to_wait_for_itself(self, own: list[Lease], target: Target) -> None:
-        """A block in a suspended generator isn't around this one: another thread may end it."""
-        running, loose = running_statements(), self._holdings.loose
-        around = [each for each in own if each in loose or each._statement in running]
+        """Raises if a nested block would wait for permits that the blocks around it hold.
+
+        A block in a suspended generator doesn't count, since another thread may end it.
+        """
+        running, unscoped = running_statements(), self._registry.unscoped
+        around = [each for each in own if each in unscoped or each._statement in running]
         if not (around := [lease for lease in around if lease.is_held]):
             return
         self._check_policy(target)
@@ -262,29 +268,31 @@ class Semaphore(Limiter, Block):
         return False
 
     def _release(self, is_async: bool) -> Steps[bool]:
-        holdings, name = self._holdings, self.config.name
-        if not (lease := holdings.to_release(name)):
+        registry, name = self._registry, self.config.name
+        if not (lease := registry.to_release(name)):
             raise NotAcquiredError(f"this thread or task doesn't hold {name!r}")
-        if holdings.is_own(lease):
+        if registry.is_own(lease):
             _check_mode(lease, is_async)
         return lease._release()
 
     def _refresh(self) -> Steps[bool]:
-        if not (lease := self._holdings.visible()):
+        if not (lease := self._registry.visible()):
             return False
         is_held = yield from lease._refresh()
         if lease._target.strict_mode:
             lease.check()
         return is_held
 
-    def _loose_lease(self) -> Lease | None:
-        return self._holdings.to_release(self.config.name, only_loose=True)
+    def _unscoped_lease(self) -> Lease | None:
+        return self._registry.to_release(self.config.name, only_unscoped=True)
 
     def _successor(self, lease: Lease) -> Lease | None:
         if not lease._was_released:
             return None
-        loose = self._holdings.loose.leases()
-        later = [each for each in loose if each.token > lease.token and self._holdings.is_own(each)]
+        unscoped = self._registry.unscoped.leases()
+        later = [
+            each for each in unscoped if each.token > lease.token and self._registry.is_own(each)
+        ]
         return later[-1] if later else None
 
 

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
-from ._native import Call, Client, Failure
+from ._native import Client, Failure, PendingCall
 from .connection import Connection
 from .errors import LockLostError, translate
 from .metrics import Meter
-from .waiting import BRIEFLY, FOREVER, Steps
+from .waiting import FOREVER, SHORT_TIMEOUT, Steps
 
 T = TypeVar("T")
 Kind = Literal["semaphore", "mutex", "rate"]
 
 
-class Terms(NamedTuple):
-    """As the native client takes them."""
+class LimiterSpec(NamedTuple):
+    """One name's settings, in the form that the native client takes."""
 
     key: bytes
     kind: Kind
@@ -31,7 +31,7 @@ class Target:
 
     connection: Connection
     name: str
-    terms: Terms
+    spec: LimiterSpec
     meter: Meter
     timeout: float | None = None
     permits: int = 1
@@ -39,11 +39,11 @@ class Target:
     slot: bool = False
     strict_mode: bool | None = None
 
-    def finish(self, operation: str, call: Call[T], owner: str | None = None) -> Steps[T]:
+    def finish(self, operation: str, call: PendingCall[T], owner: str | None = None) -> Steps[T]:
         yield call, FOREVER
         return self.result(operation, call, owner)
 
-    def result(self, operation: str, call: Call[T], owner: str | None = None) -> T:
+    def result(self, operation: str, call: PendingCall[T], owner: str | None = None) -> T:
         try:
             return call.result()
         except Failure as failure:
@@ -52,14 +52,14 @@ class Target:
             error = translate(failure, operation, self.name)
         raise error from getattr(error, "original", None)
 
-    def ask(self, operation: str, start: Callable[[Client, bytes], Call[T]]) -> Steps[T]:
-        return self.finish(operation, start(self.connection.native(), self.terms.key))
+    def ask(self, operation: str, start: Callable[[Client, bytes], PendingCall[T]]) -> Steps[T]:
+        return self.finish(operation, start(self.connection.native(), self.spec.key))
 
     def count_used(self) -> Steps[int | None]:
         """The permits in use, unless the server is slow or the user may not ask."""
-        call = self.connection.native().used(self.terms.key)
+        call = self.connection.native().used(self.spec.key)
         try:
-            if (yield call, BRIEFLY):
+            if (yield call, SHORT_TIMEOUT):
                 self.meter.used(used := call.result())
                 return used
         except Failure:

@@ -1,6 +1,7 @@
-"""Which lease a method of a shared object means when it is given none, and who hears of a loss.
+"""Which lease a method of a shared object means when it is given none, and who is told of a loss.
 
-It takes no lock, which a fork or a signal handler could find held: each step is atomic.
+Nothing here takes a lock, because a fork or a signal handler could find it held. Each step is
+atomic instead.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from ._native import Latch
 from .callers import Caller
 from .config import Duration, wait_of
 from .errors import NotAcquiredError
-from .lease import Home, Lease
+from .lease import Lease, LeaseSet
 from .waiting import Steps
 
 LockLostCallback = Callable[[str], Awaitable[None] | None]
@@ -26,93 +27,106 @@ LockLostCallback = Callable[[str], Awaitable[None] | None]
 _running_callbacks: set[asyncio.Task[None]] = set()
 
 
-class Account(Home):
+class CallerLeases(LeaseSet):
     """One caller's leases from `acquire` and `with semaphore`."""
 
     def __init__(self) -> None:
-        self.explicit = Home()
-        """Those from `hold`, which only their own holder ends."""
-        self.owed = 0
-        """How many of them a stranger has ended, who may have meant another's."""
+        self.explicit = LeaseSet()
+        """The caller's leases from `hold`, which only their own holder ends."""
+        self.ended_by_others = 0
+        """How many of this caller's leases another caller's `release()` has ended.
+
+        That caller may have meant an equal lease of someone else's, so this caller may end one such
+        lease in return for each.
+        """
 
 
-class Holdings:
+class LeaseRegistry:
     def __init__(self, on_lock_lost: LockLostCallback | None) -> None:
         self.on_lock_lost = on_lock_lost
-        self.loose = Home()
-        """The leases that no block is going to end."""
-        self._all = Home()
-        self._accounts: weakref.WeakKeyDictionary[Caller, Account] = weakref.WeakKeyDictionary()
+        self.unscoped = LeaseSet()
+        """The leases that no `with` block is going to end, so that they wait for a `release()`."""
+        self._all = LeaseSet()
+        self._records: weakref.WeakKeyDictionary[Caller, CallerLeases] = weakref.WeakKeyDictionary()
         self._watchers: dict[Latch, Lease | None] = {}
 
-    def account(self) -> Account:
+    def own_record(self) -> CallerLeases:
         caller = callers.lineage()[0]
-        if (account := self._accounts.get(caller)) is None:
-            account = self._accounts[caller] = Account()
-        return account
+        if (record := self._records.get(caller)) is None:
+            record = self._records[caller] = CallerLeases()
+        return record
 
     def is_own(self, lease: Lease[Any]) -> bool:
-        return lease in self._accounts.get(callers.lineage()[0], ())
+        return lease in self._records.get(callers.lineage()[0], ())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has no lease."""
-        return Holdings, (self.on_lock_lost,)
+        return LeaseRegistry, (self.on_lock_lost,)
 
-    def add(self, lease: Lease[Any], account: Account, is_loose: bool) -> None:
-        account.add(lease)
+    def add(self, lease: Lease[Any], record: CallerLeases, is_unscoped: bool) -> None:
+        record.add(lease)
         self._all.add(lease)
-        if is_loose:
-            self.loose.add(lease)
+        if is_unscoped:
+            self.unscoped.add(lease)
             callers.keep(lease)
 
     def _nearest(
-        self, pick: Callable[[Account], list[Lease]]
-    ) -> tuple[Account | None, list[Lease]]:
-        """This caller's account or, if it has none, the leases of one that started it."""
+        self, pick: Callable[[CallerLeases], list[Lease]]
+    ) -> tuple[CallerLeases | None, list[Lease]]:
+        """Returns this caller's record and its leases.
+
+        A caller without a record gets the leases of the nearest caller that started it.
+        """
         me, *ancestors = callers.lineage()
-        if (account := self._accounts.get(me)) is not None:
-            return account, pick(account)
-        accounts = (self._accounts.get(ancestor) for ancestor in ancestors)
-        return None, next(filter(None, (pick(each) for each in accounts if each is not None)), [])
+        if (record := self._records.get(me)) is not None:
+            return record, pick(record)
+        records = (self._records.get(ancestor) for ancestor in ancestors)
+        return None, next(filter(None, (pick(each) for each in records if each is not None)), [])
 
     def visible(self) -> Lease | None:
-        account, leases = self._nearest(lambda of: of.leases() + of.explicit.leases())
-        if leases or account is not None:
+        """The lease that the object's properties describe to this caller."""
+        record, leases = self._nearest(lambda of: of.leases() + of.explicit.leases())
+        if leases or record is not None:
             return max(leases, key=lambda lease: lease.token, default=None)
         leases = self._all.leases()
         live = [lease for lease in leases if not lease.is_lost] or leases
         return live[0] if len(live) == 1 else None
 
-    def to_release(self, name: str, only_loose: bool = False) -> Lease | None:
-        def pick(account: Account) -> list[Lease]:
-            return [each for each in account.leases() if each in self.loose or not only_loose]
+    def to_release(self, name: str, only_unscoped: bool = False) -> Lease | None:
+        """The lease that `release()` means: the caller's latest, or else an unambiguous other."""
 
-        account, leases = self._nearest(pick)
+        def pick(record: CallerLeases) -> list[Lease]:
+            return [each for each in record.leases() if each in self.unscoped or not only_unscoped]
+
+        record, leases = self._nearest(pick)
         if leases:
             return leases[-1]
-        if account is not None:
-            if not account.owed:
+        if record is not None:
+            if not record.ended_by_others:
                 return None
-            account.owed -= 1
-        loose = self.loose.leases()
-        leases = loose if loose or only_loose else self._all.leases()
+            record.ended_by_others -= 1
+        unscoped = self.unscoped.leases()
+        leases = unscoped if unscoped or only_unscoped else self._all.leases()
         if len(leases) <= 1:
             return leases[0] if leases else None
-        if not loose or not all(_are_alike(lease, loose[0]) for lease in loose):
+        if not unscoped or not all(_are_alike(lease, unscoped[0]) for lease in unscoped):
             raise NotAcquiredError(
                 f"this thread or task doesn't hold {name!r}, and several others do: "
                 "release the `lease` of the acquire's result"
             )
-        return self._take_any(loose)
+        return self._take_any(unscoped)
 
     def _take_any(self, alike: list[Lease]) -> Lease | None:
-        """The count stays right whichever ends, if a lost one goes first."""
+        """Picks one of several equal leases.
+
+        The permits in use come out the same whichever ends, provided that a lost one goes first.
+        """
         for lease in sorted(alike, key=lambda lease: not lease.is_lost):
             # Of two threads that race here, only one finds the entry.
-            if self.loose.pop(lease, False) is None:
-                for home in (reference() for reference in lease._homes):
-                    if isinstance(home, Account):
-                        home.owed += 1
+            if self.unscoped.pop(lease, False) is None:
+                for lease_set in (reference() for reference in lease._sets):
+                    if isinstance(lease_set, CallerLeases):
+                        lease_set.ended_by_others += 1
                 return lease
         return None
 
@@ -144,11 +158,11 @@ class Holdings:
 
 
 def _are_alike(one: Lease, other: Lease) -> bool:
-    def terms(lease: Lease) -> object:
-        held = [(each._target.terms.key, each.permits, each.slots) for each in lease._shares]
+    def shape(lease: Lease) -> object:
+        held = [(each._target.spec.key, each.permits, each.slots) for each in lease._shares]
         return held, lease._group
 
-    return terms(one) == terms(other)
+    return shape(one) == shape(other)
 
 
 def _start_callback(
@@ -157,7 +171,10 @@ def _start_callback(
     context: contextvars.Context,
     loop: asyncio.AbstractEventLoop | None,
 ) -> None:
-    """Never on the reporter's thread, where a slow callback would hold up the others."""
+    """Runs the callback on its event loop, or else on a new thread.
+
+    On the reporter's thread, a slow callback would hold up the others.
+    """
 
     @contextmanager
     def logging_errors() -> Iterator[None]:
