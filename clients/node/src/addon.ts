@@ -5,11 +5,11 @@ import type { PartOptions, SemaphoreOptions, WaitOptions } from "./options.js";
 import type { Details, GroupStatus, Standing, Status } from "./status.js";
 
 /** The id of work that begins with its first poll. It must be polled to its end, or cancelled. */
-export type Call<T> = number & { readonly answer?: T };
+export type TaskId<T> = number & { readonly value?: T };
 
-interface Bell {
-  /** Gives the answer or throws a `Failure`, once. Until then it gives null, and rings later. */
-  poll<T>(call: Call<T>): T | null;
+interface LoopWaker {
+  /** Gives the result or throws a `Failure`, once. Until then it gives null, and wakes later. */
+  poll<T>(task: TaskId<T>): T | null;
 }
 
 export interface Permit {
@@ -18,12 +18,12 @@ export interface Permit {
   token(share: number): number;
   slots(share: number): number[] | null;
   loss(): Failure | null;
-  lost(): Call<never> | null;
+  lost(): TaskId<never> | null;
   timeLeft(): number;
   permits(share: number): number;
-  resize(share: number, permits: number): Call<number>;
-  refund(share: number, permits: number): Call<number>;
-  release(after: number): Call<void>;
+  resize(share: number, permits: number): TaskId<number>;
+  refund(share: number, permits: number): TaskId<number>;
+  release(after: number): TaskId<void>;
   abandon(): void;
 }
 
@@ -35,29 +35,29 @@ export interface Part extends SemaphoreOptions, PartOptions {
 }
 
 export interface Core {
-  acquire(first: Part, others: Part[], wait: WaitOptions | undefined): Call<Permit>;
-  status(name: string): Call<Status>;
-  details(name: string, count: number): Call<Details>;
-  standing(name: string, owner: string): Call<Standing>;
-  check(name: string, owner: string, token: number): Call<boolean>;
-  setLimit(name: string, limit: number): Call<void>;
-  setLimitIfUnset(name: string, limit: number): Call<boolean>;
-  addToLimit(name: string, delta: number): Call<number>;
-  unsetLimit(name: string): Call<boolean>;
-  groupStatus(name: string, group: string): Call<GroupStatus>;
-  setGroupLimit(name: string, group: string, limit: number): Call<void>;
-  unsetGroupLimit(name: string, group: string): Call<boolean>;
-  revoke(name: string, owner: string): Call<boolean>;
-  evict(name: string, owner: string): Call<boolean>;
-  reset(name: string): Call<number>;
-  list(pattern: string): Call<{ name: string; status: Status }[]>;
-  idle(): Call<void>;
+  acquire(first: Part, others: Part[], wait: WaitOptions | undefined): TaskId<Permit>;
+  status(name: string): TaskId<Status>;
+  details(name: string, count: number): TaskId<Details>;
+  standing(name: string, owner: string): TaskId<Standing>;
+  check(name: string, owner: string, token: number): TaskId<boolean>;
+  setLimit(name: string, limit: number): TaskId<void>;
+  setLimitIfUnset(name: string, limit: number): TaskId<boolean>;
+  addToLimit(name: string, delta: number): TaskId<number>;
+  unsetLimit(name: string): TaskId<boolean>;
+  groupStatus(name: string, group: string): TaskId<GroupStatus>;
+  setGroupLimit(name: string, group: string, limit: number): TaskId<void>;
+  unsetGroupLimit(name: string, group: string): TaskId<boolean>;
+  revoke(name: string, owner: string): TaskId<boolean>;
+  evict(name: string, owner: string): TaskId<boolean>;
+  reset(name: string): TaskId<number>;
+  list(pattern: string): TaskId<{ name: string; status: Status }[]>;
+  idle(): TaskId<void>;
   close(): void;
 }
 
 interface Addon {
-  Bell: new (ring: (id: number) => void) => Bell;
-  cancel(call: Call<unknown>): void;
+  LoopWaker: new (wake: (id: number) => void) => LoopWaker;
+  cancel(task: TaskId<unknown>): void;
   open(url: string): Core | Failure;
 }
 

@@ -1,5 +1,5 @@
 import type { Permit } from "./addon.js";
-import { Running } from "./calls.js";
+import { RunningTask } from "./tasks.js";
 import { LeaseLostError, toError } from "./errors.js";
 import { readReleaseOptions, refuse, type ReleaseOptions } from "./options.js";
 import type { Session } from "./session.js";
@@ -21,8 +21,8 @@ export class Lease extends Share implements AsyncDisposable {
   readonly #session: Session;
   readonly #permit: Permit;
   #loss: LeaseLostError | undefined;
-  #alarm: AbortController | undefined;
-  #watch: Running<never> | undefined;
+  #controller: AbortController | undefined;
+  #watch: RunningTask<never> | undefined;
   #released: Promise<void> | undefined;
 
   /** @internal */
@@ -55,14 +55,14 @@ export class Lease extends Share implements AsyncDisposable {
   get signal(): AbortSignal {
     const loss = this.loss;
     // Made on demand, since most leases never need one.
-    if (!this.#alarm) {
-      this.#alarm = new AbortController();
-      if (loss) this.#alarm.abort(loss);
+    if (!this.#controller) {
+      this.#controller = new AbortController();
+      if (loss) this.#controller.abort(loss);
       const lost = !loss && this.#permit.lost();
-      if (lost) this.#watch = new Running(lost, true);
+      if (lost) this.#watch = new RunningTask(lost, true);
       this.#watch?.result.catch((error) => this.#lose(error));
     }
-    return this.#alarm.signal;
+    return this.#controller.signal;
   }
 
   /**
@@ -97,7 +97,7 @@ export class Lease extends Share implements AsyncDisposable {
   async #end(after: number): Promise<void> {
     this.#watch?.stop();
     try {
-      await new Running(this.#permit.release(after)).result;
+      await new RunningTask(this.#permit.release(after)).result;
     } catch (error) {
       throw error instanceof LeaseLostError ? this.#lose(error) : error;
     } finally {
@@ -107,7 +107,7 @@ export class Lease extends Share implements AsyncDisposable {
 
   #lose(error: unknown): LeaseLostError {
     this.#loss ??= error as LeaseLostError;
-    this.#alarm?.abort(this.#loss);
+    this.#controller?.abort(this.#loss);
     return this.#loss;
   }
 }

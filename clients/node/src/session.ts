@@ -1,12 +1,12 @@
 // What one client has under way, and how that ends: by `close()`, or with the thread.
 
 import { abortWith } from "./aborts.js";
-import { addon, type Call, type Core, type Permit } from "./addon.js";
-import { block, Running } from "./calls.js";
+import { addon, type TaskId, type Core, type Permit } from "./addon.js";
+import { block, RunningTask } from "./tasks.js";
 import { CancelledError, toError } from "./errors.js";
 
 /** How long an exit waits for the last releases to reach the server. */
-const EXIT_PATIENCE_MS = 1000;
+const EXIT_TIMEOUT_MS = 1000;
 
 export class Session {
   private static readonly open = new Set<Session>();
@@ -14,17 +14,17 @@ export class Session {
   static {
     process.on("exit", () => {
       for (const session of Session.open) session.abandon();
-      const deadline = performance.now() + EXIT_PATIENCE_MS;
+      const deadline = performance.now() + EXIT_TIMEOUT_MS;
       for (const session of Session.open) block(session.core.idle(), deadline);
     });
   }
 
   private readonly core: Core;
-  private readonly waits = new Set<Running<Permit>>();
-  /** They are kept from the garbage collector: only a release ends a lease. */
+  private readonly waits = new Set<RunningTask<Permit>>();
+  /** Held permits are kept from the garbage collector, because only a release may end a lease. */
   private readonly permits = new Set<Permit>();
   private closing: Promise<void> | undefined;
-  private onVacant: (() => void) | undefined;
+  private onIdle: (() => void) | undefined;
 
   constructor(url: string) {
     const opened = addon.open(url);
@@ -33,19 +33,19 @@ export class Session {
     Session.open.add(this);
   }
 
-  async ask<T>(call: (core: Core) => Call<T>): Promise<T> {
+  async ask<T>(start: (core: Core) => TaskId<T>): Promise<T> {
     if (!Session.open.has(this)) throw closed();
-    return await new Running(call(this.core)).result;
+    return await new RunningTask(start(this.core)).result;
   }
 
   /** The caller must `forget` the permit once it is released. */
   async acquire(
-    call: (core: Core) => Call<Permit>,
+    start: (core: Core) => TaskId<Permit>,
     signal: AbortSignal | undefined,
   ): Promise<Permit> {
     if (signal?.aborted) throw signal.reason;
     if (this.closing) throw closed();
-    const wait = new Running(call(this.core));
+    const wait = new RunningTask(start(this.core));
     const unlisten = signal && abortWith(signal, wait);
     this.waits.add(wait);
     try {
@@ -55,13 +55,13 @@ export class Session {
     } finally {
       unlisten?.();
       this.waits.delete(wait);
-      this.noteVacancy();
+      this.checkIdle();
     }
   }
 
   forget(permit: Permit): void {
     this.permits.delete(permit);
-    this.noteVacancy();
+    this.checkIdle();
   }
 
   close(): Promise<void> {
@@ -72,16 +72,16 @@ export class Session {
     for (const wait of this.waits) wait.fail(closed());
     // This doesn't keep the process alive, so a lease that nobody releases can't make it hang.
     await new Promise<void>((resolve) => {
-      this.onVacant = resolve;
-      this.noteVacancy();
+      this.onIdle = resolve;
+      this.checkIdle();
     });
-    await new Running(this.core.idle()).result;
+    await new RunningTask(this.core.idle()).result;
     Session.open.delete(this);
     this.core.close();
   }
 
-  private noteVacancy(): void {
-    if (this.waits.size + this.permits.size === 0) this.onVacant?.();
+  private checkIdle(): void {
+    if (this.waits.size + this.permits.size === 0) this.onIdle?.();
   }
 
   private abandon(): void {

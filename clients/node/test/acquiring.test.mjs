@@ -31,11 +31,11 @@ test("a busy semaphore gives null to a try, and a BusyError at a timeout", async
   assert.equal(await mutex.tryAcquire({ timeout: 20 }), null);
   await assert.rejects(mutex.acquire({ timeout: 0.5 }), BusyError);
   await assert.rejects(mutex.hold({ timeout: 0 }, assert.fail), { name: "BusyError" });
-  const patient = mutex.acquire({ timeout: Infinity });
+  const endless = mutex.acquire({ timeout: Infinity });
   await untilStatus(mutex, "waiters", 1);
   await lease.release();
-  assert.ok((await patient).token > lease.token);
-  await (await patient).release();
+  assert.ok((await endless).token > lease.token);
+  await (await endless).release();
 });
 
 test("each option reaches the server", async (t) => {

@@ -30,12 +30,12 @@ test("a blocked event loop can see a loss, and its signal follows", async (t) =>
 test("a grant that was lost behind a blocked event loop starts no work", async (t) => {
   const { client, port } = await server(t);
   const semaphore = client.semaphore(NAME, { limit: 2 });
-  const witness = await semaphore.acquire();
+  const other = await semaphore.acquire();
   const held = semaphore.hold({ owner: "job" }, assert.fail);
   blockUntil("the job is evicted", () => command(port, "SEM.RELEASE", NAME, "job") === "1");
-  // Notices arrive in order, so the witness's shows that the job's is in.
-  command(port, "SEM.RELEASE", NAME, witness.owner);
-  blockUntil("the witness is told", () => witness.loss);
+  // Notices arrive in order, so the other lease's shows that the job's has arrived.
+  command(port, "SEM.RELEASE", NAME, other.owner);
+  blockUntil("the other lease is told", () => other.loss);
   await assert.rejects(held, LeaseLostError);
 });
 

@@ -6,13 +6,13 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { PACKAGE, PATIENCE_MS, run, server } from "./support.mjs";
+import { PACKAGE, TIMEOUT_MS, run, server } from "./support.mjs";
 
 test("the package", async (t) => {
   const { url } = await server(t);
   const project = await mkdtemp(join(tmpdir(), "node-package-"));
   t.after(() => rm(project, { recursive: true }));
-  const options = { cwd: project, timeout: PATIENCE_MS, env: { ...process.env, REDIS_URL: url } };
+  const options = { cwd: project, timeout: TIMEOUT_MS, env: { ...process.env, REDIS_URL: url } };
   const node = async (...words) => (await run(process.execPath, words, options)).stdout;
   await writeFile(join(project, "package.json"), "{}");
   // Its prepack script would replace the build under test with a release build.

@@ -5,7 +5,7 @@ import { once } from "node:events";
 import { test } from "node:test";
 import { Worker } from "node:worker_threads";
 
-import { ask, NAME, PACKAGE, PATIENCE_MS, run, script, server, untilStatus } from "./support.mjs";
+import { ask, NAME, PACKAGE, TIMEOUT_MS, run, script, server, untilStatus } from "./support.mjs";
 
 const used = async (client) => (await client.semaphore(NAME).status()).used;
 
@@ -102,6 +102,6 @@ test("the addon outlives the only thread that loaded it", async (t) => {
       }
       console.log("survived");
     })();`;
-  const options = { cwd: PACKAGE, timeout: PATIENCE_MS };
+  const options = { cwd: PACKAGE, timeout: TIMEOUT_MS };
   assert.equal((await run(process.execPath, ["-e", source], options)).stdout, "survived\n");
 });

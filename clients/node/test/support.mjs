@@ -12,14 +12,14 @@ import { Client } from "redis-semaphore-native";
 
 export const PACKAGE = fileURLToPath(new URL("..", import.meta.url));
 export const NAME = "semaphore:{test}";
-export const PATIENCE_MS = 60_000;
+export const TIMEOUT_MS = 60_000;
 export const run = promisify(execFile);
 
 const harness = spawn(`${PACKAGE}/../../target/debug/testbed`, { stdio: ["pipe", "pipe", 2] });
 const answers = createInterface(harness.stdout)[Symbol.asyncIterator]();
 after(() => harness.stdin.end());
 // A test that fails may leave a wait behind, which would keep this process alive for ever.
-harness.on("exit", () => setTimeout(() => process.exit(1), PATIENCE_MS).unref());
+harness.on("exit", () => setTimeout(() => process.exit(1), TIMEOUT_MS).unref());
 
 /** Sends a request of the harness's line protocol. */
 export async function ask(...words) {
@@ -50,7 +50,7 @@ export function command(port, ...words) {
 }
 
 export async function until(what, condition) {
-  const deadline = performance.now() + PATIENCE_MS;
+  const deadline = performance.now() + TIMEOUT_MS;
   while (!(await condition())) {
     assert.ok(performance.now() < deadline, `still waiting until ${what}`);
     await sleep(10);
@@ -71,7 +71,7 @@ export function blockEventLoop(ms) {
 }
 
 export function blockUntil(what, condition) {
-  const deadline = performance.now() + PATIENCE_MS;
+  const deadline = performance.now() + TIMEOUT_MS;
   while (!condition()) {
     assert.ok(performance.now() < deadline, `still waiting until ${what}`);
     blockEventLoop(10);
@@ -86,5 +86,5 @@ export function script(url, code) {
     const semaphore = client.semaphore("${NAME}", { limit: 1, ttl: 600_000 });
     ${code}`;
   const flags = ["--expose-gc", "--input-type=module", "-e", source];
-  return run(process.execPath, flags, { cwd: PACKAGE, timeout: PATIENCE_MS });
+  return run(process.execPath, flags, { cwd: PACKAGE, timeout: TIMEOUT_MS });
 }

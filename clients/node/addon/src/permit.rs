@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use napi_derive::napi;
 use redis_semaphore_client as core;
 
-use crate::call::Call;
 use crate::failure::Failure;
+use crate::task::TaskId;
 
 #[napi]
 pub struct Permit {
@@ -59,9 +59,9 @@ impl Permit {
 
     /// Fails when the lease is lost, and never ends otherwise. There is none if nothing is held.
     #[napi]
-    pub fn lost(&self) -> Option<Call> {
+    pub fn lost(&self) -> Option<TaskId> {
         let lost = self.held.as_ref()?.lost();
-        Some(Call::of::<()>(async { Err(lost.await.into()) }))
+        Some(TaskId::of::<()>(async { Err(lost.await.into()) }))
     }
 
     #[napi]
@@ -82,25 +82,25 @@ impl Permit {
     }
 
     #[napi]
-    pub fn resize(&self, share: u32, permits: i64) -> Call {
+    pub fn resize(&self, share: u32, permits: i64) -> TaskId {
         self.change(share, |share| share.resize(permits as u64))
     }
 
     #[napi]
-    pub fn refund(&self, share: u32, permits: i64) -> Call {
+    pub fn refund(&self, share: u32, permits: i64) -> TaskId {
         self.change(share, |share| share.refund(permits as u64))
     }
 
     #[napi]
-    pub fn release(&mut self, after_ms: i64) -> Call {
+    pub fn release(&mut self, after_ms: i64) -> TaskId {
         for (share, is_rate) in self.shares.iter_mut().zip(&self.rates) {
             share.take_if(|_| !is_rate);
         }
         match self.held.take() {
             Some(held) => {
-                Call::map(held.release_after(Duration::from_millis(after_ms as u64)), drop)
+                TaskId::map(held.release_after(Duration::from_millis(after_ms as u64)), drop)
             }
-            None => Call::of(ready(Ok(()))),
+            None => TaskId::of(ready(Ok(()))),
         }
     }
 
@@ -118,12 +118,12 @@ impl Permit {
         &self,
         share: u32,
         change: impl FnOnce(&core::Share) -> core::Call<core::Result<u64>>,
-    ) -> Call {
+    ) -> TaskId {
         match self.share(share) {
-            Some(share) => Call::map(change(share), |held| held as f64),
+            Some(share) => TaskId::map(change(share), |held| held as f64),
             None => {
                 let released = core::Error::Invalid("the lease has been released".into());
-                Call::of::<()>(ready(Err(released.into())))
+                TaskId::of::<()>(ready(Err(released.into())))
             }
         }
     }

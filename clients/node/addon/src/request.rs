@@ -5,8 +5,8 @@ use std::time::Duration;
 use napi_derive::napi;
 use redis_semaphore_client::{Client, Request, Semaphore};
 
-use crate::call::Call;
 use crate::permit::Permit;
+use crate::task::TaskId;
 
 /// One name in a wait.
 #[napi(object, object_to_js = false)]
@@ -37,9 +37,10 @@ pub struct Wait {
     pub persist: Option<bool>,
 }
 
-pub fn acquire(client: &Client, first: Part, others: Vec<Part>, wait: Wait) -> Call {
+pub fn acquire(client: &Client, first: Part, others: Vec<Part>, wait: Wait) -> TaskId {
     let only_rates = first.window.is_some() && others.iter().all(|part| part.window.is_some());
-    // The client refuses a persistent rate, so it hears of one only if nothing else could be meant.
+    // `persist` is applied only to the semaphores of a wait. If there are none, it is applied to
+    // the rates, so that the client refuses it instead of it being ignored.
     let configure = |request: Request, part: &Part| {
         request
             .with(part.permits, |it, permits| it.permits(permits as u64))
@@ -60,10 +61,10 @@ pub fn acquire(client: &Client, first: Part, others: Vec<Part>, wait: Wait) -> C
         .when(wait.bind, Request::bind);
     let rates = Vec::from_iter([first].iter().chain(&others).map(|part| part.window.is_some()));
     match wait.timeout {
-        None => Call::map(request.acquire(), move |permit| Permit::new(permit, rates)),
+        None => TaskId::map(request.acquire(), move |permit| Permit::new(permit, rates)),
         Some(ms) => {
             let acquire = request.acquire_or_refusal(millis(ms));
-            Call::of(async { Ok(Permit::new(acquire.await??, rates)) })
+            TaskId::of(async { Ok(Permit::new(acquire.await??, rates)) })
         }
     }
 }
