@@ -1,47 +1,49 @@
-//! Speaks the plain commands, and keeps track of what their replies entitle a client to believe.
+//! Sends the plain commands, and records for how long their replies entitle a client to count on
+//! each lease.
 
 use std::time::Duration;
 
-use crate::history::{Grant, Stamp, Term, now};
+use crate::context::Context;
+use crate::history::{Grant, Stamp, Ttl, now};
 use crate::request::{Outcome, Request};
 use crate::route::{Exchange, Route};
-use crate::stage::Stage;
 
-/// A client with this timeout turns to a frozen primary's successor. One with
-/// [`testbed::PATIENCE`] reads what that primary says when it wakes.
-pub const IMPATIENT: Duration = Duration::from_millis(1500);
+/// A client with this timeout gives up on a frozen primary, and turns to its successor. One with
+/// [`testbed::PATIENCE`] waits, and so reads what the old primary replies when it wakes.
+pub const SHORT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Client<'a> {
     pub route: Route,
-    pub stage: &'a Stage,
+    pub context: &'a Context,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(stage: &'a Stage, timeout: Duration) -> Self {
-        Self { route: Route::new(stage.directory.clone(), timeout), stage }
+    pub fn new(context: &'a Context, timeout: Duration) -> Self {
+        Self { route: Route::new(context.directory.clone(), timeout), context }
     }
 
     pub fn acquire(&mut self, request: &Request) -> Outcome {
         self.call(&request.line()).map_or(Outcome::Failed, |answer| request.outcome(answer))
     }
 
-    /// Without an answer the client goes on believing what it did before, or the new term if that
-    /// ends sooner.
-    pub fn refresh(&mut self, grant: &mut Grant, term: Term) {
-        grant.until = grant.until.min(term.end(now()));
-        let line = format!("SEM.REFRESH {} {}", lease_arguments(grant), term.option());
+    /// Refreshes a lease with this TTL. If no reply comes, the refresh may or may not have run, so
+    /// the lease counts until the earlier of its old end and its new one.
+    pub fn refresh(&mut self, grant: &mut Grant, ttl: Ttl) {
+        grant.until = grant.until.min(ttl.end(now()));
+        let line = format!("SEM.REFRESH {} {}", lease_arguments(grant), ttl.option());
         let Some(Exchange { port, sent, received, reply }) = self.call(&line) else { return };
         if reply.is_nil() {
-            grant.disowned.get_or_insert(received);
+            grant.refused_at.get_or_insert(received);
             return;
         }
         grant.refreshed.push(Stamp { port, at: sent });
         if received < grant.until {
-            grant.until = term.end(sent);
+            grant.until = ttl.end(sent);
         }
     }
 
-    /// Fewer permits count from the call, and more from its answer.
+    /// Resizes a lease. A smaller weight counts from when the command is sent, and a larger one
+    /// only from its reply.
     pub fn resize(&mut self, grant: &mut Grant, permits: i64) {
         let Grant { semaphore, owner, token, .. } = &*grant;
         let line = format!("SEM.RESIZE {} {owner} {permits} TOKEN {token}", semaphore.name);
@@ -56,7 +58,7 @@ impl<'a> Client<'a> {
     pub fn release(&mut self, grants: Vec<Grant>) {
         let line = |grant| format!("SEM.RELEASE {}", lease_arguments(grant));
         let lines: Vec<_> = grants.iter().map(line).collect();
-        self.stop_believing(grants);
+        self.stop_holding(grants);
         lines.iter().for_each(|line| drop(self.call(line)));
     }
 
@@ -72,17 +74,18 @@ impl<'a> Client<'a> {
         for name in request.names() {
             let status = self.call(&format!("SEM.STATUS {name} OWNER {}", request.owner));
             if status.is_some_and(|status| !status.reply["lease"].is_nil()) {
-                self.stage.note_surprise(format!("refused, yet holds {name}: {}", request.line()));
+                self.context
+                    .note_unexpected(format!("refused, yet holds {name}: {}", request.line()));
             }
         }
     }
 
-    pub fn stop_believing(&mut self, mut grants: Vec<Grant>) {
-        let retire = |grant: &Grant| self.stage.owners().retire(&grant.owner);
+    pub fn stop_holding(&mut self, mut grants: Vec<Grant>) {
+        let retire = |grant: &Grant| self.context.owners().retire(&grant.owner);
         let stopped = now();
         let stopped = grants.iter().map(retire).fold(stopped, i64::min);
         grants.iter_mut().for_each(|grant| grant.until = grant.until.min(stopped));
-        self.stage.history().grants.extend(grants);
+        self.context.history().grants.extend(grants);
     }
 
     /// Gives `None` for an error too.
@@ -91,7 +94,7 @@ impl<'a> Client<'a> {
         if exchange.reply.code().is_none() {
             return Some(exchange);
         }
-        self.stage.note_error(exchange.reply.error());
+        self.context.note_error(exchange.reply.error());
         None
     }
 }

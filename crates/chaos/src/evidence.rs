@@ -1,4 +1,5 @@
-//! Figures that show what a run put the servers through. No violation means little without them.
+//! Figures that show what a run put the servers through. Without them, finding no violation would
+//! mean little.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,7 +8,7 @@ use itertools::Itertools;
 
 use crate::checker::undue_costs;
 use crate::fault::Fault;
-use crate::history::{Episode, Grant, History, Micros, Term};
+use crate::history::{Episode, Grant, History, Micros, Ttl};
 
 #[derive(Debug, Default)]
 pub struct Evidence {
@@ -17,7 +18,7 @@ pub struct Evidence {
     pub long_grants: usize,
     pub group_grants: usize,
     /// Calls that were granted several semaphores.
-    pub joint_grants: usize,
+    pub multi_acquire_grants: usize,
     pub resizes: usize,
     pub refreshes: usize,
     /// Grants of its target that a client received and, because of a cut, no replica did.
@@ -39,12 +40,12 @@ pub struct Effects {
 }
 
 impl Evidence {
-    pub(crate) fn add(&mut self, history: &History, default_ttl: Term) {
+    pub(crate) fn add(&mut self, history: &History, default_ttl: Ttl) {
         let grants = &history.grants;
         self.grants += grants.len();
-        self.long_grants += grants.iter().filter(|grant| grant.term > default_ttl).count();
+        self.long_grants += grants.iter().filter(|grant| grant.ttl > default_ttl).count();
         self.group_grants += grants.iter().filter(|grant| grant.group.is_some()).count();
-        self.joint_grants += grants.iter().duplicates_by(|grant| &grant.owner).count();
+        self.multi_acquire_grants += grants.iter().duplicates_by(|grant| &grant.owner).count();
         self.resizes += grants.iter().map(|grant| grant.resized.len()).sum::<usize>();
         self.refreshes += grants.iter().map(|grant| grant.refreshed.len()).sum::<usize>();
         add_counts(&mut self.errors, &history.errors);
@@ -107,9 +108,9 @@ impl fmt::Display for Evidence {
         }
         let faults: usize = self.faults.values().map(|effects| effects.count).sum();
         writeln!(out, "faults: {faults}")?;
-        let Self { grants, long_grants, group_grants, joint_grants, .. } = self;
+        let Self { grants, long_grants, group_grants, multi_acquire_grants, .. } = self;
         writeln!(out, "grants: {grants}, of which {long_grants} long, {group_grants} in a group")?;
-        writeln!(out, "calls that were granted several semaphores: {joint_grants}")?;
+        writeln!(out, "calls that were granted several semaphores: {multi_acquire_grants}")?;
         writeln!(out, "refreshes: {}, resizes: {}", self.refreshes, self.resizes)?;
         writeln!(out, "answered grants that a cut lost: {}", self.lost_grants)?;
         writeln!(out, "error replies: {:?}", self.errors)?;
@@ -134,7 +135,7 @@ mod tests {
         };
         let history = History { episodes: vec![episode], grants, ..History::default() };
         let mut evidence = Evidence::default();
-        evidence.add(&history, Term::Ms(3000));
+        evidence.add(&history, Ttl::Ms(3000));
         evidence
     }
 

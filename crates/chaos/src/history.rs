@@ -49,12 +49,12 @@ pub struct Group {
 
 /// The length of a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Term {
+pub enum Ttl {
     Ms(i64),
     Persist,
 }
 
-impl Term {
+impl Ttl {
     pub fn option(self) -> String {
         match self {
             Self::Ms(ttl_ms) => format!("TTL {ttl_ms}"),
@@ -62,7 +62,8 @@ impl Term {
         }
     }
 
-    /// The server rounds its clock down to the millisecond, hence one less.
+    /// The earliest end of a lease that was granted at `not_before` or later. It is 1 ms short,
+    /// because the server rounds its clock down to the millisecond.
     pub fn end(self, not_before: Micros) -> Micros {
         match self {
             Self::Ms(ttl_ms) => not_before + (ttl_ms - 1) * MS,
@@ -79,7 +80,7 @@ pub struct Grant {
     pub permits: i64,
     /// From each of these times on, the holder counts on that many permits instead.
     pub resized: Vec<(Micros, i64)>,
-    pub term: Term,
+    pub ttl: Ttl,
     pub group: Option<Group>,
     pub slots: Vec<i64>,
     pub token: i64,
@@ -87,13 +88,13 @@ pub struct Grant {
     pub port: u16,
     /// `sent + waited`: the server can't have granted it earlier.
     pub not_before: Micros,
-    /// The client believes that it holds from `received` up to, but not at, `until`.
+    /// The client counts on the lease from `received` up to, but not at, `until`.
     pub received: Micros,
     pub until: Micros,
     pub refreshed: Vec<Stamp>,
     /// When a refresh got nil. The holder still counts until its lease would have ended, because a
     /// real one takes time to stop.
-    pub disowned: Option<Micros>,
+    pub refused_at: Option<Micros>,
 }
 
 impl Grant {
@@ -113,7 +114,7 @@ pub struct Stamp {
 #[derive(Clone, Debug, Serialize)]
 pub struct Episode {
     pub fault: Fault,
-    /// What chance made of it.
+    /// Which random variant of the fault was chosen, if it has any.
     pub variant: Option<&'static str>,
     /// The semaphore at which it was aimed, and the port of its primary.
     pub target: String,
@@ -121,7 +122,7 @@ pub struct Episode {
     pub began: Micros,
     /// When a replica was first seen to have taken over, if one did.
     pub promoted: Option<Micros>,
-    /// When the nemesis took its hands off.
+    /// When the nemesis stopped interfering.
     pub healed: Micros,
     pub ended: Micros,
     /// After a cut: the last token of the target that any replica has.
@@ -133,7 +134,7 @@ pub struct Episode {
     /// Each wait of the probe, which asks for a permit that is always free.
     pub pauses: Vec<Range<Micros>>,
     /// The leases that were refreshed throughout.
-    pub kept: Vec<Grant>,
+    pub refreshed_canaries: Vec<Grant>,
 }
 
 impl Episode {
@@ -151,7 +152,7 @@ impl Episode {
             is_free: false,
             blackout: at..at,
             pauses: Vec::new(),
-            kept: Vec::new(),
+            refreshed_canaries: Vec::new(),
         }
     }
 
@@ -165,7 +166,7 @@ impl Episode {
 
 /// A semaphore's state once its clients have stopped and their leases have had time to lapse.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Remains {
+pub struct FinalState {
     pub used: i64,
     pub holders: i64,
     pub waiters: i64,
@@ -178,18 +179,19 @@ pub struct History {
     pub episodes: Vec<Episode>,
     /// When the machine kept the clients or a server from running.
     pub stalls: Vec<Range<Micros>>,
-    pub remains: BTreeMap<String, Remains>,
+    pub final_states: BTreeMap<String, FinalState>,
     /// How often each error code was the reply.
     pub errors: BTreeMap<String, usize>,
     /// How often other things of note happened.
     pub tallies: BTreeMap<String, usize>,
     /// Replies that no fault explains.
-    pub surprises: Vec<String>,
+    pub unexpected: Vec<String>,
     pub grants: Vec<Grant>,
 }
 
 impl History {
-    /// Up to this, stalls can neither set off a failover nor explain a pause of seconds.
+    /// Stalls that add up to no more than this can neither set off a failover nor explain a pause
+    /// of seconds.
     const HARMLESS_STALLS: Micros = 300 * MS;
 
     /// Whether the machine stalled too much to tell what the fault cost. A stall just before it

@@ -45,23 +45,23 @@ impl Inbox {
         }
         let due = queued.received + block_ms * MS + OVERDUE_AFTER;
         while self.is_open(client) {
-            let Some(heard) = client.call(&format!("SEM.LISTEN {} BLOCK 1000", self.name)) else {
+            let Some(listen) = client.call(&format!("SEM.LISTEN {} BLOCK 1000", self.name)) else {
                 break;
             };
             let was_open = self.is_open(client);
-            self.listened = heard.sent;
+            self.listened = listen.sent;
             let mut outcome = None;
-            for event in heard.reply.list() {
-                if self.is_an_answer(client, event) && event["owner"] == request.owner.as_str() {
-                    let arrival = Exchange { sent: queued.sent, reply: event.clone(), ..heard };
+            for event in listen.reply.list() {
+                if self.is_an_outcome(client, event) && event["owner"] == request.owner.as_str() {
+                    let arrival = Exchange { sent: queued.sent, reply: event.clone(), ..listen };
                     outcome = Some(outcome_of(client, request, arrival));
                 }
             }
             match outcome {
                 Some(outcome) => return outcome,
                 None if !was_open => break,
-                None if heard.sent > due => {
-                    client.stage.note_surprise(format!("no event: {}", request.line()));
+                None if listen.sent > due => {
+                    client.context.note_unexpected(format!("no event: {}", request.line()));
                     break;
                 }
                 None => {}
@@ -82,20 +82,20 @@ impl Inbox {
         if self.link == client.route.link() {
             client.route.hang_up();
         }
-        let name = client.stage.unique("inbox");
+        let name = client.context.unique("inbox");
         let listened = client.call(&format!("SEM.LISTEN {name}"))?.sent;
         *self = Self { name, link: client.route.link(), listened, waiting: HashSet::new() };
         Some(())
     }
 
-    fn is_an_answer(&mut self, client: &Client, event: &Reply) -> bool {
+    fn is_an_outcome(&mut self, client: &Client, event: &Reply) -> bool {
         let kind = event["event"].text();
-        client.stage.tally(format!("{kind} events"));
+        client.context.tally(format!("{kind} events"));
         if matches!(&*kind, "revoked" | "ended") {
             return false;
         }
         if !self.waiting.remove(&event["owner"].text()) {
-            client.stage.note_surprise(format!("an event for no wait: {event:?}"));
+            client.context.note_unexpected(format!("an event for no wait: {event:?}"));
         }
         true
     }
@@ -103,7 +103,7 @@ impl Inbox {
 
 fn outcome_of(client: &Client, request: &Request, event: Exchange) -> Outcome {
     if let Some(error) = event.reply.get("error") {
-        client.stage.note_error(&error.text());
+        client.context.note_error(&error.text());
         return Outcome::Failed;
     }
     let reply = event.reply.get("grant").cloned().unwrap_or(Reply::Nil);

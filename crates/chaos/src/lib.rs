@@ -1,11 +1,13 @@
 //! Fault injection. Clients work against real Sentinel or Cluster deployments while a nemesis breaks
-//! them. They write down what they believed, and a checker reads that history afterwards.
+//! them. They record when they counted on each lease, and a checker reads that history afterwards.
 //!
 //! The seed fixes the faults and each client's choices. It can't fix the scheduling, so a failed
 //! trial keeps its history and the servers' logs.
 
+mod canaries;
 mod checker;
 mod client;
+mod context;
 mod deployment;
 mod evidence;
 mod fault;
@@ -13,17 +15,14 @@ mod history;
 mod inbox;
 mod nemesis;
 mod operator;
-mod owners;
 mod request;
 mod route;
 mod run;
 #[cfg(test)]
 mod samples;
 mod settings;
-mod stage;
 mod trial;
 mod watchers;
-mod witnesses;
 mod workload;
 
 pub use checker::Violation;

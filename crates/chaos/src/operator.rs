@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use testbed::Reply;
 
 use crate::client::Client;
-use crate::history::{MS, Remains, Term, now, sleep_ms};
+use crate::history::{FinalState, MS, Ttl, now, sleep_ms};
 use crate::workload::GROUPS;
 
 pub struct Operator<'a> {
@@ -26,7 +26,7 @@ impl Operator<'_> {
     }
 
     /// Gives what it found, if it reached a primary.
-    pub fn inspect(&mut self) -> Option<Remains> {
+    pub fn inspect(&mut self) -> Option<FinalState> {
         let group = self.random.random_range(0..GROUPS).to_string();
         let status = self.client.call(&format!("SEM.STATUS {} FULL GROUP {group}", self.name));
         // A replica can't count waiters.
@@ -38,7 +38,7 @@ impl Operator<'_> {
         status.reply["leases"].list().iter().for_each(|lease| self.consider(lease));
         let [used, holders, waiters] =
             ["used", "holders", "waiters"].map(|field| status.reply[field].int());
-        Some(Remains { used, holders, waiters })
+        Some(FinalState { used, holders, waiters })
     }
 
     fn check_counts(&self, status: &Reply, group: &str) {
@@ -50,29 +50,29 @@ impl Operator<'_> {
         {
             let name = self.name;
             self.client
-                .stage
-                .note_surprise(format!("{name}, group {group}, miscounts: {status:?}"));
+                .context
+                .note_unexpected(format!("{name}, group {group}, miscounts: {status:?}"));
         }
     }
 
     fn consider(&mut self, lease: &Reply) {
-        let (stage, owner) = (self.client.stage, lease["owner"].text());
-        let ttl_ms = stage.settings.ttl_ms();
+        let (context, owner) = (self.client.context, lease["owner"].text());
+        let ttl_ms = context.settings.ttl_ms();
         let lapses_soon = (0..now() / MS + ttl_ms).contains(&lease["expires_at"].int());
-        let is_in_use = stage.owners().is_in_use(&owner);
+        let is_in_use = context.owners().is_in_use(&owner);
         if !is_in_use && !lapses_soon {
-            self.order("SEM.RELEASE", &owner, "abandoned leases cleared");
+            self.apply("SEM.RELEASE", &owner, "abandoned leases cleared");
         } else if is_in_use && self.random.random_ratio(1, 10) {
             // A revoked lease that was persistent gets the default TTL.
-            stage.owners().set_deadline(&owner, Term::Ms(ttl_ms).end(now()));
-            self.order("SEM.REVOKE", &owner, "leases revoked");
+            context.owners().set_deadline(&owner, Ttl::Ms(ttl_ms).end(now()));
+            self.apply("SEM.REVOKE", &owner, "leases revoked");
         }
     }
 
-    fn order(&mut self, command: &str, owner: &str, tally: &str) {
+    fn apply(&mut self, command: &str, owner: &str, tally: &str) {
         let answer = self.client.call(&format!("{command} {} {owner}", self.name));
         if answer.is_some_and(|answer| answer.reply == 1) {
-            self.client.stage.tally(tally);
+            self.client.context.tally(tally);
         }
     }
 }

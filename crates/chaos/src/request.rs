@@ -5,14 +5,14 @@ use std::sync::Arc;
 use itertools::Itertools;
 use testbed::Reply;
 
-use crate::history::{Grant, Group, MS, Semaphore, Term};
+use crate::history::{Grant, Group, MS, Semaphore, Ttl};
 use crate::route::Exchange;
 
 #[derive(Clone)]
 pub struct Request {
     pub parts: Vec<Part>,
     pub owner: String,
-    pub term: Term,
+    pub ttl: Ttl,
     /// It applies to the first part.
     pub group: Option<Group>,
     /// Further options for the whole call.
@@ -28,7 +28,7 @@ pub struct Part {
 }
 
 pub enum Outcome {
-    /// A grant for each part. They count once they have been given to `Client::stop_believing`.
+    /// A grant for each part. They count once they have been given to `Client::stop_holding`.
     Granted(Vec<Grant>),
     Busy,
     /// An error, or no reply. The server may have made the leases all the same.
@@ -41,10 +41,10 @@ impl Request {
     }
 
     pub fn line(&self) -> String {
-        let Self { parts, owner, term, group, options } = self;
+        let Self { parts, owner, ttl, group, options } = self;
         let group = group.map(|Group { id, limit }| format!("GROUP {id} GROUPLIMIT {limit}"));
         let common =
-            format!("OWNER {owner} {} {} {options}", term.option(), group.unwrap_or_default());
+            format!("OWNER {owner} {} {} {options}", ttl.option(), group.unwrap_or_default());
         let names = self.names().join(" ");
         if let [part] = &parts[..] {
             return format!("SEM.ACQUIRE {names} {common} {}", part.options());
@@ -73,16 +73,16 @@ impl Request {
                 owner: self.owner.clone(),
                 permits: part.permits,
                 resized: Vec::new(),
-                term: self.term,
+                ttl: self.ttl,
                 group: group.take(),
                 slots: slots.iter().map(Reply::int).collect(),
                 token: reply["token"].int(),
                 port,
                 not_before,
                 received,
-                until: self.term.end(not_before),
+                until: self.ttl.end(not_before),
                 refreshed: Vec::new(),
-                disowned: None,
+                refused_at: None,
             }
         };
         Outcome::Granted(self.parts.iter().zip_eq(replies).map(grant).collect())

@@ -39,7 +39,7 @@ impl Route {
         Self { directory, timeout, link: None, links_opened: 0 }
     }
 
-    /// Tells the present connection from all others, if there is one.
+    /// A number that is unique to the present connection, if there is one.
     pub fn link(&self) -> Option<u64> {
         self.link.as_ref().map(|link| link.serial)
     }

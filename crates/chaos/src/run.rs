@@ -14,7 +14,7 @@ use rand::{Rng, SeedableRng};
 use crate::checker::Violation;
 use crate::evidence::Evidence;
 use crate::fault::{Fault, Topology};
-use crate::history::Term;
+use crate::history::Ttl;
 use crate::settings::Settings;
 use crate::trial::{Verdict, trial};
 
@@ -72,7 +72,7 @@ fn plan(topology: Topology, settings: &Settings) -> Vec<(Vec<Fault>, u64)> {
 
 impl Report {
     fn add(&mut self, verdict: Verdict, settings: &Settings) {
-        self.evidence.add(&verdict.history, Term::Ms(settings.ttl_ms()));
+        self.evidence.add(&verdict.history, Ttl::Ms(settings.ttl_ms()));
         self.violations.extend(verdict.violations);
         self.kept.extend(verdict.kept);
     }

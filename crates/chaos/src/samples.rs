@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::history::{Grant, Micros, Semaphore, Term};
+use crate::history::{Grant, Micros, Semaphore, Ttl};
 
 pub fn semaphore(name: &str) -> Arc<Semaphore> {
     Arc::new(Semaphore { name: name.into(), limit: 2 })
@@ -15,7 +15,7 @@ pub fn grant(token: i64, permits: i64, held: Range<Micros>) -> Grant {
         semaphore: semaphore("s"),
         owner: format!("o{token}"),
         permits,
-        term: Term::Persist,
+        ttl: Ttl::Persist,
         resized: Vec::new(),
         group: None,
         slots: Vec::new(),
@@ -25,6 +25,6 @@ pub fn grant(token: i64, permits: i64, held: Range<Micros>) -> Grant {
         received: held.start,
         until: held.end,
         refreshed: Vec::new(),
-        disowned: None,
+        refused_at: None,
     }
 }

@@ -50,7 +50,8 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Guard {
     /// A primary never doubts its role
-    Mandate,
+    #[value(name = "mandate")]
+    PrimaryLease,
     /// Long leases are answered without the replicas
     Confirmation,
     /// Long leases aren't restored after a restart
@@ -78,7 +79,7 @@ impl Settings {
 }
 
 /// A shorter lease would lapse in a pause that the module is allowed, and a longer grace period
-/// would outlast the harness's patience.
+/// would outlast the harness's timeout.
 fn parse_ttl(text: &str) -> Result<Duration, String> {
     let ttl = parse_duration(text).map_err(|error| error.to_string())?;
     let allowed = Duration::from_secs(3)..=Duration::from_secs(30);

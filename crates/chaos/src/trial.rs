@@ -15,16 +15,16 @@ use rand::rngs::StdRng;
 use tempfile::TempDir;
 
 use crate::checker::{Violation, check};
-use crate::client::{Client, IMPATIENT};
+use crate::client::{Client, SHORT_TIMEOUT};
+use crate::context::Context;
 use crate::deployment::{Deployment, poll};
 use crate::fault::{Fault, Topology};
-use crate::history::{History, Remains, now};
+use crate::history::{FinalState, History, now};
 use crate::nemesis::{Nemesis, StopOnDrop};
 use crate::operator::Operator;
 use crate::settings::Settings;
-use crate::stage::Stage;
 use crate::watchers::record_stalls;
-use crate::workload::{Crew, Worker, crews};
+use crate::workload::{Worker, Workload, workloads};
 
 /// How long a settled deployment has to grant again, and to fall idle at the end.
 const DEADLINE: Duration = Duration::from_secs(45);
@@ -38,23 +38,25 @@ pub struct Verdict {
 
 pub fn trial(topology: Topology, settings: &Settings, faults: &[Fault], seed: u64) -> Verdict {
     let mut deployment = Deployment::start(topology, settings);
-    let crews = crews(settings);
-    let busy = crews.iter().map(|crew| Arc::clone(&crew.semaphore)).collect();
+    let workloads = workloads(settings);
+    let busy = workloads.iter().map(|workload| Arc::clone(&workload.semaphore)).collect();
     let history = History { busy, ..History::default() };
-    let stage = Stage::new(settings.clone(), deployment.directory(), history);
+    let context = Context::new(settings.clone(), deployment.directory(), history);
     let mut random = StdRng::seed_from_u64(seed);
 
     let mut broke_off = attempt(|| {
         let mut seeds = StdRng::from_rng(&mut random);
-        let nemesis = Nemesis::new(&mut deployment, &stage, StdRng::from_rng(&mut random));
-        under_load(&stage, &crews, &mut seeds, || inject(nemesis, &stage, faults));
-        crews.iter().for_each(|crew| record_remains(operator(&stage, crew, &mut seeds)));
+        let nemesis = Nemesis::new(&mut deployment, &context, StdRng::from_rng(&mut random));
+        under_load(&context, &workloads, &mut seeds, || inject(nemesis, &context, faults));
+        workloads
+            .iter()
+            .for_each(|workload| record_final_state(operator(&context, workload, &mut seeds)));
     });
     let logs: Vec<_> = deployment.servers().iter().map(|node| (node.port(), node.log())).collect();
     // The harness objects here if a server crashed or the module panicked.
     broke_off = attempt(|| drop(deployment)).or(broke_off);
 
-    let history = mem::take(&mut *stage.history());
+    let history = mem::take(&mut *context.history());
     let violations: Vec<_> =
         broke_off.map(Violation::BrokeOff).into_iter().chain(check(&history)).collect();
     let kept = (!violations.is_empty())
@@ -62,16 +64,21 @@ pub fn trial(topology: Topology, settings: &Settings, faults: &[Fault], seed: u6
     Verdict { history, violations, kept }
 }
 
-fn under_load(stage: &Stage, crews: &[Crew], seeds: &mut StdRng, action: impl FnOnce()) {
+fn under_load(
+    context: &Context,
+    workloads: &[Workload],
+    seeds: &mut StdRng,
+    action: impl FnOnce(),
+) {
     let stop = &AtomicBool::new(false);
     thread::scope(|scope| {
         let _stopper = StopOnDrop(stop);
-        scope.spawn(|| record_stalls(stage, stop));
-        for crew in crews {
-            let mut operator = operator(stage, crew, seeds);
+        scope.spawn(|| record_stalls(context, stop));
+        for workload in workloads {
+            let mut operator = operator(context, workload, seeds);
             scope.spawn(move || operator.run(stop));
-            for number in 0..crew.clients {
-                let worker = Worker::new(stage, crew, number, StdRng::from_rng(seeds));
+            for number in 0..workload.clients {
+                let worker = Worker::new(context, workload, number, StdRng::from_rng(seeds));
                 scope.spawn(|| worker.run(stop));
             }
         }
@@ -79,31 +86,36 @@ fn under_load(stage: &Stage, crews: &[Crew], seeds: &mut StdRng, action: impl Fn
     });
 }
 
-fn operator<'a>(stage: &'a Stage, crew: &'a Crew, seeds: &mut StdRng) -> Operator<'a> {
-    let (client, random) = (Client::new(stage, IMPATIENT), StdRng::from_rng(seeds));
-    Operator { name: &crew.semaphore.name, client, random }
+fn operator<'a>(context: &'a Context, workload: &'a Workload, seeds: &mut StdRng) -> Operator<'a> {
+    let (client, random) = (Client::new(context, SHORT_TIMEOUT), StdRng::from_rng(seeds));
+    Operator { name: &workload.semaphore.name, client, random }
 }
 
-fn inject(mut nemesis: Nemesis, stage: &Stage, faults: &[Fault]) {
-    let busy = stage.history().busy.clone();
+fn inject(mut nemesis: Nemesis, context: &Context, faults: &[Fault]) {
+    let busy = context.history().busy.clone();
     for &fault in faults {
-        thread::sleep(stage.settings.calm);
-        let mut episode = nemesis.strike(fault);
+        thread::sleep(context.settings.calm);
+        let mut episode = nemesis.inject(fault);
         allow_time_for(|| {
-            let latest = stage.latest_grants();
+            let latest = context.latest_grants();
             busy.iter().all(|semaphore| latest.get(&semaphore.name) >= Some(&episode.healed))
         });
         episode.ended = now();
-        stage.history().episodes.push(episode);
+        context.history().episodes.push(episode);
     }
-    nemesis.dismiss_veterans(0);
+    nemesis.release_old_canaries(0);
 }
 
-fn record_remains(mut operator: Operator) {
+fn record_final_state(mut operator: Operator) {
     allow_time_for(|| {
-        let Some(remains) = operator.inspect() else { return false };
-        operator.client.stage.history().remains.insert(operator.name.into(), remains.clone());
-        remains == Remains::default()
+        let Some(final_state) = operator.inspect() else { return false };
+        operator
+            .client
+            .context
+            .history()
+            .final_states
+            .insert(operator.name.into(), final_state.clone());
+        final_state == FinalState::default()
     });
 }
 

@@ -5,14 +5,14 @@ use std::fs;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::client::{Client, IMPATIENT};
+use crate::client::{Client, SHORT_TIMEOUT};
+use crate::context::Context;
 use crate::history::{MS, Micros, now, sleep_ms};
-use crate::stage::Stage;
 
 /// Asks for a permit that is always free, in the slot of `prefix`. Gives each wait for one.
-pub fn probe(stage: &Stage, prefix: &str, stop: &AtomicBool) -> Vec<Range<Micros>> {
+pub fn probe(context: &Context, prefix: &str, stop: &AtomicBool) -> Vec<Range<Micros>> {
     let line = format!("SEM.ACQUIRE {prefix}:probe LIMIT 1000 TTL 100 BLOCK 1000");
-    let mut client = Client::new(stage, IMPATIENT);
+    let mut client = Client::new(context, SHORT_TIMEOUT);
     let (mut pauses, mut since) = (Vec::new(), now());
     while !stop.load(Ordering::Relaxed) {
         if client.call(&line).is_some_and(|answer| !answer.reply.is_nil()) {
@@ -31,14 +31,14 @@ pub fn probe(stage: &Stage, prefix: &str, stop: &AtomicBool) -> Vec<Range<Micros
 
 /// Notes when this thread wakes late, or the kernel says that a server was kept waiting for a CPU.
 /// A server that is busy or blocked in the module is not.
-pub fn record_stalls(stage: &Stage, stop: &AtomicBool) {
+pub fn record_stalls(context: &Context, stop: &AtomicBool) {
     const NAP_MS: i64 = 150;
     const NOTICEABLE: Micros = 100 * MS;
     let (mut woke, mut waits) = (now(), HashMap::new());
     while !stop.load(Ordering::Relaxed) {
         let due = woke + NAP_MS * MS;
         sleep_ms(NAP_MS);
-        let pids = stage.server_pids().clone();
+        let pids = context.server_pids().clone();
         let waited_since = |pid| {
             let total = time_waited_for_cpu(pid)?;
             Some(total - waits.insert(pid, total)?)
@@ -47,7 +47,7 @@ pub fn record_stalls(stage: &Stage, stop: &AtomicBool) {
         woke = now();
         let stalled = longest_wait.max(woke - due);
         if stalled > NOTICEABLE {
-            stage.history().stalls.push(woke - stalled..woke);
+            context.history().stalls.push(woke - stalled..woke);
         }
     }
 }

@@ -8,19 +8,19 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedMutRandom, IndexedRandom};
 use testbed::PATIENCE;
 
-use crate::client::{Client, IMPATIENT};
-use crate::history::{Grant, Group, MS, Micros, Semaphore, Term, now, sleep_ms, sleep_until};
+use crate::client::{Client, SHORT_TIMEOUT};
+use crate::context::Context;
+use crate::history::{Grant, Group, MS, Micros, Semaphore, Ttl, now, sleep_ms, sleep_until};
 use crate::inbox::Inbox;
 use crate::request::{Outcome, Part, Request};
 use crate::settings::Settings;
-use crate::stage::Stage;
 
 const BACK_OFF_MS: i64 = 300;
 pub const GROUPS: u8 = 3;
 const LONGEST_JOB: Micros = 3000 * MS;
 
 /// A semaphore that its clients keep full.
-pub struct Crew {
+pub struct Workload {
     pub semaphore: Arc<Semaphore>,
     pub clients: usize,
     longest_job: Micros,
@@ -29,48 +29,54 @@ pub struct Crew {
 }
 
 /// The hash tags start out on three different primaries of a cluster.
-pub fn crews(settings: &Settings) -> [Crew; 6] {
+pub fn workloads(settings: &Settings) -> [Workload; 6] {
     let job = settings.job.as_micros() as Micros;
-    let crew = |name: &str, limit, clients, longest_job| Crew {
+    let workload = |name: &str, limit, clients, longest_job| Workload {
         semaphore: Arc::new(Semaphore { name: name.into(), limit }),
         clients,
         longest_job,
         partners: Vec::new(),
     };
-    let mut crews = [
-        crew("{b}:mutex", 1, 4, job),
-        crew("{a}:wide", 8, 8, job * 8),
-        crew("{b}:slow", 4, 4, LONGEST_JOB),
-        crew("{c}:calls", 6, 4, job * 4),
-        crew("{c}:gpus", 4, 4, job * 4),
-        crew("{c}:licences", 3, 4, job * 4),
+    let mut workloads = [
+        workload("{b}:mutex", 1, 4, job),
+        workload("{a}:wide", 8, 8, job * 8),
+        workload("{b}:slow", 4, 4, LONGEST_JOB),
+        workload("{c}:calls", 6, 4, job * 4),
+        workload("{c}:gpus", 4, 4, job * 4),
+        workload("{c}:licences", 3, 4, job * 4),
     ];
-    let joint = &mut crews[3..];
-    let all: Vec<_> = joint.iter().map(|crew| Arc::clone(&crew.semaphore)).collect();
-    for crew in joint {
-        crew.partners = all.iter().filter(|&other| *other != crew.semaphore).cloned().collect();
+    let multi = &mut workloads[3..];
+    let all: Vec<_> = multi.iter().map(|workload| Arc::clone(&workload.semaphore)).collect();
+    for workload in multi {
+        workload.partners =
+            all.iter().filter(|&other| *other != workload.semaphore).cloned().collect();
     }
-    crews
+    workloads
 }
 
 pub struct Worker<'a> {
-    crew: &'a Crew,
+    workload: &'a Workload,
     client: Client<'a>,
-    /// Without one, its calls are parked.
+    /// The inbox that it waits in. A worker without one uses blocking calls.
     inbox: Option<Inbox>,
     /// Whether it looks the primary up again now and then. The others stay until they are sent away.
-    is_restless: bool,
+    rediscovers: bool,
     waiting_since: Micros,
     random: StdRng,
 }
 
 impl<'a> Worker<'a> {
     /// Any four workers in a row are of the four kinds.
-    pub fn new(stage: &'a Stage, crew: &'a Crew, number: usize, random: StdRng) -> Self {
-        let is_restless = number.is_multiple_of(2);
-        let client = Client::new(stage, if is_restless { IMPATIENT } else { PATIENCE });
+    pub fn new(
+        context: &'a Context,
+        workload: &'a Workload,
+        number: usize,
+        random: StdRng,
+    ) -> Self {
+        let rediscovers = number.is_multiple_of(2);
+        let client = Client::new(context, if rediscovers { SHORT_TIMEOUT } else { PATIENCE });
         let inbox = (number % 4 < 2).then(Inbox::default);
-        Self { crew, client, inbox, is_restless, waiting_since: now(), random }
+        Self { workload, client, inbox, rediscovers, waiting_since: now(), random }
     }
 
     pub fn run(mut self, stop: &AtomicBool) {
@@ -80,19 +86,21 @@ impl<'a> Worker<'a> {
                 2..6 => self.ask_and_withdraw(),
                 6..8 if self.inbox.is_none() => self.hold_until_hanging_up(),
                 8..12 => self.hold_until_lapsed(),
-                12..20 if self.is_restless => self.client.route.hang_up(),
+                12..20 if self.rediscovers => self.client.route.hang_up(),
                 _ => self.do_job(),
             }
         }
     }
 
     fn do_job(&mut self) {
-        let term = self.any_term();
-        let Some(mut grants) = self.acquire(term, "") else { return };
-        let done = now() + self.random.random_range(0..=self.crew.longest_job);
+        let ttl = self.any_ttl();
+        let Some(mut grants) = self.acquire(ttl, "") else { return };
+        let done = now() + self.random.random_range(0..=self.workload.longest_job);
         loop {
             let end = grants.iter().map(|grant| grant.until).fold(done, Micros::min);
-            sleep_until(end.min(now() + self.random.random_range(0..=self.crew.longest_job * 2)));
+            sleep_until(
+                end.min(now() + self.random.random_range(0..=self.workload.longest_job * 2)),
+            );
             if now() >= end {
                 return self.client.release(grants);
             }
@@ -101,65 +109,67 @@ impl<'a> Worker<'a> {
                 let permits = self.random.random_range(1..=grant.latest_permits() + 2);
                 self.client.resize(grant, permits);
             } else {
-                let term = if self.random.random_ratio(1, 4) { self.any_term() } else { term };
-                let term = self.client.stage.owners().admit(&grant.owner, term);
-                self.client.refresh(grant, term);
+                let ttl = if self.random.random_ratio(1, 4) { self.any_ttl() } else { ttl };
+                let ttl = self.client.context.owners().admit(&grant.owner, ttl);
+                self.client.refresh(grant, ttl);
             }
         }
     }
 
-    fn any_term(&mut self) -> Term {
-        let settings = &self.client.stage.settings;
+    fn any_ttl(&mut self) -> Ttl {
+        let settings = &self.client.context.settings;
         let (ttl_ms, grace_ms) = (settings.ttl_ms(), settings.grace_ms());
         match self.random.random_range(0..20) {
-            0 => Term::Persist,
-            1 => Term::Ms(600_000),
-            2 => Term::Ms(self.random.random_range(ttl_ms + 1..=grace_ms * 2)),
-            3..10 => Term::Ms(ttl_ms),
-            _ => Term::Ms(self.random.random_range(30..=ttl_ms)),
+            0 => Ttl::Persist,
+            1 => Ttl::Ms(600_000),
+            2 => Ttl::Ms(self.random.random_range(ttl_ms + 1..=grace_ms * 2)),
+            3..10 => Ttl::Ms(ttl_ms),
+            _ => Ttl::Ms(self.random.random_range(30..=ttl_ms)),
         }
     }
 
     fn ask_and_vanish(&mut self) {
-        let request = self.request(Term::Ms(20), "BLOCK 1000");
+        let request = self.request(Ttl::Ms(20), "BLOCK 1000");
         match &mut self.inbox {
             Some(inbox) => drop(inbox.queue(&mut self.client, &request)),
             None => self.client.route.send_and_hang_up(&request.line()),
         }
         self.client.route.hang_up();
-        self.client.stage.owners().retire(&request.owner);
+        self.client.context.owners().retire(&request.owner);
     }
 
-    /// Its answer reaches the inbox amid the next wait.
+    /// Queues a wait and withdraws it at once, so that its outcome reaches the inbox during the
+    /// next wait.
     fn ask_and_withdraw(&mut self) {
         if self.inbox.is_none() {
             return;
         }
-        let term = self.any_term();
-        let request = self.request(term, "BLOCK 1000");
+        let ttl = self.any_ttl();
+        let request = self.request(ttl, "BLOCK 1000");
         self.inbox.as_mut().and_then(|inbox| inbox.queue(&mut self.client, &request));
         self.client.withdraw(&request);
-        self.client.stage.owners().retire(&request.owner);
+        self.client.context.owners().retire(&request.owner);
     }
 
     fn hold_until_hanging_up(&mut self) {
-        let Some(mut grants) = self.acquire(Term::Ms(200), "BIND") else { return };
+        let Some(mut grants) = self.acquire(Ttl::Ms(200), "BIND") else { return };
         sleep_ms(1);
         // The server may have closed the connection, so only an answer shows that it still held.
         let connected_until = self.client.call("PING").map_or(0, |pong| pong.sent);
         grants.iter_mut().for_each(|grant| grant.until = grant.until.min(connected_until));
-        self.client.stop_believing(grants);
+        self.client.stop_holding(grants);
         self.client.route.hang_up();
     }
 
-    /// Believes to the last microsecond, while the server hands the permits on at the expiry.
+    /// Counts on a lease up to its last microsecond, while the server hands the permits on at the
+    /// expiry.
     fn hold_until_lapsed(&mut self) {
-        let Some(grants) = self.acquire(Term::Ms(20), "") else { return };
+        let Some(grants) = self.acquire(Ttl::Ms(20), "") else { return };
         sleep_until(grants[0].until);
-        self.client.stop_believing(grants);
+        self.client.stop_holding(grants);
     }
 
-    fn acquire(&mut self, term: Term, option: &str) -> Option<Vec<Grant>> {
+    fn acquire(&mut self, ttl: Ttl, option: &str) -> Option<Vec<Grant>> {
         let (block_ms, block) = match self.random.random_range(0..10) {
             0 => (0, ""),
             1 => (2, "BLOCK 2"),
@@ -169,16 +179,16 @@ impl<'a> Worker<'a> {
         };
         let seniority = format!("SENIORITY {}", (now() - self.waiting_since) / MS);
         let seniority = if block_ms > 0 && self.random.random() { &seniority } else { "" };
-        let request = self.request(term, &format!("{block} {seniority} {option}"));
+        let request = self.request(ttl, &format!("{block} {seniority} {option}"));
         let outcome = match &mut self.inbox {
             Some(inbox) => inbox.acquire(&mut self.client, &request, block_ms),
             None => self.client.acquire(&request),
         };
-        let stage = self.client.stage;
+        let context = self.client.context;
         match outcome {
             Outcome::Granted(grants) => {
                 self.waiting_since = now();
-                let mut latest = stage.latest_grants();
+                let mut latest = context.latest_grants();
                 for grant in &grants {
                     let latest = latest.entry(grant.semaphore.name.clone()).or_default();
                     *latest = grant.not_before.max(*latest);
@@ -192,12 +202,12 @@ impl<'a> Worker<'a> {
                 sleep_ms(BACK_OFF_MS);
             }
         }
-        stage.owners().retire(&request.owner);
+        context.owners().retire(&request.owner);
         None
     }
 
-    fn request(&mut self, term: Term, options: &str) -> Request {
-        let (Crew { semaphore, partners, .. }, random) = (self.crew, &mut self.random);
+    fn request(&mut self, ttl: Ttl, options: &str) -> Request {
+        let (Workload { semaphore, partners, .. }, random) = (self.workload, &mut self.random);
         let group = Group { id: random.random_range(0..GROUPS), limit: semaphore.limit / 2 + 1 };
         let group = random.random_ratio(2, 3).then_some(group);
         let mut parts = vec![any_part(semaphore, group, random)];
@@ -205,9 +215,9 @@ impl<'a> Worker<'a> {
         let others: Vec<_> = partners.choose_multiple(random, count).collect();
         parts.extend(others.into_iter().map(|other| any_part(other, None, random)));
         let options = format!("PRIORITY {} {options}", random.random_range(-1..=1));
-        let owner = self.client.stage.unique("worker");
-        let term = self.client.stage.owners().admit(&owner, term);
-        Request { parts, owner, term, group, options }
+        let owner = self.client.context.unique("worker");
+        let ttl = self.client.context.owners().admit(&owner, ttl);
+        Request { parts, owner, ttl, group, options }
     }
 }
 

@@ -24,9 +24,11 @@ fn the_limit_holds_through_each_fault() {
         let evidence = report.evidence;
         assert!(evidence.faults.keys().eq(&Fault::all_for(topology)));
         assert_eq!(evidence.faults[&Fault::Partition].promotions, 1);
-        let Evidence { long_grants, group_grants, joint_grants, resizes, .. } = evidence;
+        let Evidence { long_grants, group_grants, multi_acquire_grants, resizes, .. } = evidence;
         let inbox_grants = evidence.tallies["granted events"];
-        assert!(![long_grants, group_grants, joint_grants, resizes, inbox_grants].contains(&0));
+        assert!(
+            ![long_grants, group_grants, multi_acquire_grants, resizes, inbox_grants].contains(&0)
+        );
     });
 }
 
@@ -44,21 +46,21 @@ fn without_any_one_guard_the_checker_finds_the_excess() {
     ];
     side_by_side(cases, |&(guard, topology, fault)| {
         let folder = TempDir::new().unwrap();
-        // The witnesses' leases must outlast the fault, on a slow machine too.
+        // The canaries' leases must outlast the fault, on a slow machine too.
         let options = format!("--unguarded {guard} --only {fault} --default-ttl 10s --seed 1");
         let options = format!("{options} --hello 500ms");
         let settings = Settings { keep_in: folder.path().into(), ..settings(&options) };
         let report = chaos::run(topology, &settings);
         println!("without {guard}: {report}");
-        let name = shared_witness(&report).unwrap_or_else(|| panic!("no excess without {guard}"));
+        let name = shared_canary(&report).unwrap_or_else(|| panic!("no excess without {guard}"));
         let history = fs::read_to_string(report.kept[0].join("history.json")).unwrap();
         assert!(history.contains(name));
     });
 }
 
-fn shared_witness(report: &Report) -> Option<&String> {
+fn shared_canary(report: &Report) -> Option<&String> {
     report.violations.iter().find_map(|violation| match violation {
-        Violation::Excess { name, .. } if name.contains("witness") => Some(name),
+        Violation::Excess { name, .. } if name.contains("canary") => Some(name),
         _ => None,
     })
 }

@@ -41,9 +41,9 @@ fn long_pause(episode: &Episode) -> Option<Violation> {
 fn lost_leases(episode: &Episode) -> Vec<Violation> {
     let Episode { fault, began: at, healed, ref blackout, .. } = *episode;
     let was_lost = |lease: &&Grant| {
-        let could_survive = lease.term.end(blackout.start) > blackout.end + REFRESH_MARGIN;
-        could_survive && lease.until.min(lease.disowned.unwrap_or(Micros::MAX)) < healed
+        let could_survive = lease.ttl.end(blackout.start) > blackout.end + REFRESH_MARGIN;
+        could_survive && lease.until.min(lease.refused_at.unwrap_or(Micros::MAX)) < healed
     };
-    let lost = episode.kept.iter().filter(was_lost);
+    let lost = episode.refreshed_canaries.iter().filter(was_lost);
     lost.map(|lost| Violation::LostLease { name: lost.semaphore.name.clone(), fault, at }).collect()
 }

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 pub use self::availability::undue_costs;
 pub use self::violation::Violation;
-use crate::history::{Grant, Group, History, Micros, Remains, Semaphore};
+use crate::history::{FinalState, Grant, Group, History, Micros, Semaphore};
 
 pub fn check(history: &History) -> Vec<Violation> {
     let mut violations = Vec::new();
@@ -31,32 +31,32 @@ pub fn check(history: &History) -> Vec<Violation> {
         }
     }
     for semaphore in &history.busy {
-        let remains = history.remains.get(&semaphore.name).cloned();
-        if remains != Some(Remains::default()) {
-            violations.push(Violation::NotFree { name: semaphore.name.clone(), remains });
+        let final_state = history.final_states.get(&semaphore.name).cloned();
+        if final_state != Some(FinalState::default()) {
+            violations.push(Violation::NotFree { name: semaphore.name.clone(), final_state });
         }
     }
-    violations.extend(history.surprises.iter().unique().cloned().map(Violation::Surprise));
+    violations.extend(history.unexpected.iter().unique().cloned().map(Violation::Unexpected));
     violations
 }
 
 fn excesses(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
     let Semaphore { name, limit } = semaphore;
-    let describe = |Crowd { held, at, owners }| Violation::Excess {
+    let describe = |OverLimit { held, at, owners }| Violation::Excess {
         name: name.clone(),
         limit: *limit,
         held,
         at,
         owners,
     };
-    crowds(grants, *limit, |permits| permits).into_iter().map(describe).collect()
+    over_limit(grants, *limit, |permits| permits).into_iter().map(describe).collect()
 }
 
 fn group_excesses(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
     let by_group = grants.iter().filter_map(|&grant| Some((grant.group?, grant))).into_group_map();
     let mut violations = Vec::new();
     for (Group { id: group, limit }, grants) in by_group {
-        for Crowd { held, at, owners } in crowds(&grants, limit, |permits| permits) {
+        for OverLimit { held, at, owners } in over_limit(&grants, limit, |permits| permits) {
             let name = semaphore.name.clone();
             violations.push(Violation::GroupExcess { name, group, limit, held, at, owners });
         }
@@ -65,12 +65,12 @@ fn group_excesses(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
 }
 
 fn shared_slots(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
-    let claims =
+    let held_slots =
         grants.iter().flat_map(|&grant| grant.slots.iter().map(move |&slot| (slot, grant)));
-    let by_slot = claims.into_group_map();
+    let by_slot = held_slots.into_group_map();
     let mut violations = Vec::new();
     for (slot, grants) in by_slot {
-        for Crowd { at, owners, .. } in crowds(&grants, 1, |_| 1) {
+        for OverLimit { at, owners, .. } in over_limit(&grants, 1, |_| 1) {
             let name = semaphore.name.clone();
             violations.push(Violation::SharedSlot { name, slot, at, owners });
         }
@@ -79,19 +79,19 @@ fn shared_slots(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {
 }
 
 /// A moment at which a grant or a growth took the permits held above the limit.
-struct Crowd {
+struct OverLimit {
     held: i64,
     at: Micros,
     owners: Vec<String>,
 }
 
-fn crowds(grants: &[&Grant], limit: i64, weigh: fn(i64) -> i64) -> Vec<Crowd> {
+fn over_limit(grants: &[&Grant], limit: i64, weigh: fn(i64) -> i64) -> Vec<OverLimit> {
     let mut changes = Vec::new();
     for (index, grant) in grants.iter().enumerate() {
-        // What came after the lease's end was never believed, even if that was the grant itself.
+        // A grant or a resize whose reply came after the lease's end was never counted on.
         let steps = [(grant.received, grant.permits)].into_iter().chain(grant.resized.clone());
-        let believed = steps.filter(|&(at, _)| at < grant.until);
-        let weights = believed.map(|(at, permits)| (at, weigh(permits))).chain([(grant.until, 0)]);
+        let counted = steps.filter(|&(at, _)| at < grant.until);
+        let weights = counted.map(|(at, permits)| (at, weigh(permits))).chain([(grant.until, 0)]);
         let mut before = 0;
         for (at, weight) in weights {
             changes.push((at, weight - mem::replace(&mut before, weight), index));
@@ -99,17 +99,17 @@ fn crowds(grants: &[&Grant], limit: i64, weigh: fn(i64) -> i64) -> Vec<Crowd> {
     }
     // At a tie, leaving sorts first.
     changes.sort_unstable();
-    let (mut held, mut holders, mut crowds) = (0, BTreeMap::new(), Vec::new());
+    let (mut held, mut holders, mut over_limit) = (0, BTreeMap::new(), Vec::new());
     for (at, change, index) in changes {
         held += change;
         let weight = holders.remove(&index).unwrap_or(0) + change;
         holders.extend((weight != 0).then_some((index, weight)));
         if change > 0 && held > limit {
             let owners = holders.keys().map(|&index| grants[index].owner.clone()).collect();
-            crowds.push(Crowd { held, at, owners });
+            over_limit.push(OverLimit { held, at, owners });
         }
     }
-    crowds
+    over_limit
 }
 
 fn repeated_tokens(semaphore: &Semaphore, grants: &[&Grant]) -> Vec<Violation> {

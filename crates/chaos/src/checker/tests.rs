@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::fault::Fault;
-use crate::history::{Episode, MS, Term};
+use crate::history::{Episode, MS, Ttl};
 use crate::samples::{grant, semaphore};
 
 fn check_grants(grants: impl Into<Vec<Grant>>) -> Vec<Violation> {
@@ -12,8 +12,8 @@ fn check_grants(grants: impl Into<Vec<Grant>>) -> Vec<Violation> {
 
 /// A history in which "s" is busy, and free at the end.
 fn finished() -> History {
-    let remains = [("s".into(), Remains::default())].into();
-    History { busy: vec![semaphore("s")], remains, ..History::default() }
+    let final_states = [("s".into(), FinalState::default())].into();
+    History { busy: vec![semaphore("s")], final_states, ..History::default() }
 }
 
 #[test]
@@ -121,19 +121,20 @@ fn progress_is_a_grant_made_between_the_healing_and_the_next_fault() {
 #[test]
 fn a_semaphore_must_be_seen_to_be_free() {
     assert_eq!(check(&finished()), []);
-    let leaked_permit = Remains { used: 1, ..Remains::default() };
-    let stranded_waiter = Remains { waiters: 1, ..Remains::default() };
-    for remains in [Some(leaked_permit), Some(stranded_waiter), None] {
-        let seen = remains.iter().map(|remains| ("s".into(), remains.clone())).collect();
-        let found = check(&History { remains: seen, ..finished() });
-        assert_eq!(found, [Violation::NotFree { name: "s".into(), remains }]);
+    let leaked_permit = FinalState { used: 1, ..FinalState::default() };
+    let stranded_waiter = FinalState { waiters: 1, ..FinalState::default() };
+    for final_state in [Some(leaked_permit), Some(stranded_waiter), None] {
+        let seen =
+            final_state.iter().map(|final_state| ("s".into(), final_state.clone())).collect();
+        let found = check(&History { final_states: seen, ..finished() });
+        assert_eq!(found, [Violation::NotFree { name: "s".into(), final_state }]);
     }
 }
 
 #[test]
 fn an_unexplained_error_is_reported_once() {
-    let history = History { surprises: vec!["WRONGTYPE".into(); 3], ..finished() };
-    assert_eq!(check(&history), [Violation::Surprise("WRONGTYPE".into())]);
+    let history = History { unexpected: vec!["WRONGTYPE".into(); 3], ..finished() };
+    assert_eq!(check(&history), [Violation::Unexpected("WRONGTYPE".into())]);
 }
 
 /// A slow command from 1 s to 2 s, which is watched until 9 s.
@@ -173,9 +174,10 @@ fn only_a_stall_of_the_machine_at_the_time_excuses_a_pause() {
 
 #[test]
 fn a_free_fault_ends_no_lease_that_is_longer_than_it() {
-    let losses = |ttl_ms, until_ms: i64, disowned| {
-        let kept = Grant { term: Term::Ms(ttl_ms), disowned, ..grant(1, 1, 0..until_ms * MS) };
-        check_episode(Episode { kept: vec![kept], ..free_fault() }, [])
+    let losses = |ttl_ms, until_ms: i64, refused_at| {
+        let refreshed_canaries =
+            Grant { ttl: Ttl::Ms(ttl_ms), refused_at, ..grant(1, 1, 0..until_ms * MS) };
+        check_episode(Episode { refreshed_canaries: vec![refreshed_canaries], ..free_fault() }, [])
     };
     let lost =
         [Violation::LostLease { name: "s".into(), fault: Fault::SlowCommand, at: 1000 * MS }];

@@ -1,5 +1,5 @@
 use crate::fault::Fault;
-use crate::history::{Micros, Remains};
+use crate::history::{FinalState, Micros};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
@@ -13,8 +13,8 @@ pub enum Violation {
     RepeatedToken { name: String, token: i64 },
     #[error("{name}: token {later} was issued after {earlier}")]
     FallingToken { name: String, earlier: i64, later: i64 },
-    #[error("{name}: not free after the clients stopped: {remains:?}")]
-    NotFree { name: String, remains: Option<Remains> },
+    #[error("{name}: not free after the clients stopped: {final_state:?}")]
+    NotFree { name: String, final_state: Option<FinalState> },
     #[error("{name}: no grant followed the {fault:?} at {at}")]
     NoProgress { name: String, fault: Fault, at: Micros },
     #[error("{name}: grants paused for {paused_ms} ms in the {fault:?} at {at}")]
@@ -22,7 +22,7 @@ pub enum Violation {
     #[error("{name}: the lease was lost in the {fault:?} at {at}")]
     LostLease { name: String, fault: Fault, at: Micros },
     #[error("unexpected reply: {0}")]
-    Surprise(String),
+    Unexpected(String),
     #[error("the run broke off: {0}")]
     BrokeOff(String),
 }

@@ -1,7 +1,7 @@
 use itertools::Itertools;
 use testbed::{Cluster, Server};
 
-use super::node::{accepts, insist, is_primary};
+use super::node::{accepts, call_until_ok, is_primary};
 use crate::history::sleep_ms;
 
 /// Whether every node sees the same healthy cluster.
@@ -11,9 +11,9 @@ pub fn all_agree(cluster: &Cluster) -> bool {
 
 /// Each node's id, its primary and its slots, as this node sees them.
 fn healthy_layout(server: &Server) -> Option<Vec<String>> {
-    let nodes = insist(server, "CLUSTER NODES").text();
+    let nodes = call_until_ok(server, "CLUSTER NODES").text();
     let is_healthy = !nodes.contains("fail")
-        && insist(server, "CLUSTER INFO").text().contains("cluster_state:ok");
+        && call_until_ok(server, "CLUSTER INFO").text().contains("cluster_state:ok");
     let place = |line: &str| {
         let fields: Vec<_> = line.split(' ').collect();
         format!("{} {} {:?}", fields[0], fields[3], &fields[8..])
@@ -50,8 +50,8 @@ impl Move<'_> {
     pub fn key_by_key(&self, dwell_ms: i64) {
         let Self { cluster, slot, from, to } = *self;
         let (source, target) = (&cluster.nodes[from], &cluster.nodes[to]);
-        insist(target, &format!("CLUSTER SETSLOT {slot} IMPORTING {}", cluster.id(from)));
-        insist(source, &format!("CLUSTER SETSLOT {slot} MIGRATING {}", cluster.id(to)));
+        call_until_ok(target, &format!("CLUSTER SETSLOT {slot} IMPORTING {}", cluster.id(from)));
+        call_until_ok(source, &format!("CLUSTER SETSLOT {slot} MIGRATING {}", cluster.id(to)));
         let mut mover = source.connect();
         while let [key] = mover.ok(format!("CLUSTER GETKEYSINSLOT {slot} 1")).list() {
             // Without REPLACE, a key that the module made on the target fails the run with BUSYKEY.
@@ -59,7 +59,7 @@ impl Move<'_> {
             sleep_ms(dwell_ms);
         }
         for server in [target, source] {
-            insist(server, &format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to)));
+            call_until_ok(server, &format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to)));
         }
     }
 }

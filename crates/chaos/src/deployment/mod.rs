@@ -49,7 +49,7 @@ impl Deployment {
             Topology::Sentinel => Self::Sentinel(sentinel::start(&node, settings.hello)),
             Topology::Cluster => Self::Cluster(Cluster::launch(&node)),
         };
-        deployment.set_patience(false, settings);
+        deployment.set_slow_detection(false, settings);
         // Nobody has held anything yet, so the grace period of a first start would only take time.
         deployment.nodes().iter().for_each(|node| drop(node.connect().call("SEM.ENDGRACE")));
         deployment
@@ -90,10 +90,10 @@ impl Deployment {
         }
     }
 
-    /// A patient deployment takes 30 s to notice a failure, as a real one does. The others' short
-    /// detection times would turn a slow command into a failover.
-    pub fn set_patience(&self, is_patient: bool, settings: &Settings) {
-        let ms = if is_patient { 30_000 } else { self.detection_time(settings).as_millis() };
+    /// With slow detection, a deployment takes 30 s to notice a failure, as a real one does. The
+    /// run's usual short detection times would turn a slow command into a failover.
+    pub fn set_slow_detection(&self, is_slow: bool, settings: &Settings) {
+        let ms = if is_slow { 30_000 } else { self.detection_time(settings).as_millis() };
         let (servers, line) = match self {
             Self::Sentinel(group) => (
                 &group.sentinels,
@@ -103,7 +103,7 @@ impl Deployment {
                 (&cluster.nodes, format!("CONFIG SET cluster-node-timeout {ms}"))
             }
         };
-        servers.iter().for_each(|server| drop(node::insist(server, &line)));
+        servers.iter().for_each(|server| drop(node::call_until_ok(server, &line)));
     }
 
     /// A cluster's replica stands for election at most once in four node timeouts.

@@ -6,7 +6,7 @@ use testbed::{Connection, Reply, Server, wait_for};
 
 /// Repeats the commands until the last one succeeds, and gives its reply.
 #[track_caller]
-pub fn insist_on_last(server: &Server, lines: &[&str]) -> Reply {
+pub fn call_all_until_ok(server: &Server, lines: &[&str]) -> Reply {
     wait_for(&format!("port {} accepts {lines:?}", server.port()), || {
         let mut connection = Connection::open(server.port()).ok()?;
         let last = lines.iter().map(|line| connection.try_call(line)).reduce(Result::and)?;
@@ -15,12 +15,12 @@ pub fn insist_on_last(server: &Server, lines: &[&str]) -> Reply {
 }
 
 #[track_caller]
-pub fn insist(server: &Server, line: &str) -> Reply {
-    insist_on_last(server, &[line])
+pub fn call_until_ok(server: &Server, line: &str) -> Reply {
+    call_all_until_ok(server, &[line])
 }
 
 pub fn info(server: &Server) -> InfoDict {
-    InfoDict::new(&insist(server, "INFO replication semaphore").text())
+    InfoDict::new(&call_until_ok(server, "INFO replication semaphore").text())
 }
 
 fn has(info: &InfoDict, field: &str, part: &str) -> bool {
@@ -63,6 +63,6 @@ fn are_online(info: &InfoDict, replicas: usize) -> bool {
 
 /// The last token that this replica knows of, or 0.
 pub fn last_token(replica: &Server, name: &str) -> i64 {
-    let token = insist_on_last(replica, &["READONLY", &format!("GET {name}:fencing")]);
+    let token = call_all_until_ok(replica, &["READONLY", &format!("GET {name}:fencing")]);
     if token.is_nil() { 0 } else { token.int() }
 }

@@ -3,15 +3,16 @@ use std::time::Duration;
 use itertools::Itertools;
 use testbed::{Launch, Reply, Sentinels, Server};
 
-use super::node::insist;
+use super::node::call_until_ok;
 
 pub fn start(node: &Launch, hello: Duration) -> Sentinels {
     let group = Sentinels::launch(node);
     let hello_ms = hello.as_millis();
-    // Or each old primary would take 10 s more to be made a replica, and a TILT 30 s to end.
+    // With the default periods, each old primary would take 10 s more to be made a replica, and a
+    // TILT 30 s to end.
     let periods = format!("info-period 1000 publish-period {hello_ms} tilt-period 3000");
     for sentinel in &group.sentinels {
-        insist(sentinel, &format!("SENTINEL DEBUG {periods}"));
+        call_until_ok(sentinel, &format!("SENTINEL DEBUG {periods}"));
     }
     group
 }
@@ -22,7 +23,8 @@ pub fn all_agree(group: &Sentinels) -> bool {
 }
 
 fn healthy_primary(sentinel: &Server) -> Option<i64> {
-    let about = |topic| insist(sentinel, &format!("SENTINEL {topic} {}", Sentinels::SERVICE));
+    let about =
+        |topic| call_until_ok(sentinel, &format!("SENTINEL {topic} {}", Sentinels::SERVICE));
     let (primary, replicas) = (about("MASTER"), about("REPLICAS"));
     let follows = |replica: &Reply| {
         replica["flags"] == "slave"

@@ -1,8 +1,6 @@
-//! Injects one fault at a time among witnesses, and sees the deployment through its recovery.
+//! Injects one fault at a time among canaries, and sees the deployment through its recovery.
 
-mod blow;
-mod free;
-mod losses;
+mod active;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,23 +11,24 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use testbed::{PATIENCE, Server, wait_until};
 
-use self::blow::Blow;
+use self::active::ActiveFault;
+use crate::canaries::{Canaries, CanaryKind};
 use crate::client::Client;
+use crate::context::Context;
 use crate::deployment::{Deployment, poll};
 use crate::fault::Fault;
-use crate::history::{Episode, Grant, MS, Micros, Term, sleep_until};
-use crate::stage::Stage;
+use crate::history::{Episode, Grant, MS, Micros, Ttl, sleep_until};
 use crate::watchers::probe;
-use crate::witnesses::{Claim, Witnesses};
 
-/// How many persistent leases stay on from earlier faults, to meet later ones on other servers.
-const VETERANS: usize = 6;
+/// How many persistent canaries stay on from earlier faults, so that they also go through later
+/// faults, on other servers.
+const OLD_CANARIES: usize = 6;
 
 pub struct Nemesis<'a> {
     deployment: &'a mut Deployment,
-    stage: &'a Stage,
+    context: &'a Context,
     random: StdRng,
-    veterans: VecDeque<Grant>,
+    old_canaries: VecDeque<Grant>,
     last_healed: Micros,
 }
 
@@ -43,70 +42,77 @@ impl Drop for StopOnDrop<'_> {
 }
 
 impl<'a> Nemesis<'a> {
-    pub fn new(deployment: &'a mut Deployment, stage: &'a Stage, random: StdRng) -> Self {
-        Self { deployment, stage, random, veterans: VecDeque::new(), last_healed: 0 }
+    pub fn new(deployment: &'a mut Deployment, context: &'a Context, random: StdRng) -> Self {
+        Self { deployment, context, random, old_canaries: VecDeque::new(), last_healed: 0 }
     }
 
     /// Aims the fault at the primary of a busy semaphore.
-    pub fn strike(&mut self, fault: Fault) -> Episode {
+    pub fn inject(&mut self, fault: Fault) -> Episode {
         self.prepare_for(fault);
-        let stage = self.stage;
-        let target = stage.history().busy.choose(&mut self.random).unwrap().name.clone();
-        let witnesses = Witnesses::new(stage, &target);
+        let context = self.context;
+        let target = context.history().busy.choose(&mut self.random).unwrap().name.clone();
+        let canaries = Canaries::new(context, &target);
         let (ordinary, long) =
-            (Term::Ms(stage.settings.ttl_ms()), Term::Ms(stage.settings.grace_ms() + 3000));
-        let mut persistent = witnesses.take([Claim::Group, Claim::Growth], Term::Persist);
-        witnesses.grow(&mut Client::new(stage, PATIENCE), &mut persistent[1]);
-        let mut idle = witnesses.take([Claim::Slots], long).to_vec();
-        idle.extend(witnesses.take([Claim::Mutex], ordinary));
-        let kept = [(Claim::Weight, long), (Claim::Mutex, ordinary), (Claim::Growth, ordinary)]
-            .map(|(claim, term)| witnesses.take([claim], term));
+            (Ttl::Ms(context.settings.ttl_ms()), Ttl::Ms(context.settings.grace_ms() + 3000));
+        let mut persistent = canaries.take([CanaryKind::Group, CanaryKind::Growth], Ttl::Persist);
+        canaries.grow(&mut Client::new(context, PATIENCE), &mut persistent[1]);
+        let mut idle = canaries.take([CanaryKind::Slots], long).to_vec();
+        idle.extend(canaries.take([CanaryKind::Mutex], ordinary));
+        let refreshed_canaries = [
+            (CanaryKind::Weight, long),
+            (CanaryKind::Mutex, ordinary),
+            (CanaryKind::Growth, ordinary),
+        ]
+        .map(|(kind, ttl)| canaries.take([kind], ttl));
         if self.random.random() {
             self.revoke(&idle[0]);
         }
 
         let stop = AtomicBool::new(false);
-        let (witnesses, stop) = (&witnesses, &stop);
+        let (canaries, stop) = (&canaries, &stop);
         let episode = thread::scope(|scope| {
             let stopper = StopOnDrop(stop);
-            let keepers = kept.map(|[grant]| scope.spawn(move || witnesses.keep(grant, stop)));
-            let probe = scope.spawn(|| probe(stage, &target, stop));
-            scope.spawn(|| witnesses.run_rival(stop));
+            let refreshers = refreshed_canaries
+                .map(|[grant]| scope.spawn(move || canaries.keep_alive(grant, stop)));
+            let probe = scope.spawn(|| probe(context, &target, stop));
+            scope.spawn(|| canaries.run_contender(stop));
 
             let long_lease_ends = idle[0].until;
-            let mut blow = Blow::aim(fault, &target, self.deployment, stage, &mut self.random);
-            idle.extend(inject(&mut blow, witnesses, long_lease_ends));
-            let episode = blow.recover();
-            self.veterans.iter().for_each(|veteran| witnesses.contest(veteran));
-            wait_until("the rival gets its answers", || witnesses.challenge());
+            let mut active =
+                ActiveFault::aim(fault, &target, self.deployment, context, &mut self.random);
+            idle.extend(run_fault(&mut active, canaries, long_lease_ends));
+            let episode = active.recover();
+            self.old_canaries.iter().for_each(|canary| canaries.contest(canary));
+            wait_until("the contender gets its answers", || canaries.challenge());
 
             drop(stopper);
-            let kept = keepers.map(|keeper| keeper.join().unwrap()).into();
-            Episode { kept, pauses: probe.join().unwrap(), ..episode }
+            let refreshed_canaries = refreshers.map(|refresher| refresher.join().unwrap()).into();
+            Episode { refreshed_canaries, pauses: probe.join().unwrap(), ..episode }
         });
-        self.release(idle.into_iter().chain(episode.kept.iter().cloned()));
-        self.veterans.extend(persistent);
-        self.dismiss_veterans(VETERANS);
+        self.release(idle.into_iter().chain(episode.refreshed_canaries.iter().cloned()));
+        self.old_canaries.extend(persistent);
+        self.release_old_canaries(OLD_CANARIES);
         self.last_healed = episode.healed;
         episode
     }
 
     /// Releases the oldest, until at most this many are left.
-    pub fn dismiss_veterans(&mut self, left: usize) {
-        let dismissed: Vec<_> =
-            self.veterans.drain(..self.veterans.len().saturating_sub(left)).collect();
-        self.release(dismissed);
+    pub fn release_old_canaries(&mut self, left: usize) {
+        let oldest: Vec<_> =
+            self.old_canaries.drain(..self.old_canaries.len().saturating_sub(left)).collect();
+        self.release(oldest);
     }
 
     fn prepare_for(&mut self, fault: Fault) {
-        *self.stage.server_pids() =
+        *self.context.server_pids() =
             self.deployment.servers().into_iter().map(Server::pid).collect();
-        self.stage.owners().longest_allowed = Term::Persist;
+        self.context.owners().longest_allowed = Ttl::Persist;
         if fault == Fault::LostFolder {
-            // It empties the replicas too, and nothing can save a long lease without any copy.
-            self.stage.owners().longest_allowed = Term::Ms(self.stage.settings.ttl_ms());
-            self.dismiss_veterans(0);
-            wait_until("the long leases end", || self.stage.owners().all_are_allowed());
+            // This fault empties the replicas too, and a long lease can't survive the loss of every
+            // copy. So only ordinary leases may be held during it.
+            self.context.owners().longest_allowed = Ttl::Ms(self.context.settings.ttl_ms());
+            self.release_old_canaries(0);
+            wait_until("the long leases end", || self.context.owners().all_are_allowed());
         }
         if matches!(fault, Fault::Handover | Fault::HandoverInGrace) {
             sleep_until(self.last_healed + self.deployment.time_between_elections_ms() * MS);
@@ -114,44 +120,45 @@ impl<'a> Nemesis<'a> {
         poll("the deployment is settled", || self.deployment.is_settled());
     }
 
-    /// A revoked lease counts until it ends, so its witness goes on believing.
-    fn revoke(&self, witness: &Grant) {
-        let line = format!("SEM.REVOKE {} {}", witness.semaphore.name, witness.owner);
-        Client::new(self.stage, PATIENCE).call(&line);
+    /// Revokes a canary's lease. A revoked lease counts until it ends, so the canary goes on
+    /// holding it.
+    fn revoke(&self, canary: &Grant) {
+        let line = format!("SEM.REVOKE {} {}", canary.semaphore.name, canary.owner);
+        Client::new(self.context, PATIENCE).call(&line);
     }
 
-    fn release(&self, witnesses: impl IntoIterator<Item = Grant>) {
-        Client::new(self.stage, PATIENCE).release(witnesses.into_iter().collect());
+    fn release(&self, canaries: impl IntoIterator<Item = Grant>) {
+        Client::new(self.context, PATIENCE).release(canaries.into_iter().collect());
     }
 }
 
-/// Gives the witnesses that got in during the fault.
-fn inject(blow: &mut Blow, witnesses: &Witnesses, leases_end: Micros) -> Vec<Grant> {
+/// Gives the canaries that got in during the fault.
+fn run_fault(fault: &mut ActiveFault, canaries: &Canaries, leases_end: Micros) -> Vec<Grant> {
     let mut latecomers = Vec::new();
-    match blow.episode.fault {
-        Fault::Crash => blow.crash(),
-        Fault::CutAndCrash => latecomers = blow.lag_and(Blow::crash, witnesses),
-        Fault::Freeze => blow.freeze(),
-        Fault::CutAndFreeze => latecomers = blow.lag_and(Blow::freeze, witnesses),
-        Fault::Stall => blow.stall(),
-        Fault::Partition => latecomers.extend(blow.partition(witnesses)),
-        Fault::Flap => latecomers.extend(blow.flap(witnesses)),
-        Fault::SentinelFailover => latecomers.extend(blow.sentinel_failover(witnesses)),
-        Fault::SlowRestart => blow.slow_restart(),
-        Fault::Restart => blow.unnoticed(Blow::restart_primary),
-        Fault::LostFolder => blow.unnoticed(Blow::restart_on_empty_folder),
-        Fault::CleanRestart => blow.unnoticed(|blow| blow.clean_restart(&[])),
-        Fault::UnloadedRestart => blow.unnoticed(Blow::unloaded_restart),
-        Fault::ClockStep => blow.clock_step(leases_end),
-        Fault::HandoverInGrace => blow.unnoticed(Blow::handover_in_grace),
-        Fault::MoveSlotInGrace => blow.move_slot_in_grace(),
+    match fault.episode.fault {
+        Fault::Crash => fault.crash(),
+        Fault::CutAndCrash => latecomers = fault.lag_and(ActiveFault::crash, canaries),
+        Fault::Freeze => fault.freeze(),
+        Fault::CutAndFreeze => latecomers = fault.lag_and(ActiveFault::freeze, canaries),
+        Fault::Stall => fault.stall(),
+        Fault::Partition => latecomers.extend(fault.partition(canaries)),
+        Fault::Flap => latecomers.extend(fault.flap(canaries)),
+        Fault::SentinelFailover => latecomers.extend(fault.sentinel_failover(canaries)),
+        Fault::SlowRestart => fault.slow_restart(),
+        Fault::Restart => fault.without_failover(ActiveFault::restart_primary),
+        Fault::LostFolder => fault.without_failover(ActiveFault::restart_on_empty_folder),
+        Fault::CleanRestart => fault.without_failover(|fault| fault.clean_restart(&[])),
+        Fault::UnloadedRestart => fault.without_failover(ActiveFault::unloaded_restart),
+        Fault::ClockStep => fault.clock_step(leases_end),
+        Fault::HandoverInGrace => fault.without_failover(ActiveFault::handover_in_grace),
+        Fault::MoveSlotInGrace => fault.move_slot_in_grace(),
         // Sentinel answers FAILOVER with a failover of its own, which is not free.
-        Fault::Handover => blow.unnoticed(Blow::free_handover),
-        Fault::MoveSlot => blow.free_slot_move(),
-        Fault::SlowCommand => blow.slow_command(),
-        Fault::ReplicaRestart => blow.replica_restart(),
-        Fault::ReplicaDeath => blow.replica_death(),
-        Fault::ReplicaPartition => blow.replica_partition(),
+        Fault::Handover => fault.without_failover(ActiveFault::free_handover),
+        Fault::MoveSlot => fault.free_slot_move(),
+        Fault::SlowCommand => fault.slow_command(),
+        Fault::ReplicaRestart => fault.replica_restart(),
+        Fault::ReplicaDeath => fault.replica_death(),
+        Fault::ReplicaPartition => fault.replica_partition(),
     }
     latecomers
 }
