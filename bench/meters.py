@@ -99,7 +99,7 @@ class Instructions:
         vgdb = ["vgdb", f"--pid={server.pid}"]
         for order in orders:
             vgdb += ["-c", order]
-        subprocess.run(vgdb, check=True, capture_output=True, timeout=testbed.PATIENCE_S)
+        subprocess.run(vgdb, check=True, capture_output=True, timeout=testbed.TIMEOUT_S)
 
 
 class SystemCalls:

@@ -48,13 +48,13 @@ def client(server: testbed.Server) -> redis.Redis:
         server.port,
         protocol=2,
         client_name=OBSERVER,
-        socket_timeout=testbed.PATIENCE_S,
+        socket_timeout=testbed.TIMEOUT_S,
     )
 
 
 class Wire:
     def __init__(self, server: testbed.Server) -> None:
-        self._socket = socket.create_connection((testbed.HOST, server.port), testbed.PATIENCE_S)
+        self._socket = socket.create_connection((testbed.HOST, server.port), testbed.TIMEOUT_S)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def close(self) -> None:

@@ -80,7 +80,7 @@ def _launch(
         program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as child:
         assert child.stdin and child.stdout
-        deadline = threading.Timer(testbed.PATIENCE_S, child.kill)
+        deadline = threading.Timer(testbed.TIMEOUT_S, child.kill)
         deadline.start()
         try:
             driver = Driver(child.stdin, child.stdout)

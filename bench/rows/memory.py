@@ -63,7 +63,7 @@ def _finish_rehashing(observer: redis.Redis) -> None:
     """While a table of keys grows it exists twice. A faster cron gets that over with."""
 
     def is_done() -> bool:
-        # The question walks every table, so the cron needs time between two of them.
+        # The command that asks walks every table, so the cron needs time between two of them.
         time.sleep(observer.dbsize() / 2e6)
         return b"rehashing target" not in observer.execute_command("DEBUG", "HTSTATS", 0)
 

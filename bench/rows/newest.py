@@ -24,7 +24,7 @@ SECTIONS = {Section.CLIENTS: Section.NEWEST_CLIENTS, Section.SERVER: Section.NEW
 
 def redis8(rounds: int) -> list[Figure]:
     """The rows block, crowd, heartbeats, pair, instructions and syscalls on Redis 8."""
-    # A process's harness keeps the server that it began with.
+    # The harness reads `REDIS_SERVER` once, so another server takes another process.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_measure, rounds).result()
 

@@ -83,19 +83,19 @@ def groups(rounds: int) -> list[Figure]:
 
 def names(rounds: int) -> list[Figure]:
     """An acquire of one name against SEM.MACQUIRE of three, with their releases."""
-    three = [f"{commands.name_of('joint')}{index}" for index in range(3)]
+    three = [f"{commands.name_of('multi')}{index}" for index in range(3)]
     options = ("LIMIT", 4, "OWNER", commands.OWNER, "TTL", commands.USUAL_TTL_MS)
-    joint = wire.command(
+    multi = wire.command(
         "SEM.MACQUIRE", 3, *three, *options, reply=rb"\*3\r\n" + commands.GRANT * 3
     )
-    joint = sum((commands.module(name).release for name in three), joint)
+    multi = sum((commands.module(name).release for name in three), multi)
     plain = commands.module(commands.name_of("plain"), limit=4, ttl_ms=commands.USUAL_TTL_MS)
     figures = []
     for meter in METERS:
         with meter.server() as server:
             cases = {
                 FEW: _cycle(server, plain.acquire + plain.release, range(PAIRS)),
-                MANY: _cycle(server, joint, range(PAIRS)),
+                MANY: _cycle(server, multi, range(PAIRS)),
             }
             title = "1 and 3 names in one call: acquire and release"
             figures.append(_compare(title, cases, meter, PAIRS, rounds, within=3.5))

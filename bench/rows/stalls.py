@@ -13,10 +13,10 @@ from ..figures import MODULE, TURN, Figure, Goal, Section, fewer, interleave
 NAME = commands.name_of("stall")
 PARKED = 15_000
 MILLION = 1_000_000
-# Long enough for the module's patrol to come round, and for the work that it finds.
+# Long enough for the module's periodic check of its queues, and for the work that it finds.
 AFTERMATH_S = 0.5
 
-# Sets the scene, restarts the watch, and returns when the event's work is done.
+# An event prepares the server, restarts the watch, and returns when its work is done.
 Event = Callable[[turns.Watch], None]
 
 
@@ -64,7 +64,7 @@ def _bind(watch: turns.Watch) -> None:
 
 
 def _answer_parked(how: str, watch: turns.Watch) -> None:
-    order, answer = {
+    trigger, answer = {
         "reset": (("SEM.RESET", NAME), rb"-UNBLOCKED .*\r\n"),
         "unset": (("SEM.UNSETLIMIT", NAME), rb"-SEMNOLIMIT .*\r\n"),
         "admit": (("SEM.SETLIMIT", NAME, str(PARKED)), commands.GRANT),
@@ -75,7 +75,7 @@ def _answer_parked(how: str, watch: turns.Watch) -> None:
         started = time.monotonic()
         waiters = [stack.enter_context(closing(wire.Wire(watch.server))) for _ in range(PARKED)]
         # Parking takes about as long as connecting.
-        block_ms = 0 if order else round((time.monotonic() - started) * 3_000) + 1_000
+        block_ms = 0 if trigger else round((time.monotonic() - started) * 3_000) + 1_000
         wait = wire.command(
             "SEM.ACQUIRE", NAME, "OWNER", commands.OWNER, "BLOCK", block_ms, reply=answer
         )
@@ -83,8 +83,8 @@ def _answer_parked(how: str, watch: turns.Watch) -> None:
             waiter.park(wait.numbered(number))
         wire.wait_blocked(watch.server, PARKED)
         watch.restart()
-        if order:
-            _call(watch.server, *order)
+        if trigger:
+            _call(watch.server, *trigger)
         else:
             _sleep_frozen(watch.server, block_ms / 1000)
         for waiter in waiters:

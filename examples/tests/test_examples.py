@@ -78,7 +78,7 @@ def test_a_plain_client_waits_refreshes_and_releases(start, client, example):
     # Longer than the 5 s timeout that the examples give their other calls.
     process, _ = start_behind_a_holder(start, client, example, wait_ms=5500)
     client.execute_command("SEM.RELEASE", NAME, "a")
-    output, errors = process.communicate(timeout=testbed.PATIENCE_S)
+    output, errors = process.communicate(timeout=testbed.TIMEOUT_S)
 
     assert process.returncode == 0, errors
     assert output.splitlines()[0] == f"acquired with token {client.get(f'{NAME}:fencing')}"
@@ -93,7 +93,7 @@ def test_a_plain_client_stops_when_its_lease_is_lost(start, client, example):
     for holder in ("a", owner):
         grant_and_evict.execute_command("SEM.RELEASE", NAME, holder)
     assert grant_and_evict.execute() == [1, 1]
-    output, errors = process.communicate(timeout=testbed.PATIENCE_S)
+    output, errors = process.communicate(timeout=testbed.TIMEOUT_S)
 
     assert (process.returncode, "refreshed" in output) == (1, False)
     assert "the lease is lost" in errors
@@ -103,7 +103,7 @@ def test_ioredis_does_not_send_an_acquire_again_when_its_connection_breaks(start
     process, _ = start_behind_a_holder(start, client, "ioredis", wait_ms=0)
     [waiter] = client.execute_command("SEM.STATUS", NAME, "FULL")["queue"]
     client.client_kill_filter(_id=waiter["client_id"])
-    _, errors = process.communicate(timeout=testbed.PATIENCE_S)
+    _, errors = process.communicate(timeout=testbed.TIMEOUT_S)
 
     assert (process.returncode, "Connection is closed" in errors) == (1, True)
     assert client.info("commandstats")["cmdstat_sem.acquire"]["calls"] == 2
@@ -157,13 +157,13 @@ def test_celery_workers_share_a_limit_and_a_soft_time_limit_leaks_nothing(start,
 
         def expect_soft_limit(result):
             with pytest.raises(SoftTimeLimitExceeded):
-                result.get(testbed.PATIENCE_S)
+                result.get(testbed.TIMEOUT_S)
 
         with exports.hold(permits=2):
             expect_soft_limit(export(0, soft_time_limit=0.5))
             results = [export(0.1) for _ in range(8)]
             testbed.wait_until("four waiting workers", lambda: exports.status().waiter_count == 4)
-        spans = [result.get(testbed.PATIENCE_S) for result in results]
+        spans = [result.get(testbed.TIMEOUT_S) for result in results]
         expect_soft_limit(export(600, soft_time_limit=0.5))
 
     assert max(sum(began <= at < ended for began, ended in spans) for at, _ in spans) <= 2

@@ -48,7 +48,7 @@ fn as_user(user: &str, server: &Server, name: &str, script: &str) -> Command {
     command
 }
 
-/// Also checks that nothing was denied on the quiet.
+/// Also checks that the server has logged no denial that a script ignored.
 fn each_user_does_its_job(nodes: &[Server], names: &[&str]) {
     for name in names {
         let port = Port::reserve();

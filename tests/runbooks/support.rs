@@ -46,7 +46,7 @@ pub fn open<'a>(nodes: impl IntoIterator<Item = &'a Server>) {
     nodes.into_iter().for_each(|node| drop(node.connect().ok("SEM.ENDGRACE")));
 }
 
-/// The harness's own timeouts would take a busy machine for a failure.
+/// The harness's short failure-detection times would take a busy machine for a failed server.
 pub const NODE_TIMEOUT: &str = "cluster-node-timeout 15000";
 
 pub fn cluster(node: &Launch) -> Cluster {
@@ -74,7 +74,7 @@ pub fn sentinels(node: &Launch) -> (Sentinels, String) {
     (group, url)
 }
 
-/// Fails if the node is in a grace period, but sits out a doubt about its role.
+/// Fails if the node is in a grace period, but waits while its role as primary is unconfirmed.
 #[track_caller]
 pub fn assert_grants(node: &Server) {
     let mut client = node.connect();

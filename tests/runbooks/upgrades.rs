@@ -55,7 +55,7 @@ fn version(node: &Server) -> i64 {
 fn leave_lasting_state(primary: &Server) {
     let (mut client, tag) = (primary.connect(), TAGS[0]);
     client.ok(format!("SEM.SETLIMIT {{{tag}}}:lasting 7"));
-    client.ok(format!("SEM.ACQUIRE {{{tag}}}:lasting OWNER keeper PERMITS 3 PERSIST BLOCK 0"));
+    client.ok(format!("SEM.ACQUIRE {{{tag}}}:lasting OWNER long-job PERMITS 3 PERSIST BLOCK 0"));
 }
 
 /// Runs `upgrade` under load, and checks the outcome with the new `redis-sem`.

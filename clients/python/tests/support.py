@@ -15,7 +15,7 @@ import redis
 import redis.asyncio
 import testbed
 from redis_semaphore_native import Semaphore
-from testbed import HOST, PATIENCE_S, wait_until
+from testbed import HOST, TIMEOUT_S, wait_until
 
 PROJECT = Path(__file__).resolve().parents[1]
 # Short enough to outlive in a test, long enough for a heartbeat on a busy machine.
@@ -50,7 +50,7 @@ class Form:
 
         return call
 
-    async def lost(self, semaphore, timeout=PATIENCE_S):
+    async def lost(self, semaphore, timeout=TIMEOUT_S):
         if self.is_async:
             return await semaphore.await_lock_lost(timeout)
         return semaphore.wait_for_lock_lost(timeout)
@@ -94,7 +94,7 @@ async def queued(semaphore, count=1):
 
 
 async def soon(awaitable):
-    return await asyncio.wait_for(awaitable, PATIENCE_S)
+    return await asyncio.wait_for(awaitable, TIMEOUT_S)
 
 
 def is_idle(semaphore):
@@ -135,7 +135,7 @@ def program(source, *arguments):
 def output_of(source, *arguments):
     """The lines that the source prints, once it has ended well."""
     with program(source, *arguments) as process:
-        output = process.communicate(timeout=PATIENCE_S)[0]
+        output = process.communicate(timeout=TIMEOUT_S)[0]
         assert process.returncode == 0
         return output.splitlines()
 

@@ -211,14 +211,14 @@ async def test_a_set_limit_cannot_let_two_into_a_mutex(form, server, name):
 
 
 async def test_a_refusal_from_a_subclass_keeps_the_block_from_running(form, client, config):
-    class Impatient(Semaphore):
+    class NonBlocking(Semaphore):
         def acquire(self, blocking=False):
             return super().acquire(blocking)
 
         async def aacquire(self, blocking=False):
             return await asyncio.create_task(super().aacquire(blocking))
 
-    semaphore = Impatient(client, config())
+    semaphore = NonBlocking(client, config())
     with Semaphore(client, config()), pytest.raises(AcquireError, match="was not acquired"):
         async with form.holding(semaphore):
             pytest.fail("the block ran")

@@ -9,7 +9,7 @@ import redis_semaphore as theirs
 import redis_semaphore_native as ours
 from prometheus_client import CollectorRegistry
 from support import in_thread
-from testbed import PATIENCE_S, wait_until
+from testbed import TIMEOUT_S, wait_until
 
 LEFT_OUT_NAMES = {
     *("AcquireMode", "TimeSource", "RedisConfig", "SentinelConfig", "RedisConnectionFactory"),
@@ -121,7 +121,7 @@ def test_one_program_sees_the_same_from_both(client, name):
 
         def lose():
             client.delete(mine.owners_key)
-            return mine.wait_for_lock_lost(PATIENCE_S)
+            return mine.wait_for_lock_lost(TIMEOUT_S)
 
         for step in (
             *(mine.release, mine.refresh, mine.status, mine.acquire, mine.acquire, mine.status),
@@ -140,7 +140,7 @@ def test_both_libraries_share_one_limit_and_one_line_of_tokens(client, name):
         first_token = old.fencing_token
         call = in_thread(new.acquire)
         wait_until("a waiter", lambda: new.status().waiters)
-    granted = call.result(PATIENCE_S)
+    granted = call.result(TIMEOUT_S)
     assert not old.acquire(blocking=False).success
     new.release()
     with old:

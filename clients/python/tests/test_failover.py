@@ -11,7 +11,7 @@ GRACE = "semaphore.failover-grace 500"
 LEASE = {"acquire_timeout": 120, "lock_timeout": 120, "refresh_interval": 0.2}
 
 
-class Scene:
+class Contest:
     """A holder, and a waiter behind it, which both have to come through an upheaval."""
 
     def __init__(self, form, client, config):
@@ -42,16 +42,16 @@ class Scene:
 
 async def test_holders_and_waiters_come_through_a_sentinel_failover(config):
     with testbed.sentinels(GRACE) as deployment:
-        scenes = []
+        contests = []
         for form in (Form(is_async=False), Form(is_async=True)):
             own = config(namespace=str(form.is_async), **LEASE)
-            scenes.append(Scene(form, form.sentinel(deployment), own))
-            await scenes[-1].begin()
+            contests.append(Contest(form, form.sentinel(deployment), own))
+            await contests[-1].begin()
         old = deployment.primary()
         for replica in set(deployment.nodes) - {old}:
             replica.catch_up(old)
         old.kill()
-        for scene in scenes:
+        for scene in contests:
             await scene.end_on(deployment.successor_of(old))
 
 
@@ -59,7 +59,7 @@ async def test_a_cluster_client_comes_through_frozen_primaries_and_a_failover(co
     form, tagged = Form(is_async=True), config(cluster_hash_tags=True, **LEASE)
     with testbed.cluster(GRACE, "cluster-node-timeout 2000") as deployment:
         client = form.cluster(deployment.nodes[0], socket_timeout=1)
-        scene = Scene(form, client, tagged)
+        scene = Contest(form, client, tagged)
         await scene.begin()
         old = deployment.primary_of(tagged.key)
         for primary in deployment.nodes[:3]:
@@ -92,7 +92,7 @@ def node():
 
 
 async def test_a_one_node_cluster_may_drop_its_connections(form, node, config):
-    scene = Scene(form, form.cluster(node), config(cluster_hash_tags=True, **LEASE))
+    scene = Contest(form, form.cluster(node), config(cluster_hash_tags=True, **LEASE))
     await scene.begin()
     redis.Redis(HOST, node.port).client_kill_filter(_type="normal")
     await scene.end_on(node)
@@ -117,7 +117,7 @@ async def test_cluster_nodes_may_change_address_behind_a_stable_seed(config, kin
         admin = redis.Redis(HOST, node.port)
         admin.config_set("bind", f"{HOST} 127.0.0.2")
         client = node.url if kind == "url" else form.cluster(node, dynamic_startup_nodes=False)
-        scene = Scene(form, client, config(cluster_hash_tags=True, **LEASE))
+        scene = Contest(form, client, config(cluster_hash_tags=True, **LEASE))
         await scene.begin()
         admin.config_set("bind", f"{HOST} 127.0.0.3", "cluster-announce-ip", "127.0.0.3")
         admin.client_kill_filter(_type="normal")
@@ -133,7 +133,7 @@ async def test_a_failover_behind_one_name_is_followed(config, short_path):
     ):
         new.follow(old)
         link.symlink_to("old")
-        scene = Scene(form, form.redis.Redis(unix_socket_path=str(link)), config(**LEASE))
+        scene = Contest(form, form.redis.Redis(unix_socket_path=str(link)), config(**LEASE))
         await scene.begin()
         redis.Redis(HOST, old.port).execute_command("FAILOVER")
         await until("the switch", lambda: redis.Redis(HOST, new.port).role()[0] == b"master")

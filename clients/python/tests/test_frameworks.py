@@ -8,7 +8,7 @@ import pytest
 from fastapi import Depends, FastAPI
 from redis_semaphore_native import Semaphore
 from support import is_idle, output_of, soon, until
-from testbed import PATIENCE_S
+from testbed import TIMEOUT_S
 
 
 @pytest.mark.parametrize("style", ["with", "acquire", "hold", "async with"])
@@ -41,7 +41,7 @@ async def test_a_fastapi_dependency_keeps_to_the_limit(client, config, style):
     async def work(number: int):
         inside.add(number)
         crowds.append(len(inside))
-        assert await asyncio.to_thread(may_leave.acquire, timeout=PATIENCE_S)
+        assert await asyncio.to_thread(may_leave.acquire, timeout=TIMEOUT_S)
         inside.remove(number)
 
     def arrived():

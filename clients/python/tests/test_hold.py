@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 from redis_semaphore_native import AcquireTimeoutError, LockLostError, Semaphore
 from support import evict, in_thread, is_idle, queued, soon
-from testbed import PATIENCE_S
+from testbed import TIMEOUT_S
 
 
 async def test_a_lease_describes_its_grant(form, server, config):
@@ -82,7 +82,7 @@ def test_a_revoked_lease_is_lost_and_counts_until_its_release(client, config):
     semaphore = Semaphore(client, config())
     lease = semaphore.hold().acquire()
     client.execute_command("SEM.REVOKE", semaphore.config.key, lease.identifier)
-    assert lease.wait_lost(PATIENCE_S) and "revoked" in lease.loss
+    assert lease.wait_lost(TIMEOUT_S) and "revoked" in lease.loss
     assert [holder.revoked for holder in semaphore.status().holders] == [True]
     assert lease.release() is False
     assert is_idle(semaphore)
@@ -96,7 +96,7 @@ async def test_any_thread_or_task_may_release_and_a_repeat_does_nothing(form, cl
         assert await soon(watcher) is False
         successor = await form.acquire(semaphore.hold(timeout=0))
     assert lease.release() and semaphore.status().used_slots == 1
-    assert in_thread(successor.release).result(PATIENCE_S)
+    assert in_thread(successor.release).result(TIMEOUT_S)
 
 
 async def test_a_decorator_holds_for_the_whole_call_of_each_kind_of_function(client, config):

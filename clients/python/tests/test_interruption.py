@@ -20,7 +20,7 @@ from support import (
     until,
     wait_until_idle,
 )
-from testbed import HOST, PATIENCE_S, wait_until
+from testbed import HOST, TIMEOUT_S, wait_until
 
 
 async def cancel(task):
@@ -43,7 +43,7 @@ async def test_a_wait_cancelled_just_after_its_grant_holds_nothing(client, confi
     with Semaphore(client, config()) as holder:
         task = asyncio.create_task(waiter.aacquire())
         await queued(holder)
-    # This blocks the loop, so the task doesn't hear of its grant.
+    # This blocks the loop, so the task doesn't receive its grant.
     wait_until("the grant", lambda: holder.status().used_slots)
     await cancel(task)
     await until("an idle semaphore", lambda: is_idle(holder))
@@ -123,7 +123,7 @@ def test_ctrl_c_in_a_block_releases(server, client, name, form_name):
         assert job.stdout.readline() == "inside\n"
         job.send_signal(signal.SIGINT)
         job.stdin.close()
-        assert job.wait(PATIENCE_S) == 0
+        assert job.wait(TIMEOUT_S) == 0
     assert is_idle(Mutex(client, name))
 
 
@@ -162,7 +162,7 @@ UNFINISHED_GENERATOR = """
 
 def test_a_block_that_is_left_as_the_interpreter_ends_does_not_hang_it(server, name):
     with program(UNFINISHED_GENERATOR, HOST, server.port, name) as job:
-        assert job.wait(PATIENCE_S) == 0
+        assert job.wait(TIMEOUT_S) == 0
 
 
 def test_a_thread_that_outlives_the_main_one_can_still_connect(server, name):
@@ -179,7 +179,7 @@ def test_a_thread_that_outlives_the_main_one_can_still_connect(server, name):
         threading.Thread(target=work).start()
     """
     with program(source, server.port, name, SHORT_LEASE) as job:
-        assert job.communicate(timeout=PATIENCE_S)[0] == "True\n"
+        assert job.communicate(timeout=TIMEOUT_S)[0] == "True\n"
 
 
 def test_a_process_that_exits_without_releasing_leaves_its_lease_to_lapse(server, client, name):
@@ -222,7 +222,7 @@ def test_a_signal_handler_that_raises_at_any_moment_leaks_nothing(server, client
         input()
     """
     with program(source, server.url, config().name) as job:
-        assert in_thread(job.stdout.readline).result(PATIENCE_S) == "1000\n"
+        assert in_thread(job.stdout.readline).result(TIMEOUT_S) == "1000\n"
         wait_until_idle(Semaphore(client, config()))
 
 

@@ -19,7 +19,7 @@ from support import (
     until,
     wait_for_server_time,
 )
-from testbed import HOST, PATIENCE_S, wait_until
+from testbed import HOST, TIMEOUT_S, wait_until
 
 # The deadline is too far off to explain a loss within a test.
 QUICK_BEAT = {"lock_timeout": 600, "refresh_interval": 0.05}
@@ -117,7 +117,7 @@ def test_a_watcher_may_start_before_the_acquire(client, config):
     watcher = in_thread(semaphore.wait_for_lock_lost)
     with semaphore:
         evict(client, semaphore)
-        assert watcher.result(PATIENCE_S) is True
+        assert watcher.result(TIMEOUT_S) is True
 
 
 async def test_the_callback_may_be_a_coroutine_function(form, server, client, config):
@@ -139,7 +139,7 @@ def test_a_stuck_or_failing_callback_holds_up_no_heartbeat(client, config, caplo
 
     def on_loss(_owner):
         entered.set()
-        may_leave.wait(PATIENCE_S)
+        may_leave.wait(TIMEOUT_S)
         raise RuntimeError("broken callback")
 
     with (
@@ -147,7 +147,7 @@ def test_a_stuck_or_failing_callback_holds_up_no_heartbeat(client, config, caplo
         Semaphore(client, config(2, **QUICK_BEAT)) as bystander,
     ):
         evict(client, loser)
-        assert entered.wait(PATIENCE_S)
+        assert entered.wait(TIMEOUT_S)
         expiry = bystander.status().expires_at
         wait_until("a refresh", lambda: bystander.status().expires_at > expiry)
         may_leave.set()
@@ -194,4 +194,4 @@ def test_a_lease_outlives_native_code_that_holds_the_gil_even_across_a_reconnect
         wait_until("a refresh", lambda: calls_of(admin, "sem.refresh"))
         assert admin.client_kill_filter(user="app") == 3
         wait_for_server_time(admin, server_time(admin) + SHORT_LEASE * 1.2)
-        assert job.communicate("\n", timeout=PATIENCE_S)[0] == "kept\n"
+        assert job.communicate("\n", timeout=TIMEOUT_S)[0] == "kept\n"

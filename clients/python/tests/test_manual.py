@@ -3,7 +3,7 @@
 import re
 
 from support import program
-from testbed import HOST, PATIENCE_S, ROOT
+from testbed import HOST, ROOT, TIMEOUT_S
 
 
 def test_the_manuals_programs_run(own_server):
@@ -15,5 +15,5 @@ def test_the_manuals_programs_run(own_server):
         here = here.replace("redis://127.0.0.1:6379", own_server.url)
         assert here != source
         with program(here) as process:
-            assert process.communicate(timeout=PATIENCE_S)[0]
+            assert process.communicate(timeout=TIMEOUT_S)[0]
             assert process.returncode == 0

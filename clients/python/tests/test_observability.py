@@ -37,12 +37,12 @@ async def test_the_metrics_follow_what_happens(form, server, client, config, nam
         return registry.get_sample_value(f"redis_semaphore_{metric}", labels)
 
     holder, waiter = (form.semaphore(server, config()) for _ in range(2))
-    impatient = form.semaphore(server, config(acquire_timeout=1))
+    with_timeout = form.semaphore(server, config(acquire_timeout=1))
     await form.acquire(holder)
     assert (value("slots_used"), value("queue_total")) == (1, None)
-    await form.acquire(impatient, blocking=False)
+    await form.acquire(with_timeout, blocking=False)
     with pytest.raises(AcquireTimeoutError):
-        await form.acquire(impatient)
+        await form.acquire(with_timeout)
     call = form.start("acquire", waiter)
     await until("a counted waiter", lambda: value("waiting") == 1)
     await queued(holder)

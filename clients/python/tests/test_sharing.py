@@ -30,7 +30,7 @@ from support import (
     until,
     wait_until_idle,
 )
-from testbed import HOST, PATIENCE_S, wait_until
+from testbed import HOST, TIMEOUT_S, wait_until
 
 
 def test_one_thread_waits_while_another_releases_through_one_connection(server, config):
@@ -40,7 +40,7 @@ def test_one_thread_waits_while_another_releases_through_one_connection(server, 
         call = in_thread(waiter.acquire)
         wait_until("a waiter", lambda: holder.status().waiters)
         assert client.ping()
-    assert call.result(PATIENCE_S).success
+    assert call.result(TIMEOUT_S).success
     assert waiter.release()
 
 
@@ -53,14 +53,14 @@ def test_ten_threads_on_one_object_never_exceed_its_limit(client, config):
             inside.add(number)
             tokens.add(semaphore.fencing_token)
             crowd = len(inside)
-            assert may_leave.acquire(timeout=PATIENCE_S)
+            assert may_leave.acquire(timeout=TIMEOUT_S)
             inside.remove(number)
         return crowd
 
     threads = [in_thread(work, number) for number in range(10)]
     wait_until("2 in, 8 out", lambda: (len(inside), semaphore.status().waiter_count) == (2, 8))
     may_leave.release(10)
-    assert max(thread.result(PATIENCE_S) for thread in threads) == 2
+    assert max(thread.result(TIMEOUT_S) for thread in threads) == 2
     assert len(tokens) == 10
     assert is_idle(semaphore)
 
@@ -85,7 +85,7 @@ async def test_tasks_on_one_object_have_their_own_leases_and_losses(client, conf
         other = asyncio.create_task(work())
         await until("two holders", lambda: semaphore.status().used_slots == 2)
         evict(client, semaphore)
-        assert await semaphore.await_lock_lost(PATIENCE_S)
+        assert await semaphore.await_lock_lost(TIMEOUT_S)
         may_leave.set()
         assert await soon(other) == (False, False)
 
@@ -100,7 +100,7 @@ def test_a_refused_thread_cannot_release_anothers_lease(client, config):
 
     with semaphore:
         with pytest.raises(NotAcquiredError):
-            in_thread(try_then_release).result(PATIENCE_S)
+            in_thread(try_then_release).result(TIMEOUT_S)
         assert semaphore.refresh()
 
 
@@ -145,7 +145,7 @@ async def test_a_nested_block_has_its_own_lease(form, client, config):
 
 
 def test_a_nested_block_that_would_wait_for_itself_raises_and_the_outer_one_holds(client, name):
-    mutex = Mutex(client, name, acquire_timeout=PATIENCE_S)
+    mutex = Mutex(client, name, acquire_timeout=TIMEOUT_S)
 
     async def nest():
         async with mutex:
@@ -179,7 +179,7 @@ def test_an_exit_on_another_thread_ends_its_own_entrys_lease(client, config, exp
     left = set(owners)
     assert len(left) == 4
     for index in (0, 2, 3, 1):
-        in_thread(blocks[index].close).result(PATIENCE_S)
+        in_thread(blocks[index].close).result(TIMEOUT_S)
         left.remove(owners[index])
         assert holders_of(semaphore) == left
 
@@ -215,7 +215,7 @@ def test_a_generators_block_is_waited_for_since_another_thread_may_end_it(client
         lambda: wait_until("a waiter", lambda: mutex.status().waiters) and first.close()
     )
     with mutex:
-        closer.result(PATIENCE_S)
+        closer.result(TIMEOUT_S)
 
 
 async def test_a_subclass_or_a_wrapper_that_passes_the_exit_on_releases(form, client, config):
@@ -249,21 +249,21 @@ async def test_any_thread_or_task_may_release_what_others_acquired(form, client,
     assert is_idle(semaphore)
 
 
-def test_a_holder_whose_lease_a_stranger_ended_ends_the_other_one_and_no_more(client, config):
+def test_a_holder_whose_lease_another_caller_ended_ends_the_other_one_and_no_more(client, config):
     semaphore = Semaphore(client, config(2))
     semaphore.acquire()
-    in_thread(semaphore.acquire).result(PATIENCE_S)
-    in_thread(semaphore.release).result(PATIENCE_S)
+    in_thread(semaphore.acquire).result(TIMEOUT_S)
+    in_thread(semaphore.release).result(TIMEOUT_S)
     assert semaphore.release() and is_idle(semaphore)
-    other = in_thread(semaphore.acquire).result(PATIENCE_S)
+    other = in_thread(semaphore.acquire).result(TIMEOUT_S)
     with pytest.raises(NotAcquiredError):
         semaphore.release()
     assert other.lease.release()
 
 
-def test_a_stranger_does_not_guess_among_slots(client, config):
+def test_another_caller_does_not_guess_among_slots(client, config):
     semaphore = Semaphore(client, config(2, slot=True))
-    results = [in_thread(semaphore.acquire).result(PATIENCE_S) for _ in range(2)]
+    results = [in_thread(semaphore.acquire).result(TIMEOUT_S) for _ in range(2)]
     with pytest.raises(NotAcquiredError, match="several others do"):
         semaphore.release()
     assert [result.lease.release() for result in results] == [True, True]
@@ -290,12 +290,12 @@ def test_a_lease_that_nothing_can_release_ends_with_its_thread_or_task(
     def work():
         source().acquire()
         has_acquired.set()
-        may_end.wait(PATIENCE_S)
+        may_end.wait(TIMEOUT_S)
 
     async def work_as_task():
         await source().aacquire()
         has_acquired.set()
-        await asyncio.to_thread(may_end.wait, PATIENCE_S)
+        await asyncio.to_thread(may_end.wait, TIMEOUT_S)
 
     has_acquired = threading.Event()
     thread = threading.Thread(
@@ -304,7 +304,7 @@ def test_a_lease_that_nothing_can_release_ends_with_its_thread_or_task(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         thread.start()
-        assert has_acquired.wait(PATIENCE_S)
+        assert has_acquired.wait(TIMEOUT_S)
         gc.collect()
         assert observer.status().used_slots == 1
         may_end.set()
@@ -327,9 +327,9 @@ def test_a_semaphore_that_is_sent_to_a_worker_works_there_and_carries_no_lease(
             copy.deepcopy(mutex),
         ):
             assert not duplicate.is_acquired
-        refusal = pool.submit(methodcaller("acquire", False), mutex).result(PATIENCE_S)
+        refusal = pool.submit(methodcaller("acquire", False), mutex).result(TIMEOUT_S)
         assert (refusal.success, refusal.used_slots) == (False, 1)
-        assert pool.submit(methodcaller("status"), rate).result(PATIENCE_S).limit == 5
+        assert pool.submit(methodcaller("status"), rate).result(TIMEOUT_S).limit == 5
         with pytest.raises(TypeError, match="belongs to its process"):
             pickle.dumps(mutex.lease)
 

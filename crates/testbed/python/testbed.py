@@ -20,7 +20,7 @@ from typing import ClassVar, TypeVar
 
 HOST = "127.0.0.1"
 ROOT = Path(__file__).resolve().parents[3]
-PATIENCE_S = 60.0
+TIMEOUT_S = 60.0
 
 T = TypeVar("T")
 
@@ -151,7 +151,7 @@ def module_path() -> Path:
     return Path(_ask("path", "module")[0])
 
 
-def wait_until(what: str, probe: Callable[[], T | None], timeout_s: float = PATIENCE_S) -> T:
+def wait_until(what: str, probe: Callable[[], T | None], timeout_s: float = TIMEOUT_S) -> T:
     """Polls until `probe` gives something true, and returns that."""
     started = time.monotonic()
     while not (found := probe()):
@@ -184,7 +184,7 @@ def _harness() -> "subprocess.Popen[str]":
     process = subprocess.Popen(
         [program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
     )
-    atexit.register(process.communicate, timeout=PATIENCE_S)
+    atexit.register(process.communicate, timeout=TIMEOUT_S)
     return process
 
 

@@ -99,8 +99,9 @@ impl Connection {
 }
 
 impl Drop for Connection {
-    /// A process that another test is just starting holds a copy of every socket, and closing ours
-    /// would tell the server nothing until that copy is gone.
+    /// Shuts the socket down, and doesn't just close it. A process that another test is just
+    /// starting holds a copy of every socket, and a close would tell the server nothing until that
+    /// copy is gone.
     fn drop(&mut self) {
         drop(self.socket.shutdown(Shutdown::Both));
     }

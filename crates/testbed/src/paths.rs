@@ -47,7 +47,8 @@ type Build = Result<PathBuf, String>;
 
 /// `cargo test` builds no library that is only loaded at run time, and pytest builds nothing.
 fn build(profile: &str) -> Build {
-    // Not the toolchain's own cargo: without rustup before it, a dependency could choose the rustc.
+    // This runs the `cargo` on the PATH, which is rustup's, and not the toolchain's own. Without
+    // rustup in front, a dependency's folder could select another rustc.
     let output = Command::new("cargo")
         .args(["build", "--locked", "--package", "redis-semaphore", "--profile", profile])
         .arg("--message-format=json-render-diagnostics")

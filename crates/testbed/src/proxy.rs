@@ -26,7 +26,7 @@ struct State {
     hold_requests: bool,
     hold_replies: bool,
     delay: Duration,
-    /// The connections before this one, counted from 0, pass nothing any more.
+    /// Connections are numbered from 0, and those below this number no longer pass any traffic.
     silent_before: usize,
     accepted: usize,
     closed: bool,

@@ -1,5 +1,5 @@
 /* Preloaded into a server, this lets a test step its wall clock and cut it off from other servers.
- * The test's orders are in the file $TESTBED_CONTROL; shim.rs writes it. */
+ * The test's settings are in the file $TESTBED_CONTROL; shim.rs writes it. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -84,14 +84,14 @@ static void take_side(int fd) {
         BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
     };
     struct sock_fprog filter = {sizeof code / sizeof *code, code};
-    int ttl = side ? MARK + side : -1, back_off_ms = 1000, patience_ms = 900000;
+    int ttl = side ? MARK + side : -1, back_off_ms = 1000, timeout_ms = 900000;
     if (setsockopt(fd, IPPROTO_IP, IP_TTL, &ttl, sizeof ttl)) return;
     if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter)) abort();
     /* This is TCP_RTO_MAX_MS. Before Linux 6.15 it fails, and a healed link may rest for as long
      * as it was cut. */
     setsockopt(fd, IPPROTO_TCP, TCP_LONGEST_BACK_OFF, &back_off_ms, sizeof back_off_ms);
     /* TCP would use up its retries within 15 s at that pace, not the usual 15 minutes. */
-    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &patience_ms, sizeof patience_ms);
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &timeout_ms, sizeof timeout_ms);
 }
 
 static int enrol(int fd) {

@@ -18,7 +18,8 @@ pub enum Field {
 
 const FIELD_BYTES: u64 = 8;
 
-/// Kept in memory, since a static folder would never be removed.
+/// The compiled shim. Its bytes are kept in memory, because a temporary folder in a static would
+/// never be removed.
 static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("shim.c"), include_str!("shim.c")).unwrap();

@@ -172,5 +172,5 @@ pub fn vacate(server: &Server) {
 /// Waits until a lease that nobody refreshed would be over.
 pub fn outlast_the_lease(server: &Server) {
     let (end, mut clock) = (expiry(server), server.connect());
-    wait_until("the lease's first term is over", || clock.now_ms() > end);
+    wait_until("the lease's first TTL is over", || clock.now_ms() > end);
 }
