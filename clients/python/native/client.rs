@@ -15,11 +15,12 @@ use crate::status::{GroupStatus, Holder, Status};
 #[pyclass(frozen)]
 pub struct Client(ProcessLocal<core::Client>);
 
-/// What an acquire asks of one name: `target.LimiterSpec`, with its permits and whether it takes slots.
+/// What an acquire asks of one name: its settings, its permits and whether it takes slots.
 #[derive(FromPyObject)]
 struct Part(LimiterSpec, u64, bool);
 
-/// The name, the kind, the limit, the TTL, the heartbeat's period and its longest pause.
+/// Mirrors the Python class: the name, the kind, the limit, the TTL, the heartbeat's period and its
+/// longest pause.
 #[derive(FromPyObject)]
 struct LimiterSpec(Vec<u8>, String, Option<u64>, f64, Option<f64>, Option<f64>);
 

@@ -1,7 +1,7 @@
 //! `redis-sem run`, which is three processes, each the child of the one before:
 //!
 //! - The **launcher** is the one that the caller started. It passes signals down and the status up.
-//! - The **supervisor**, which `ps` shows as `sem-supervisor`, holds the lease. It stops the command
+//! - The **supervisor**, which `ps` shows as `sem-keeper`, holds the lease. It stops the command
 //!   when the lease or the launcher is gone.
 //! - The **command** stays in the caller's process group, so the terminal, pipelines and job
 //!   control treat it as if the caller had started it. [`relay`] forwards signals to it.
