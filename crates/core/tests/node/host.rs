@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use redis_semaphore_core::journal::Disk;
-use redis_semaphore_core::leadership::{Layout, Position, Replica};
+use redis_semaphore_core::leadership::{GraceNotice, Layout, Position, Replica};
 use redis_semaphore_core::{
     Access, Clock, Error, Grants, Host, Name, Now, Persistence, Replication, Store, UnixMs, User,
 };
@@ -14,6 +14,17 @@ use crate::memory::{Contents, Memory};
 
 pub type Keyspace = BTreeMap<Name, Contents>;
 pub const SNAPSHOT: &str = "/dir/dump.rdb";
+
+/// The length of everything in a replication stream.
+pub const ITEM_BYTES: i64 = 40;
+
+/// What a node puts in its server's replication stream.
+#[derive(Clone, Debug)]
+pub enum Replicated {
+    Write(Name, Box<Contents>),
+    GetAck,
+    Notice(GraceNotice),
+}
 
 #[derive(Default)]
 pub struct MemoryHost {
@@ -34,6 +45,8 @@ pub struct MemoryHost {
     pub refused_probes: Cell<usize>,
     pub is_reachable: bool,
     pub position: Position,
+    /// What follows that position, if the test passes it on to replicas.
+    pub stream: Option<RefCell<Vec<Replicated>>>,
     pub inherited: Position,
     pub replicas: Vec<Replica>,
     pub layout: Layout,
@@ -65,7 +78,17 @@ impl MemoryHost {
         self.open.borrow_mut().remove(name);
         self.work.set(self.work.get() + work);
         self.written.borrow_mut().extend(is_modified.then(|| name.clone()));
+        if is_modified && self.stream.is_some() {
+            self.replicate(Replicated::Write(name.clone(), Box::new(keys.clone())));
+        }
         self.put(name, keys);
+    }
+
+    pub fn replicate(&self, item: Replicated) {
+        assert!(!self.is_replica && !self.writes_are_paused, "the server can't replicate now");
+        if let Some(stream) = &self.stream {
+            stream.borrow_mut().push(item);
+        }
     }
 
     pub fn put(&self, name: &Name, keys: Contents) {
@@ -129,7 +152,9 @@ impl Host for MemoryHost {
     }
 
     fn replication(&self) -> Replication {
-        let (position, inherited) = (self.position.clone(), self.inherited.clone());
+        let (mut position, inherited) = (self.position.clone(), self.inherited.clone());
+        position.offset +=
+            self.stream.as_ref().map_or(0, |it| it.borrow().len() as i64 * ITEM_BYTES);
         Replication { position, inherited, online: self.replicas.clone() }
     }
 

@@ -14,7 +14,7 @@ mod properties;
 mod schedules;
 mod server;
 mod several;
-//mod simulation;
+mod simulation;
 mod stage;
 mod steps;
 mod tokens;

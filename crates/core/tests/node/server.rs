@@ -8,11 +8,11 @@ use proptest::test_runner::{Config, RngSeed};
 use redis_semaphore_core::journal::{DiskJob, Identity};
 use redis_semaphore_core::{
     Acquire, Action, CallId, Caller, Command, Event, Grant, GroupStatus, Info, Key, Lease,
-    LeaseRef, Name, Node, Now, Outcome, Part, Reply, Request, Response, Settings, Start, Status,
-    StatusQuery, Store, Ttl,
+    LeaseRef, Name, Node, Now, Outcome, Overheard, Part, Reply, Request, Response, Settings, Start,
+    Status, StatusQuery, Store, Ttl,
 };
 
-use crate::host::{Keyspace, MemoryHost, SNAPSHOT};
+use crate::host::{Keyspace, MemoryHost, Replicated, SNAPSHOT};
 
 pub const START: Now = Now { unix_us: 1_800_000_000_000_000, steady_us: 1_000_000, lag_ms: 0 };
 /// Longer leases are long.
@@ -193,6 +193,10 @@ impl Server {
         self.carry_out();
     }
 
+    pub fn overhear(&mut self, overheard: Overheard) {
+        self.node.overhear(&self.host, overheard);
+    }
+
     fn carry_out(&mut self) {
         while let Some(action) = self.node.next_action() {
             match action {
@@ -201,6 +205,8 @@ impl Server {
                 Action::Disk(job) => self.disk_jobs.push_back(job),
                 Action::Log(_, text) => self.log.push(text),
                 Action::Publish(..) => {}
+                Action::AskReplicas => self.host.replicate(Replicated::GetAck),
+                Action::TellReplicas(notice) => self.host.replicate(Replicated::Notice(notice)),
                 to_peers => self.outgoing.push(to_peers),
             }
         }

@@ -1,11 +1,11 @@
 //! A cluster node's gossip, failure detection and elections. Only the first shard has replicas.
 
-use redis_semaphore_core::Name;
 use redis_semaphore_core::leadership::{Layout, SlotOwner};
 
+use super::clients::MUTEX;
 use super::world::{FIRST_VOTER, Id, NAMES, Packet, SECOND, View, World};
+use crate::server::name;
 
-pub const SEMAPHORE: &[u8] = b"{jobs}";
 /// Where the semaphore's slot may be moved to.
 pub const SLOT_TAKER: Id = FIRST_VOTER;
 
@@ -59,12 +59,12 @@ impl Bus {
     }
 
     pub fn layout(&self, world: &World) -> Layout {
-        let slot = Name::new(0, SEMAPHORE).slot().unwrap();
+        let slot = name(MUTEX).slot().unwrap();
         let owner = |(id, other_slot): (Id, u16)| {
             let slots = [other_slot].into_iter().chain((id == self.slot_owner()).then_some(slot));
             SlotOwner {
                 id: NAMES[id].into(),
-                address: None,
+                address: Some(([10, 0, 0, id as u8].into(), 6379)),
                 is_me: id == self.id,
                 is_failing: self.is_failing(id, world),
                 slots: slots.map(|slot| slot..=slot).collect(),

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use rand::Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
-use redis_semaphore_core::leadership::LastRun;
 
 use super::bus::{Bus, SLOT_TAKER};
 use super::history::{History, Service};
 use super::sentinel::Sentinel;
-use super::server::{File, Server};
+use super::server::Server;
 use super::world::{
     Deployment, FIRST_VOTER, GRACE_MS, Id, MS, OUTSIDE, Packet, SECOND, View, World,
 };
@@ -60,8 +59,7 @@ impl Run {
             world.deliver_after(3 * SECOND, OUTSIDE, id, Packet::ClientsTurn);
             let upstream = (1..FIRST_VOTER).contains(&id).then_some(0);
             let bus = (setup.deployment == Deployment::Cluster).then(|| Bus::new(id, view, &world));
-            let past = (upstream, bus, File::default());
-            servers.insert(id, Server::start(id, past, LastRun::Clean, &mut world));
+            servers.insert(id, Server::new(id, upstream, bus, &mut world));
         }
         Self { world, history: History::default(), servers, sentinels }
     }
@@ -101,20 +99,15 @@ impl Run {
         }
     }
 
-    fn restart(&mut self, id: Id, last_run: LastRun) {
-        let old = &self.servers[&id];
-        let bus = old.bus.as_ref().map(|bus| Bus::new(id, bus.view, &self.world));
-        let file = if last_run == LastRun::Unknown { File::default() } else { old.file.clone() };
-        let server =
-            Server::start(id, (old.replication.upstream, bus, file), last_run, &mut self.world);
-        self.servers.insert(id, server);
+    fn restart(&mut self, id: Id) {
+        self.servers.get_mut(&id).unwrap().restart(&mut self.world);
     }
 
     /// A restart so quick that nobody takes over.
     fn bounce(&mut self, primary: Id) {
         self.crash(primary);
         self.pass_up_to(SECOND / 2);
-        self.restart(primary, LastRun::Crashed);
+        self.restart(primary);
     }
 
     fn order(&mut self, to: Id, packet: Packet) {
@@ -144,8 +137,7 @@ impl Run {
         self.world.setup.favourite = replicas[0];
         let (setup, replica) =
             (self.world.setup, *replicas.choose(&mut self.world.random).unwrap());
-        let voter =
-            FIRST_VOTER + self.world.random.random_range(0..setup.voters().len().max(1));
+        let voter = FIRST_VOTER + self.world.random.random_range(0..setup.voters().len().max(1));
         let failover_us = setup.detection_us + 7 * SECOND + GRACE_MS * MS;
         // Half of the outages end about when the failover begins, and the rest at any time.
         let near_failover = setup.detection_us - SECOND..setup.detection_us + 2 * SECOND;
@@ -166,7 +158,7 @@ impl Run {
             Fault::ReplicaDies => {
                 self.crash(replica);
                 self.pass(outage_us);
-                self.restart(replica, LastRun::Crashed);
+                self.restart(replica);
                 return 5 * SECOND;
             }
             Fault::ReplicaFreezes => self.world.stall(replica, outage_us),
@@ -201,25 +193,23 @@ impl Run {
                 return failover_us + 2 * SECOND;
             }
             Fault::PrimaryRestartsCleanly => {
-                let saved = self.server(primary).replication.keys;
+                self.servers.get_mut(&primary).unwrap().shut_down(&mut self.world);
                 self.crash(primary);
                 self.pass(outage_us);
-                self.restart(primary, LastRun::Clean);
-                self.server(primary).replication.keys = saved;
+                self.restart(primary);
                 return GRACE_MS * MS + 8 * SECOND;
             }
             Fault::PrimaryCrashes | Fault::PrimaryLosesItsFolder => {
                 self.crash(primary);
                 self.pass(outage_us);
-                if fault == Fault::PrimaryCrashes {
-                    self.restart(primary, LastRun::Crashed);
-                } else {
+                if fault == Fault::PrimaryLosesItsFolder {
                     // The replicas will copy its emptiness, which destroys every copy of a long lease.
                     if self.primaries() == [primary] {
                         self.history.long_leases.clear();
                     }
-                    self.restart(primary, LastRun::Unknown);
+                    self.server(primary).module.host.disk.folder().files.clear();
                 }
+                self.restart(primary);
                 return GRACE_MS * MS + 8 * SECOND;
             }
             Fault::ForcedFailover => {
@@ -238,7 +228,8 @@ impl Run {
                 self.bounce(primary);
                 self.pass(2 * SECOND);
                 self.pass_up_to(3 * SECOND);
-                self.server(SLOT_TAKER).replication.keys = self.server(primary).replication.keys;
+                let keys = self.server(primary).module.host.keyspace.take();
+                self.server(SLOT_TAKER).module.host.keyspace.replace(keys);
                 for id in [primary, SLOT_TAKER] {
                     self.server(id).bus.as_mut().unwrap().slot_has_moved = true;
                 }

@@ -1,6 +1,6 @@
 //! What the clients were told, on one true clock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::world::{MS, TTL_MS};
 
@@ -18,7 +18,8 @@ pub enum Answer {
 #[derive(Debug, Default)]
 pub struct History {
     /// Until when each holder of the ordinary lease counts on it.
-    holds_until_us: Vec<i64>,
+    holds_until_us: BTreeMap<usize, i64>,
+    last_holder: usize,
     pub long_leases: BTreeSet<usize>,
     /// The first answer that gave a mutex a second holder, and its time.
     pub overlap: Option<(Answer, i64)>,
@@ -39,15 +40,17 @@ pub struct Service {
 
 impl History {
     pub fn new_holder(&mut self) -> usize {
-        self.holds_until_us.push(0);
-        self.holds_until_us.len() - 1
+        self.last_holder += 1;
+        self.last_holder
     }
 
     pub fn answer(&mut self, answer: Answer, sent_us: i64, now_us: i64) {
         let overlaps = match answer {
             Answer::Ordinary { holder } => {
-                self.holds_until_us[holder] = sent_us + (TTL_MS - 1) * MS;
-                self.holds_until_us.iter().filter(|&&until_us| until_us > now_us).count() > 1
+                let until_us = self.holds_until_us.entry(holder).or_default();
+                *until_us = (*until_us).max(sent_us + (TTL_MS - 1) * MS);
+                self.holds_until_us.retain(|_, until_us| *until_us > now_us);
+                self.holds_until_us.len() > 1
             }
             Answer::Long { mutex } => !self.long_leases.insert(mutex),
         };

@@ -4,6 +4,7 @@
 //! the faults whose names contain that.
 
 mod bus;
+mod clients;
 mod faults;
 mod history;
 mod replication;
@@ -13,9 +14,12 @@ mod world;
 
 use faults::Fault::{self, *};
 use faults::Run;
-use world::{Deployment, Guard, MS, SECOND, World};
+use redis_semaphore_core::Guard;
+use world::{Deployment, MS, SECOND, World};
 
 const SCHEDULES_PER_FAULT: u64 = 50;
+/// A search for two holders ends at the first that it finds.
+const SCHEDULES_SEARCHED: u64 = 1_000;
 
 /// The faults that must cost nothing, in any deployment.
 const HARMLESS: [Fault; 6] =
@@ -35,9 +39,8 @@ fn runs(
     deployment: Deployment,
     fault: Fault,
     ignored: Option<Guard>,
+    count: u64,
 ) -> impl Iterator<Item = (u64, Run)> {
-    let count =
-        std::env::var("SCHEDULES").map_or(SCHEDULES_PER_FAULT, |text| text.parse().unwrap());
     (0..count).map(move |seed| {
         let mut run = Run::new(World::new(deployment, ignored, seed));
         run.play(fault);
@@ -49,7 +52,7 @@ fn runs(
 fn broken_promise(run: &Run, fault: Fault) -> Option<&'static str> {
     let service = run.history.service;
     let is_harmless = HARMLESS.contains(&fault) || fault == VoterIsCutOff;
-    // A long grant waits until a silent replica is excused, which may take a Sentinel's next hello.
+    // A long grant waits until a silent replica is out of sync, which may take a Sentinel's next hello.
     let longest_wait_us = match run.world.setup.deployment {
         Deployment::Sentinels => 2_700 * MS,
         _ => 2_200 * MS,
@@ -66,11 +69,13 @@ fn broken_promise(run: &Run, fault: Fault) -> Option<&'static str> {
 
 fn check(deployment: Deployment, faults: &[&[Fault]]) {
     let mut failures = Vec::new();
+    let count =
+        std::env::var("SCHEDULES").map_or(SCHEDULES_PER_FAULT, |text| text.parse().unwrap());
     let only = std::env::var("FAULT").unwrap_or_default();
     for &fault in
         faults.iter().copied().flatten().filter(|fault| format!("{fault:?}").contains(&only))
     {
-        let mut broken = runs(deployment, fault, None).filter_map(|(seed, run)| {
+        let mut broken = runs(deployment, fault, None, count).filter_map(|(seed, run)| {
             let (promise, history) = (broken_promise(&run, fault)?, run.history);
             let facts = (history.overlap, history.service, run.world.setup);
             Some(format!("{fault:?}, seed {seed}: {promise}: {facts:?}"))
@@ -101,17 +106,17 @@ fn a_cluster_keeps_the_promises() {
 
 fn assert_overlap_without(guard: Guard, deployment: Deployment, faults: &[Fault]) {
     for &fault in faults {
-        let overlaps =
-            runs(deployment, fault, Some(guard)).any(|(_, run)| run.history.overlap.is_some());
+        let overlaps = runs(deployment, fault, Some(guard), SCHEDULES_SEARCHED)
+            .any(|(_, run)| run.history.overlap.is_some());
         assert!(overlaps, "{fault:?} with {deployment:?} needs no {guard:?}");
     }
 }
 
 #[test]
-fn without_the_doubt_a_replaced_primary_makes_a_second_holder() {
+fn without_the_primarys_lease_a_replaced_primary_makes_a_second_holder() {
     let faults = [PrimaryIsCutOff, PrimaryFreezes, PrimaryCrashes, ForcedFailover];
-    assert_overlap_without(Guard::Doubt, Deployment::Sentinels, &faults);
-    assert_overlap_without(Guard::Doubt, Deployment::Cluster, &[PrimaryIsCutOff]);
+    assert_overlap_without(Guard::PrimaryLease, Deployment::Sentinels, &faults);
+    assert_overlap_without(Guard::PrimaryLease, Deployment::Cluster, &[PrimaryIsCutOff]);
 }
 
 #[test]

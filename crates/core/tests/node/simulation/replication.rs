@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use rand::Rng;
 use redis_semaphore_core::Now;
-use redis_semaphore_core::leadership::{GraceNotice, Position, Replica};
+use redis_semaphore_core::leadership::{Position, Replica};
 
-use super::world::{Deployment, Id, Item, Keys, NAMES, Packet, SECOND, World};
+use super::world::{Deployment, Id, Item, NAMES, Packet, SECOND, World};
+use crate::host::{ITEM_BYTES, MemoryHost, Replicated};
 
 /// What the module gets to see.
 pub enum News {
     Promoted(Position),
-    Demoted(Position),
+    Demoted,
     ReplicaJoined,
     ReplicaLeft,
     FailoverRequest(Position),
@@ -26,7 +27,6 @@ struct ReplicaState {
 pub struct Replication {
     id: Id,
     pub upstream: Option<Id>,
-    pub keys: Keys,
     pub offset: i64,
     pub news: Vec<News>,
     stream: u32,
@@ -42,7 +42,6 @@ impl Replication {
         Self {
             id,
             upstream,
-            keys: Keys::default(),
             offset: 0,
             news: Vec::new(),
             stream: world.random.random(),
@@ -71,18 +70,14 @@ impl Replication {
         self.states.iter().map(replica).collect()
     }
 
-    pub fn notice(&self, left_ms: u32) -> Item {
-        Item::GraceNotice(GraceNotice { stream: self.position().stream, left_ms })
-    }
-
-    fn position(&self) -> Position {
+    pub fn position(&self) -> Position {
         Position { stream: self.stream.to_string().into(), offset: self.offset }
     }
 
     /// Says whether the stream took it.
     pub fn append(&mut self, item: Item, world: &mut World) -> bool {
         if self.takes_writes() {
-            self.offset += 40;
+            self.offset += ITEM_BYTES;
             self.pass_on(&item, world);
         }
         self.takes_writes()
@@ -93,7 +88,7 @@ impl Replication {
     }
 
     fn packet(&self, item: Item) -> Packet {
-        Packet::Stream { stream: self.stream, offset: self.offset, keys: self.keys, item }
+        Packet::Stream { stream: self.stream, offset: self.offset, item }
     }
 
     pub fn tick(&mut self, world: &mut World) {
@@ -110,10 +105,10 @@ impl Replication {
             );
         }
         let oldest_us = world.now_us - world.setup.repl_timeout_us;
-        self.drop_followers(|state| state.acked_at_us < oldest_us, world);
+        self.drop_replicas(|state| state.acked_at_us < oldest_us, world);
     }
 
-    fn drop_followers(&mut self, must_go: impl Fn(&ReplicaState) -> bool, world: &mut World) {
+    fn drop_replicas(&mut self, must_go: impl Fn(&ReplicaState) -> bool, world: &mut World) {
         self.states.retain(|&id, state| {
             if must_go(state) {
                 world.send(self.id, id, Packet::Hangup);
@@ -126,7 +121,7 @@ impl Replication {
     pub fn close_connections(&mut self, world: &mut World) {
         self.upstream.inspect(|&upstream| world.send(self.id, upstream, Packet::Hangup));
         self.is_linked = false;
-        self.drop_followers(|_| true, world);
+        self.drop_replicas(|_| true, world);
     }
 
     /// `REPLICAOF`.
@@ -139,7 +134,7 @@ impl Replication {
             return;
         }
         if self.is_primary() {
-            self.news.push(News::Demoted(self.position()));
+            self.news.push(News::Demoted);
         } else if to.is_none() {
             self.news.push(News::Promoted(self.position()));
             self.stream = world.random.random();
@@ -149,7 +144,7 @@ impl Replication {
         to.inspect(|&to| world.send(self.id, to, Packet::Sync { failover }));
     }
 
-    pub fn handle(&mut self, from: Id, packet: Packet, world: &mut World) {
+    pub fn handle(&mut self, from: Id, packet: Packet, host: &MemoryHost, world: &mut World) {
         match packet {
             Packet::SwitchTo(successor) => self.successor = Some(successor),
             Packet::Sync { failover } => {
@@ -160,22 +155,26 @@ impl Replication {
                 if (self.is_primary() || self.is_linked) && self.upstream != Some(from) {
                     self.states.insert(from, ReplicaState { offset: 0, acked_at_us: world.now_us });
                     self.news.push(News::ReplicaJoined);
-                    world.send(self.id, from, self.packet(Item::Snapshot));
+                    world.send(
+                        self.id,
+                        from,
+                        self.packet(Item::Snapshot(host.keyspace.borrow().clone())),
+                    );
                 }
             }
-            Packet::Stream { stream, offset, keys, item } if self.upstream == Some(from) => {
-                if let Item::Snapshot = item {
-                    self.drop_followers(|_| true, world);
+            Packet::Stream { stream, offset, item } if self.upstream == Some(from) => {
+                if let Item::Snapshot(_) = item {
+                    self.drop_replicas(|_| true, world);
                     (self.is_linked, self.offset) = (true, offset);
                 }
                 if !self.is_linked {
                     return;
                 }
                 // The answer to a question leaves out the question itself.
-                if let Item::Snapshot | Item::GetAck = item {
+                if let Item::Snapshot(_) | Item::Module(Replicated::GetAck) = item {
                     world.send(self.id, from, Packet::Ack(self.offset));
                 }
-                (self.stream, self.offset, self.keys) = (stream, offset, keys);
+                (self.stream, self.offset) = (stream, offset);
                 self.pass_on(&item, world);
                 self.news.push(News::Item(item));
             }

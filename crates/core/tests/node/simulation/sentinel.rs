@@ -33,14 +33,14 @@ pub struct Sentinel {
     /// Having voted, it leaves the failover to the other.
     defers_until_us: i64,
     /// How long it leaves a second primary alone: 8 s from the `INFO` that shows it.
-    patience_us: i64,
+    tolerance_us: i64,
 }
 
 impl Sentinel {
     pub fn new(id: Id, view: View, world: &mut World) -> Self {
         let watches = [(); FIRST_VOTER]
             .map(|()| Watch { next_hello_us: world.pick(0..HELLO_EVERY_US), ..Watch::default() });
-        let patience_us = 8 * SECOND + world.pick(0..INFO_EVERY_US);
+        let tolerance_us = 8 * SECOND + world.pick(0..INFO_EVERY_US);
         Self {
             id,
             view,
@@ -48,7 +48,7 @@ impl Sentinel {
             failover: None,
             epoch: view.epoch,
             defers_until_us: 0,
-            patience_us,
+            tolerance_us,
         }
     }
 
@@ -112,9 +112,9 @@ impl Sentinel {
     fn promote(&mut self, world: &mut World) {
         let mut replicas = [world.setup.favourite].into_iter().chain(world.setup.shard());
         let answers = |id: Id| world.now_us - self.watches[id].pong_at_us < 2 * SECOND;
-        let config = replicas.find(|&id| id != self.view.primary && answers(id));
-        self.failover = config.map(Failover::Promoting);
-        config.inspect(|&id| world.send(self.id, id, Packet::ReplicaOf(None)));
+        let chosen = replicas.find(|&id| id != self.view.primary && answers(id));
+        self.failover = chosen.map(Failover::Promoting);
+        chosen.inspect(|&id| world.send(self.id, id, Packet::ReplicaOf(None)));
     }
 
     /// The leader names the new primary at once, and switches when the replicas follow that.
@@ -152,7 +152,7 @@ impl Sentinel {
             && self.watches[self.view.primary].miscast_since_us.is_none();
         match self.failover {
             Some(Failover::Promoting(id)) if id == server && is_primary => self.announce(id, world),
-            None if primary_is_sane && self.miscast_us(server, world) > self.patience_us => {
+            None if primary_is_sane && self.miscast_us(server, world) > self.tolerance_us => {
                 world.send(self.id, server, Packet::ReplicaOf(Some(self.view.primary)));
             }
             _ => {}

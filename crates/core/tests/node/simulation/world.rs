@@ -5,7 +5,10 @@ use std::ops::Range;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use redis_semaphore_core::leadership::{GraceNotice, MARGIN_MS, Message, Position};
+use redis_semaphore_core::Guard;
+use redis_semaphore_core::leadership::{MARGIN_MS, Message, Position};
+
+use crate::host::{Keyspace, Replicated};
 
 pub const MS: i64 = 1_000;
 pub const SECOND: i64 = 1_000_000;
@@ -25,15 +28,6 @@ pub enum Deployment {
     Replicas,
     Sentinels,
     Cluster,
-}
-
-/// An answer of the leadership that the servers may be told to ignore.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Guard {
-    Doubt,
-    Confirmation,
-    Grace,
-    ClockLag,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,14 +65,6 @@ impl Setup {
     }
 }
 
-/// The data: one mutex with an ordinary lease, and a row of mutexes that are taken in order, for good.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Keys {
-    /// The holder, and the expiry on the wall clock.
-    pub ordinary: Option<(usize, i64)>,
-    pub long_leases: usize,
-}
-
 /// Whom a node takes for the primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct View {
@@ -89,16 +75,15 @@ pub struct View {
 /// What a replication stream carries.
 #[derive(Clone, Debug)]
 pub enum Item {
-    Snapshot,
-    Write,
-    GetAck,
-    GraceNotice(GraceNotice),
+    Snapshot(Keyspace),
+    Module(Replicated),
     Hello(Id, View),
 }
 
 #[derive(Clone, Debug)]
 pub enum Packet {
     Tick,
+    Alarm,
     ClientsTurn,
     /// `FAILOVER` or `CLUSTER FAILOVER`, to this replica.
     SwitchTo(Id),
@@ -111,7 +96,6 @@ pub enum Packet {
     Stream {
         stream: u32,
         offset: i64,
-        keys: Keys,
         item: Item,
     },
     Ack(i64),
