@@ -42,7 +42,10 @@ pub fn load(context: &Context, args: &[Str]) -> Result<(), String> {
     if context.is_cluster() {
         context.subscribe_to_messages();
     }
-    context.overhear_commands();
+    // A replica reads its primary's last notice as their connection ends.
+    if context.is_replica() {
+        context.subscribe(Topic::Clients);
+    }
     Ok(())
 }
 

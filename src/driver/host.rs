@@ -1,12 +1,13 @@
 //! Answers the node's questions about the server.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use lazy_static::lazy_static;
 use redis_semaphore_core::journal::{Disk, Identity};
-use redis_semaphore_core::leadership::{Layout, Position, Replica};
+use redis_semaphore_core::leadership::{Layout, Position, Replica, SentinelConnections};
 use redis_semaphore_core::{
     Access, Clock, Error, Grants, Guard, Host, Name, Now, Persistence, Replication, Start, UnixMs,
     User,
@@ -14,8 +15,9 @@ use redis_semaphore_core::{
 use rustix::time::{ClockId, clock_gettime};
 use uuid::Uuid;
 
+use super::hellos::HELLO_CHANNEL;
 use crate::disk::Files;
-use crate::server::{Context, KeyAccess, KeyScan, Str};
+use crate::server::{self, Context, KeyAccess, KeyScan, Str};
 use crate::settings;
 use crate::store::{self, KeyNames, Keys, Namer, OWNERS_SUFFIX};
 
@@ -94,6 +96,25 @@ impl Server<'_> {
         self.context.config(name).unwrap_or_else(|| default.into())
     }
 
+    /// Where `SLAVEOF` was renamed, which is the name that Sentinel uses, no user can be ruled out.
+    fn may_replace_primary(&self, user: &str) -> bool {
+        let words = [b"SLAVEOF".as_slice(), b"NO", b"ONE"].map(Str::new);
+        !self.context.has_command(c"SLAVEOF")
+            || self.context.may_run(Some(&Str::new(user.as_bytes())), &words.each_ref())
+    }
+
+    /// How Sentinel knows this server when it has met it as a replica.
+    fn announced_addresses(&self, local_addresses: &[Box<str>]) -> Vec<Box<str>> {
+        let host = Some(self.config_or("replica-announce-ip", "")).filter(|it| !it.is_empty());
+        let port = Some(self.config_or("replica-announce-port", "0")).filter(|it| it != "0");
+        let announced = |(local_host, local_port): (&str, &str)| {
+            let (host, port) =
+                (host.as_deref().unwrap_or(local_host), port.as_deref().unwrap_or(local_port));
+            format!("{host}:{port}").into()
+        };
+        local_addresses.iter().filter_map(|it| it.rsplit_once(':')).map(announced).collect()
+    }
+
     /// A command's semaphores are in its own database, so this changes only a timer's or an event's.
     fn select(&self, db: i32) -> bool {
         self.context.db() == db || self.context.select_db(db)
@@ -105,7 +126,7 @@ impl Server<'_> {
 fn unguarded() -> Option<Guard> {
     let name = cfg!(debug_assertions).then(|| std::env::var("SEMAPHORE_UNGUARDED").ok())??;
     Some(match &*name {
-        "mandate" => Guard::PrimaryLease,
+        "primary-lease" => Guard::PrimaryLease,
         "confirmation" => Guard::Confirmation,
         "journal" => Guard::Journal,
         "first-start" => Guard::FirstStart,
@@ -197,13 +218,14 @@ impl Host for Server<'_> {
         let info = self.context.server_info(c"replication");
         let replica = |line: &str| {
             let field = |name| line.split(',').find_map(|part| part.strip_prefix(name));
-            // A backup tool names no port, and could not be promoted.
-            let port =
-                field("port=").filter(|&port| port != "0" && field("state=") == Some("online"))?;
+            // A backup tool names no port, and could not be promoted. Valkey lists the connection
+            // that carries a replica's snapshot beside the replica.
+            let port = field("port=")
+                .filter(|&port| port != "0" && field("type=") != Some("rdb-channel"))?;
             Some(Replica {
                 address: format!("{}:{port}", field("ip=")?).into(),
                 offset: field("offset=")?.parse().ok()?,
-                silent_s: field("lag=")?.parse().ok()?,
+                is_online: field("state=") == Some("online"),
             })
         };
         let position = |stream, offset: Option<i64>| Position {
@@ -217,11 +239,51 @@ impl Host for Server<'_> {
                 "master_replid2",
                 info.number("second_repl_offset").map(|it| it - 1),
             ),
-            online: (0..)
+            connected: (0..)
                 .map_while(|index| info.text(&format!("slave{index}")))
                 .filter_map(replica)
                 .collect(),
         }
+    }
+
+    fn has_pubsub_channels(&self) -> bool {
+        server::statistics(["pubsub_channels"]) != [0]
+    }
+
+    fn sentinel_connections(&self) -> SentinelConnections {
+        let mut found = SentinelConnections::default();
+        let subscribed = self.context.count_subscribers_of(HELLO_CHANNEL);
+        if subscribed == Some(0) {
+            return found;
+        }
+        let mut unprivileged = 0;
+        let mut local_addresses = Vec::new();
+        let mut verdicts = BTreeMap::new();
+        for line in self.context.subscribers().unwrap_or_default().lines() {
+            let field =
+                |name| line.split(' ').find_map(|it| it.strip_prefix(name)).unwrap_or_default();
+            let user = field("user=");
+            if !*verdicts.entry(user.to_owned()).or_insert_with(|| self.may_replace_primary(user)) {
+                unprivileged += 1;
+                continue;
+            }
+            let id =
+                field("name=").strip_prefix("sentinel-").and_then(|it| it.strip_suffix("-pubsub"));
+            found.named.extend(id.map(Into::into));
+            // A hello has no brackets around an IPv6 address.
+            local_addresses.push(field("laddr=").replace(['[', ']'], "").into());
+        }
+        // A connection that was lost may linger beside its Sentinel's new one.
+        let named_connections = found.named.len();
+        found.named.sort_unstable();
+        found.named.dedup();
+        if named_connections == 0 {
+            found.unnamed = subscribed.unwrap_or(0).saturating_sub(unprivileged);
+        }
+        local_addresses.extend(self.announced_addresses(&local_addresses));
+        local_addresses.sort_unstable();
+        local_addresses.dedup();
+        SentinelConnections { own_addresses: local_addresses, ..found }
     }
 
     fn cluster_layout(&self) -> Layout {

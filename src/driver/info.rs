@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use redis_semaphore_core::leadership::Awaited;
 use redis_semaphore_core::{Info, Reason};
 
 use crate::server::InfoSection;
@@ -36,6 +37,20 @@ pub fn report(info: &Info, abandoned: i64, section: &InfoSection) {
     section.add_text(c"grace_reason", info.pause.map_or(c"none", |pause| word_for(pause.reason)));
     section.add(c"indexed_leases", info.indexed_leases as i64);
     section.add(c"damaged_journals", info.damaged_journals as i64);
+    let lease = info.primary_lease;
+    section.add(c"voters", lease.voters as i64);
+    section.add(c"voters_backing", lease.voters_backing as i64);
+    section.add(c"replicas_in_sync", lease.replicas_in_sync as i64);
+    section.add(c"replicas_out_of_sync", lease.replicas_out_of_sync as i64);
+    section.add(c"proof_age_ms", lease.proof_age_ms.unwrap_or(-1));
+    let awaited = match info.awaited {
+        None => c"none",
+        Some(Awaited::Voters) => c"voters",
+        Some(Awaited::Demotion) => c"demotion",
+        Some(Awaited::ReplicasAfterStop) => c"replicas_after_stop",
+        Some(Awaited::ReplicasAfterStall) => c"replicas_after_stall",
+    };
+    section.add_text(c"waiting_for", awaited);
 }
 
 fn word_for(reason: Reason) -> &'static CStr {

@@ -2,23 +2,27 @@
 
 mod alarm;
 mod blocked;
+mod hellos;
 mod host;
 mod info;
-mod overheard;
+mod resetstat;
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use alarm::Alarm;
 use blocked::BlockedClients;
+use hellos::Hellos;
 use host::{Resources, Server, SystemClock};
 use lazy_static::lazy_static;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use redis_semaphore_core::leadership::PrimaryNotice;
 use redis_semaphore_core::{
     self as core, Action, Caller, Clock, Command, KeyspaceEvent, LogLevel, Name, Node, Outcome,
     Owner, Response,
 };
+use resetstat::ResetWatch;
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
@@ -72,18 +76,27 @@ pub fn handle(context: &Context, event: Event) -> Option<()> {
 }
 
 pub fn overhear(words: &Words) {
-    if let Some(overheard) = overheard::recognise(words) {
-        with(|driver| driver.node.overhear(&SystemClock, overheard));
-    } else if overheard::is_resetstat(words) {
-        with(|driver| driver.has_heard_resetstat = true);
+    if hellos::matters(words) {
+        with(|driver| driver.hellos.before_command(words, SystemClock.now().steady_us));
     }
 }
 
 pub fn report(section: &InfoSection) {
     with(|driver| {
-        driver.follow_resetstat();
+        driver.follow_resetstat(ResetWatch::on_info);
         info::report(&driver.node.info(SystemClock.now()), ABANDONED.load(Relaxed), section);
     });
+}
+
+fn commands_run() -> [i64; 1] {
+    server::statistics(["total_commands_processed"])
+}
+
+/// Any client may take any name, so only that of the connection to the primary is a notice.
+fn notice_on(context: &Context, client_id: u64) -> Option<PrimaryNotice> {
+    let name = context.client_name(client_id)?;
+    let notice = PrimaryNotice::parse(str::from_utf8(name.bytes()).ok()?)?;
+    context.is_link_to_primary(client_id).then_some(notice)
 }
 
 pub struct Driver {
@@ -94,8 +107,10 @@ pub struct Driver {
     disk: DiskThreads,
     /// The end of this turn of the event loop is known to be still ahead.
     turn_is_open: bool,
-    /// A client has sent `CONFIG RESETSTAT`, which the server may have refused.
-    has_heard_resetstat: bool,
+    hellos: Hellos,
+    resets: ResetWatch,
+    /// How many commands the server had run at its last promotion.
+    commands_at_promotion: Option<[i64; 1]>,
     /// Not the thread's own generator, whose destructor would keep an unloaded library mapped.
     random: StdRng,
 }
@@ -112,7 +127,9 @@ impl Driver {
             alarm: Alarm::default(),
             disk: DiskThreads::default(),
             turn_is_open: false,
-            has_heard_resetstat: false,
+            hellos: Hellos::default(),
+            resets: ResetWatch::default(),
+            commands_at_promotion: None,
             random,
         }
     }
@@ -132,7 +149,8 @@ impl Driver {
 
     /// Runs a command that has passed its checks, and replies or blocks the client.
     pub fn command(&mut self, context: &Context, caller: &Caller, command: &Command) {
-        self.follow_resetstat();
+        self.follow_resetstat(ResetWatch::before_command);
+        self.pass_on_hellos(context);
         match self.node.command(&Server { context, resources: &self.resources }, caller, command) {
             Response::Now(outcome) => {
                 outcome.send(context);
@@ -163,7 +181,9 @@ impl Driver {
     /// Gives the clients to unblock.
     fn handle(&mut self, context: &Context, event: Event) -> Vec<BlockedClient> {
         use core::Event as To;
-        self.follow_resetstat();
+        if let Event::BeforeSleep | Event::Cron { .. } | Event::Timer(_) = event {
+            self.pass_on_hellos(context);
+        }
         match event {
             Event::AfterSleep => {
                 self.turn_is_open = true;
@@ -177,6 +197,7 @@ impl Driver {
                 self.tell(context, To::TurnEnded);
             }
             Event::Cron { hz } => {
+                self.follow_resetstat(ResetWatch::on_tick);
                 self.take_disk_reports(context);
                 self.tell(context, To::Tick { every_us: 1_000_000 / hz.max(1) });
                 self.alarm.stop_if_overdue(context, SystemClock.now().steady_us);
@@ -204,6 +225,9 @@ impl Driver {
             Event::Disconnected { client_id } => {
                 self.check_held_replies(context, Some(client_id));
                 self.tell(context, To::Disconnected { connection: client_id });
+                if let Some(notice) = notice_on(context, client_id) {
+                    self.tell(context, To::PrimaryLeft(notice));
+                }
             }
 
             Event::Written(key) | Event::Expired(key) => {
@@ -231,9 +255,19 @@ impl Driver {
                 self.tell(context, To::ShuttingDown);
             }
 
-            Event::Promoted => self.tell(context, To::Promoted),
-            Event::Demoted => self.tell(context, To::Demoted),
-            Event::ReplicaJoined => self.tell(context, To::ReplicaJoined),
+            Event::Promoted => {
+                self.pass_on_hellos(context);
+                self.tell(context, To::Promoted { in_transaction: context.is_in_transaction() });
+                self.commands_at_promotion = Some(commands_run());
+            }
+            Event::Demoted => {
+                context.subscribe(Topic::Clients);
+                self.tell(context, To::Demoted);
+            }
+            Event::ReplicaJoined => {
+                let in_promotion = self.commands_at_promotion.take() == Some(commands_run());
+                self.tell(context, To::ReplicaJoined { in_promotion });
+            }
             Event::ReplicaLeft => self.tell(context, To::ReplicaLeft),
             Event::Message { sender, payload } => {
                 // A message of a newer version may not be understood.
@@ -290,7 +324,13 @@ impl Driver {
                 Action::Log(LogLevel::Warning, text) => context.log_warning(&text),
                 Action::AskReplicas => context.send_to_replicas(c"REPLCONF", &[b"GETACK", b"*"]),
                 Action::TellReplicas(notice) => {
-                    context.send_to_replicas(c"PING", &[notice.text().as_bytes()])
+                    let text = notice.text();
+                    match notice.stopped_at {
+                        None => context.send_to_replicas(c"CLIENT", &[b"SETNAME", text.as_bytes()]),
+                        Some(_) => {
+                            context.send_last_to_replicas(&[b"CLIENT", b"SETNAME", text.as_bytes()])
+                        }
+                    }
                 }
                 Action::Send(node, message) => {
                     context.send_message(
@@ -301,6 +341,7 @@ impl Driver {
             }
         }
         let needs = self.node.needs();
+        context.overhear_commands(needs.hears_hellos);
         if needs.watches_keys {
             context.subscribe_to_key_writes();
         }
@@ -334,10 +375,18 @@ impl Driver {
         self.take_disk_reports(context);
     }
 
-    /// The server has no event for it, but its own counts show whether the command has run.
     #[inline(always)]
-    fn follow_resetstat(&mut self) {
-        if std::mem::take(&mut self.has_heard_resetstat) && server::resetstat_has_run() {
+    fn pass_on_hellos(&mut self, context: &Context) {
+        if !self.hellos.is_empty() {
+            for (hello, at_us) in self.hellos.take() {
+                self.tell(context, core::Event::Hello(hello, at_us));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn follow_resetstat(&mut self, look: impl FnOnce(&mut ResetWatch) -> bool) {
+        if look(&mut self.resets) {
             self.node.reset_counters();
             ABANDONED.store(0, Relaxed);
         }

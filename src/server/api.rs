@@ -32,7 +32,8 @@ required! {
     RedisModule_Free RedisModule_FreeCallReply RedisModule_FreeModuleUser RedisModule_FreeServerInfo
     RedisModule_FreeString RedisModule_GetAbsExpire
     RedisModule_GetBlockedClientHandle RedisModule_GetBlockedClientPrivateData
-    RedisModule_GetClientId RedisModule_GetClientUserNameById RedisModule_GetCommand
+    RedisModule_GetClientId RedisModule_GetClientNameById
+    RedisModule_GetClientUserNameById RedisModule_GetCommand
     RedisModule_GetContextFlags RedisModule_GetCurrentUserName
     RedisModule_GetModuleUserFromUserName
     RedisModule_GetSelectedDb RedisModule_GetServerInfo RedisModule_GetServerVersion
@@ -50,7 +51,8 @@ required! {
     RedisModule_SetModuleOptions RedisModule_SignalModifiedKey RedisModule_StopTimer
     RedisModule_StringDMA RedisModule_StringPtrLen RedisModule_StringTruncate
     RedisModule_SubscribeToKeyspaceEvents RedisModule_SubscribeToServerEvent
-    RedisModule_UnblockClient RedisModule_UnlinkKey RedisModule_ValueLength RedisModule_ZsetAdd
+    RedisModule_UnblockClient RedisModule_UnlinkKey RedisModule_UnregisterCommandFilter
+    RedisModule_ValueLength RedisModule_ZsetAdd
     RedisModule_ZsetFirstInScoreRange RedisModule_ZsetIncrby RedisModule_ZsetLastInScoreRange
     RedisModule_ZsetRangeCurrentElement RedisModule_ZsetRangeNext RedisModule_ZsetRangeStop
     RedisModule_ZsetRem RedisModule_ZsetScore

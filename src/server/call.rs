@@ -147,11 +147,30 @@ impl Context {
 
     /// Whether the server is about to close this connection, and drop replies that it has not sent.
     pub fn is_dropping(&self, client_id: u64) -> bool {
+        self.client_with_flag(client_id, 'A').is_some_and(|line| !line.contains(" omem=0 "))
+    }
+
+    /// Whether this is the connection by which this server follows its primary.
+    pub fn is_link_to_primary(&self, client_id: u64) -> bool {
+        self.client_with_flag(client_id, 'M').is_some()
+    }
+
+    fn client_with_flag(&self, client_id: u64, flag: char) -> Option<String> {
         let line =
             self.call_for_text(c"CLIENT", &[b"LIST", b"ID", client_id.to_string().as_bytes()]);
         let has_flag =
-            |field: &str| field.strip_prefix("flags=").is_some_and(|flags| flags.contains('A'));
-        line.is_some_and(|line| line.split(' ').any(has_flag) && !line.contains(" omem=0 "))
+            |field: &str| field.strip_prefix("flags=").is_some_and(|flags| flags.contains(flag));
+        line.filter(|line| line.split(' ').any(has_flag))
+    }
+
+    /// One line for each connection that has subscribed to anything.
+    pub fn subscribers(&self) -> Option<String> {
+        self.call_for_text(c"CLIENT", &[b"LIST", b"TYPE", b"pubsub"])
+    }
+
+    pub fn count_subscribers_of(&self, channel: &[u8]) -> Option<usize> {
+        let reply = self.call(c"PUBSUB", &[b"NUMSUB", channel])?;
+        reply.whole().items().nth(1)?.integer().try_into().ok()
     }
 
     /// Not `CLUSTER SLOTS`, which crashes Valkey before 9.0.1 when a timer calls it.
@@ -184,6 +203,12 @@ impl Context {
                 args.len()
             ))
         };
+    }
+
+    /// The same during a stop. The usual way would then abort the server, whose writes are paused, or wait
+    /// for the end of the `SHUTDOWN` command, which never comes.
+    pub fn send_last_to_replicas(&self, words: &[&[u8]]) {
+        self.call(c"DEBUG", &[&[b"REPLICATE".as_slice()], words].concat());
     }
 
     pub(super) fn call_zcount(&self, key: &[u8], from: &str) -> Option<i64> {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{
-    AtomicBool, AtomicU32,
+    AtomicBool, AtomicPtr, AtomicU32,
     Ordering::{Relaxed, SeqCst},
 };
 
@@ -30,6 +30,7 @@ pub enum Topic {
 /// A bit for each subscribed topic, and one for the writes to keys.
 static SUBSCRIBED: AtomicU32 = AtomicU32::new(0);
 const KEY_WRITES: u32 = 1 << 31;
+static FILTER: AtomicPtr<raw::RedisModuleCommandFilter> = AtomicPtr::new(ptr::null_mut());
 static WAKE_PENDING: AtomicBool = AtomicBool::new(false);
 
 impl Context {
@@ -80,16 +81,28 @@ impl Context {
         }
     }
 
-    pub fn overhear_commands(&self) {
-        let flags = raw::REDISMODULE_CMDFILTER_NOSELF as c_int;
-        // SAFETY: the callback changes no command, and unload removes it.
-        unsafe { api!(RedisModule_RegisterCommandFilter(self.0, Some(on_any_command), flags)) };
+    /// Adds or removes the command filter. Not from within the filter itself.
+    pub fn overhear_commands(&self, is_wanted: bool) {
+        let filter = FILTER.load(Relaxed);
+        if is_wanted && filter.is_null() {
+            let flags = raw::REDISMODULE_CMDFILTER_NOSELF as c_int;
+            // SAFETY: the callback changes no command, and unload removes it.
+            let filter = unsafe {
+                api!(RedisModule_RegisterCommandFilter(self.0, Some(on_any_command), flags))
+            };
+            FILTER.store(filter, Relaxed);
+        } else if !is_wanted && !filter.is_null() {
+            FILTER.store(ptr::null_mut(), Relaxed);
+            // SAFETY: the filter is ours, and is removed once.
+            unsafe { api!(RedisModule_UnregisterCommandFilter(self.0, filter)) };
+        }
     }
 }
 
 /// The library's statics survive an unload where the system keeps it mapped.
 pub(super) fn forget_subscriptions() {
     SUBSCRIBED.store(0, Relaxed);
+    FILTER.store(ptr::null_mut(), Relaxed);
 }
 
 /// Makes the event loop take another turn without sleeping. Any thread may call it.

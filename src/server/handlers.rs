@@ -12,7 +12,7 @@ pub struct Handlers {
     pub unload: fn(&Context) -> Result<(), &'static str>,
     /// Gives `None` if it could not handle the event.
     pub handle: fn(&Context, Event) -> Option<()>,
-    /// Sees each command of every client before it runs, and even before the client has logged in.
+    /// While it is on, sees each command of every client before it runs, and even before a login.
     pub overhear: fn(&Words),
     pub report: fn(&InfoSection),
     /// Writes to other sorted sets are not reported.

@@ -61,12 +61,19 @@ unsafe extern "C" fn on_info(info: *mut raw::RedisModuleInfoCtx, _for_crash_repo
     });
 }
 
-/// Whether the last `CONFIG RESETSTAT` ran. One that does counts itself, and clears the refusals.
-pub fn resetstat_has_run() -> bool {
-    // Reading `INFO` is one of the few calls that need no context.
+/// Fields of `INFO stats`. Reading `INFO` is one of the few calls that need no context.
+pub fn statistics<const N: usize>(fields: [&str; N]) -> [i64; N] {
+    let context = Context::new(std::ptr::null_mut());
+    let stats = context.server_info(c"stats");
+    fields.map(|field| stats.number(field).unwrap_or(0))
+}
+
+/// The numbers after these prefixes in a command's line of `INFO commandstats`.
+pub fn command_counts<const N: usize>(command: &str, prefixes: [&str; N]) -> [i64; N] {
     let context = Context::new(std::ptr::null_mut());
     let stats = context.server_info(c"commandstats");
-    stats
-        .text("cmdstat_config|resetstat")
-        .is_some_and(|line| line.starts_with("calls=1,") && line.contains("rejected_calls=0,"))
+    let line = stats.text(&format!("cmdstat_{command}")).unwrap_or_default();
+    prefixes.map(|prefix| {
+        line.split(',').find_map(|it| it.strip_prefix(prefix)?.parse().ok()).unwrap_or(0)
+    })
 }

@@ -5,7 +5,7 @@
 //!   runs concurrently with anything else in it. The one exception is the [`Worker`]s' threads, which
 //!   only allocate and wake the event loop: the server allows both from any thread.
 //! - A [`Context`] is made only from the pointer that the server passed to the running callback,
-//!   and is only ever lent out, so it cannot outlive that callback. [`resetstat_has_run`] says why it
+//!   and is only ever lent out, so it cannot outlive that callback. [`statistics`] says why it
 //!   may do without.
 //! - Every callback runs inside [`guarded`], so no panic unwinds into C.
 
@@ -45,7 +45,7 @@ pub use config::Setting;
 pub(crate) use entry::{export, on_load};
 pub use events::{Topic, wake_event_loop, wake_is_pending};
 pub use handlers::{Event, Handlers, InfoSection, TimerTag, Words};
-pub use info::resetstat_has_run;
+pub use info::{command_counts, statistics};
 pub use key::{KeepTtl, Key, KeyKind, REPLICATED_COMMANDS};
 pub use reply::Reply;
 pub use scan::KeyScan;
@@ -81,6 +81,15 @@ impl Context {
 
     pub fn is_script(&self) -> bool {
         self.flags().contains(ContextFlags::LUA)
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.flags().contains(ContextFlags::MULTI)
+    }
+
+    pub fn client_name(&self, client_id: u64) -> Option<Str> {
+        // SAFETY: the context is live, the server checks the id, and the name is ours to free.
+        unsafe { Str::adopt(api!(RedisModule_GetClientNameById(self.0, client_id))) }
     }
 
     /// False inside `MULTI` and scripts, where blocking would leak the handle.

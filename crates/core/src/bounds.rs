@@ -13,6 +13,9 @@ pub const BATCH: usize = 256;
 /// Freeing the keys of more holders than this would stall the server.
 pub(crate) const CROWD: i64 = 1_000;
 
+/// How long a call waits for the server before it fails. A replica's death takes about 2 s to settle.
+pub(crate) const HOLD_US: i64 = 3_000_000;
+
 /// The most semaphores in one wait, and the most slots in one lease.
 pub const MAX_NAMES: usize = 16;
 pub const MAX_SLOTS: i64 = 64;

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use crate::journal::{Disk, DiskJob, DiskReport, Identity};
 use crate::leadership::{
-    GraceNotice, Hello, Layout, MARGIN_MS, Message, NodeId, Position, Replica,
+    Hello, Layout, MARGIN_MS, Message, NodeId, Position, PrimaryNotice, Replica,
+    SentinelConnections,
 };
 use crate::{CallId, Error, Grants, Key, Name, Now, Reply, Store, UnixMs, User};
 
@@ -49,6 +50,9 @@ pub trait Host: Clock {
     fn caller_may_hold(&self, grants: &Grants) -> bool;
 
     fn replication(&self) -> Replication;
+    /// Without any channel there is no Sentinel. It is far cheaper than the next question.
+    fn has_pubsub_channels(&self) -> bool;
+    fn sentinel_connections(&self) -> SentinelConnections;
     fn cluster_layout(&self) -> Layout;
     fn cluster_is_down(&self) -> bool;
     fn others_can_connect(&self) -> bool;
@@ -65,7 +69,7 @@ pub struct Replication {
     pub position: Position,
     /// After a promotion, how much of its old primary's stream it has.
     pub inherited: Position,
-    pub online: Vec<Replica>,
+    pub connected: Vec<Replica>,
 }
 
 /// The server's own data files.
@@ -169,27 +173,26 @@ pub enum Event<'a> {
     ShuttingDown,
     Unloading,
 
-    Promoted,
+    /// Sentinel promotes inside `MULTI`, and an operator or `FAILOVER` doesn't.
+    Promoted {
+        in_transaction: bool,
+    },
+    /// It has become a replica, or been given another primary.
     Demoted,
-    ReplicaJoined,
+    /// In `FAILOVER`, one command of the old primary's both promotes this server and joins it.
+    ReplicaJoined {
+        in_promotion: bool,
+    },
     ReplicaLeft,
+    /// The server has accepted this hello, which came at this time on the steady clock.
+    Hello(Hello, i64),
+    /// The connection to this server's primary has ended, and this was the last notice on it.
+    PrimaryLeft(PrimaryNotice),
     /// From the node on another server of the cluster.
     Message {
         sender: &'a str,
         message: Message,
     },
-}
-
-/// A command of another server's that says something about this one's role.
-#[derive(Debug)]
-pub enum Overheard {
-    SentinelHello(Hello),
-    SentinelConnected,
-    /// `REPLICAOF NO ONE`, which Sentinel sends to its choice even if that is the primary already.
-    ReplicaOfNoOne,
-    /// `PSYNC ... FAILOVER`, by which a primary that has stopped at this point has us promoted.
-    FailoverRequest(Position),
-    GraceNotice(GraceNotice),
 }
 
 /// What a node wants done. The server does it before it returns from the command or the event.
@@ -207,7 +210,8 @@ pub enum Action {
     /// Has the replicas acknowledge at once. Neither this action nor the next follows a write in the
     /// same command or event, whose transaction would take it in.
     AskReplicas,
-    TellReplicas(GraceNotice),
+    /// During a stop too, when the server takes no other write.
+    TellReplicas(PrimaryNotice),
     /// On the cluster's bus; without a node, to all.
     Send(Option<NodeId>, Message),
 }
@@ -237,4 +241,6 @@ pub struct Needs {
     pub needs_turn: bool,
     /// Once it needs [`Event::KeyChanged`], it always will.
     pub watches_keys: bool,
+    /// [`Event::Hello`] takes a command filter, which costs every command on the server.
+    pub hears_hellos: bool,
 }

@@ -28,14 +28,15 @@ mod time;
 mod tokens;
 mod view;
 
+use bounds::HOLD_US;
 pub use bounds::{BATCH, MAX_NAMES, MAX_PERMITS, MAX_SLOTS, MAX_TOKEN, MAX_WAITS};
 pub use command::{
     Acquire, CallId, Caller, Command, LeaseRef, Membership, Part, Request, StatusQuery, User,
 };
 pub use error::Error;
 pub use host::{
-    Access, Action, Clock, Event, Guard, Host, KeyspaceEvent, LogLevel, Needs, Overheard,
-    Persistence, Replication, Settings, Start,
+    Access, Action, Clock, Event, Guard, Host, KeyspaceEvent, LogLevel, Needs, Persistence,
+    Replication, Settings, Start,
 };
 pub use name::{GroupId, LeaseId, Name, Owner, Shown};
 pub use node::{Counters, Info, Node};

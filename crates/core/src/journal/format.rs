@@ -9,7 +9,7 @@ use std::path::Path;
 use crc::{CRC_32_ISCSI, Crc};
 use serde::{Deserialize, Serialize};
 
-use crate::leadership::{KnownSentinels, SentinelConfig};
+use crate::leadership::{KnownSentinels, KnownServers, SentinelConfig};
 use crate::{Details, Lease, LeaseId, Name, Token, Ttl};
 
 pub(super) const FIRST_LINE: &[u8] = b"redis-semaphore journal 1\n";
@@ -33,6 +33,7 @@ pub(crate) enum Record<'a> {
         db: i32,
         name: Cow<'a, [u8]>,
     },
+    /// What release 0.2.0 wrote in place of `Servers`.
     Sentinels(Option<Sentinels<'a>>),
     /// The last record of a run that lost nothing.
     Stopped(Stop),
@@ -40,6 +41,7 @@ pub(crate) enum Record<'a> {
     Grace {
         length_ms: i64,
     },
+    Servers(KnownServers),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -192,14 +194,6 @@ impl<'a> Record<'a> {
     pub fn reset(name: &'a Name) -> Self {
         Self::Reset { db: name.db(), name: name.bytes().into() }
     }
-
-    pub(super) fn sentinels(known: Option<&'a KnownSentinels>) -> Self {
-        Self::Sentinels(known.map(|KnownSentinels { config, count }| Sentinels {
-            primary_address: Cow::Borrowed(&config.address),
-            epoch: config.epoch,
-            count: *count as u32,
-        }))
-    }
 }
 
 impl Held<'_> {
@@ -218,9 +212,11 @@ impl Held<'_> {
     }
 }
 
-impl From<Sentinels<'_>> for KnownSentinels {
+impl From<Sentinels<'_>> for KnownServers {
     fn from(Sentinels { primary_address, epoch, count }: Sentinels) -> Self {
         let config = SentinelConfig { address: primary_address.into(), epoch };
-        Self { config, count: count as usize }
+        let (ids, count) = (Vec::new(), count as usize);
+        let sentinels = KnownSentinels { ids, count, config: Some(config), config_is_ours: true };
+        Self { sentinels, ..Self::default() }
     }
 }

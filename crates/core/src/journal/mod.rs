@@ -24,7 +24,7 @@ pub use recovery::LastRun;
 pub(crate) use recovery::{Loaded, Recovery};
 
 use crate::Now;
-use crate::leadership::KnownSentinels;
+use crate::leadership::KnownServers;
 
 /// A file may hold this many records beyond twice the long leases.
 const SPARE_RECORDS: usize = 10_000;
@@ -87,7 +87,8 @@ pub(crate) struct Journal {
     /// Why the last write failed, until one succeeds.
     failure: Option<io::Error>,
 
-    sentinels: Option<KnownSentinels>,
+    servers: KnownServers,
+    has_described_servers: bool,
     grace_ms: i64,
     /// The mark of the last change of those two, and the grace period that the disk has until then.
     described: i64,
@@ -119,7 +120,8 @@ impl Journal {
             sync_at_us: None,
             has_gaps: false,
             failure: None,
-            sentinels: None,
+            servers: KnownServers::default(),
+            has_described_servers: recovery.servers != KnownServers::default(),
             grace_ms: 0,
             described: 0,
             earlier_grace_ms: None,
@@ -135,11 +137,11 @@ impl Journal {
     }
 
     /// Records what a restart must know besides the leases, if it has changed.
-    pub fn describe_server(&mut self, sentinels: Option<KnownSentinels>, grace_ms: i64) {
-        if self.sentinels != sentinels || self.grace_ms != grace_ms {
+    pub fn describe_server(&mut self, servers: KnownServers, grace_ms: i64) {
+        if self.servers != servers || self.grace_ms != grace_ms {
             let earlier_ms = self.earlier_grace_ms.map_or(grace_ms, |_| self.synced_grace_ms());
             self.earlier_grace_ms = Some(earlier_ms.min(grace_ms));
-            self.sentinels = sentinels;
+            self.servers = servers;
             self.grace_ms = grace_ms;
             self.append_description();
             self.described = self.appended;
@@ -153,7 +155,11 @@ impl Journal {
     }
 
     fn append_description(&mut self) {
-        self.append(&Record::sentinels(self.sentinels.clone().as_ref()));
+        // Release 0.2.0 reads no further than this record, so a server that has no use for it is spared it.
+        if self.servers != KnownServers::default() || self.has_described_servers {
+            self.has_described_servers = true;
+            self.append(&Record::Servers(self.servers.clone()));
+        }
         self.append(&Record::Grace { length_ms: self.grace_ms });
     }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::{Disk, Retired};
 use super::format::{FileId, FileName, Header, Identity, Record, Stamp, Stop};
-use crate::leadership::KnownSentinels;
+use crate::leadership::KnownServers;
 use crate::{Lease, LeaseId, Name, Reason, Token, UnixMs};
 
 /// The verdict on the run before this one.
@@ -53,7 +53,7 @@ pub(crate) struct Recovery {
     pub held: BTreeMap<LeaseId, Lease>,
     /// Older data may bring back leases that have ended: these owners' grants, up to these tokens.
     pub ended: BTreeMap<LeaseId, Token>,
-    pub sentinels: Option<KnownSentinels>,
+    pub servers: KnownServers,
     /// The last run's grace period, which `CONFIG SET` may have made longer than this run's.
     pub grace_ms: i64,
     /// The files that could not be read whole, with a word on why.
@@ -128,7 +128,7 @@ impl Recovery {
             recovery.last_run = if is_this_run { LastRun::Clean } else { file.judge(loaded) };
             verdicts.insert(&file.name.run_id, recovery.last_run);
             if is_this_run {
-                recovery.sentinels = None;
+                recovery.servers = KnownServers::default();
             }
             if is_borrowed {
                 recovery.borrowed.push(file.path.clone());
@@ -169,7 +169,10 @@ impl Recovery {
                     self.end(id.clone(), lease.details.token);
                 }
             }
-            Record::Sentinels(sentinels) => self.sentinels = sentinels.map(Into::into),
+            Record::Sentinels(sentinels) => {
+                self.servers = sentinels.map(Into::into).unwrap_or_default()
+            }
+            Record::Servers(servers) => self.servers = servers,
             Record::Grace { length_ms } => self.grace_ms = length_ms,
             Record::Header(_) | Record::Stopped(_) => {}
         });

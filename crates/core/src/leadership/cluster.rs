@@ -6,13 +6,9 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::replicas::NEVER;
-use crate::{Error, Name, Now};
-
-/// How often to ask when there is no hurry, as of a node that has never answered.
-const GREETING_US: i64 = 900_000;
-/// The least time between two questions to a node.
-const ASKING_US: i64 = 90_000;
+use super::timing::{ASK_EVERY_US, JITTER_US, LEASE_US, NEVER};
+use super::voter::Backing;
+use crate::{Error, Name};
 
 pub type NodeId = Box<str>;
 
@@ -66,7 +62,11 @@ impl SlotOwner {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Layout(pub Vec<SlotOwner>);
+pub struct Layout {
+    pub owners: Vec<SlotOwner>,
+    /// How many nodes the cluster lists as this one's replicas, in any state.
+    pub own_replicas: usize,
+}
 
 impl Layout {
     /// Reads the reply to `CLUSTER NODES`.
@@ -90,16 +90,19 @@ impl Layout {
                 slots,
             })
         };
-        Self(nodes.lines().filter_map(owner).collect())
+        let owners: Vec<_> = nodes.lines().filter_map(owner).collect();
+        let own_id = owners.iter().find(|owner| owner.is_me).map(|owner| &*owner.id);
+        let primaries_named = nodes.lines().filter_map(|line| line.split(' ').nth(3));
+        Self { own_replicas: primaries_named.filter(|&id| Some(id) == own_id).count(), owners }
     }
 
     pub fn own_slots(&self) -> &[RangeInclusive<u16>] {
-        self.0.iter().find(|owner| owner.is_me).map_or(&[], |owner| &owner.slots)
+        self.owners.iter().find(|owner| owner.is_me).map_or(&[], |owner| &owner.slots)
     }
 
     /// What to tell a caller, if another node owns the slot.
     pub fn redirection(&self, slot: u16) -> Option<Error> {
-        let owner = self.0.iter().find(|owner| owner.owns(slot))?;
+        let owner = self.owners.iter().find(|owner| owner.owns(slot))?;
         owner.address.filter(|_| !owner.is_me).map(|(ip, port)| Error::Moved { slot, ip, port })
     }
 
@@ -109,17 +112,22 @@ impl Layout {
     }
 
     pub fn owner(&self, id: &str) -> Option<&SlotOwner> {
-        self.0.iter().find(|owner| *owner.id == *id)
+        self.owners.iter().find(|owner| *owner.id == *id)
     }
 }
 
 #[derive(Debug)]
 struct Peer {
+    backing: Backing,
     asked_at_us: i64,
-    /// `None` until it first answers: it may run no module, or one that can't.
-    backed_at_us: Option<i64>,
+    /// The oldest question that it has not answered.
+    unanswered_since_us: Option<i64>,
+    /// An operator has said that it will not come back. It counts again if it does.
+    is_dropped: bool,
 }
 
+/// The other primaries. Each is asked whether it still takes this node for one, and the time of the
+/// question comes back with the answer, so no delay can make an old answer look new.
 #[derive(Debug, Default)]
 pub(super) struct Peers {
     pub layout: Layout,
@@ -127,51 +135,67 @@ pub(super) struct Peers {
 }
 
 impl Peers {
-    pub fn see(&mut self, layout: Layout) {
-        let others = layout.0.iter().filter(|owner| !owner.is_me);
+    /// A lone shard has nobody to elect its replica.
+    pub fn are_voters(&self) -> bool {
+        self.layout.owners.len() > 1
+    }
+
+    pub fn on_layout(&mut self, layout: Layout) {
         let mut known = std::mem::take(&mut self.peers);
-        for owner in others {
-            let peer =
-                known.remove(&owner.id).unwrap_or(Peer { asked_at_us: NEVER, backed_at_us: None });
+        for owner in layout.owners.iter().filter(|owner| !owner.is_me) {
+            let peer = known.remove(&owner.id).unwrap_or(Peer {
+                backing: Backing::NONE,
+                asked_at_us: NEVER,
+                unanswered_since_us: None,
+                is_dropped: false,
+            });
             self.peers.insert(owner.id.clone(), peer);
         }
         self.layout = layout;
     }
 
-    /// The nodes to question now.
-    pub fn take_due(&mut self, is_urgent: bool, needs_backing: bool, now: Now) -> Vec<NodeId> {
-        let is_due = |peer: &Peer| match now.steady_us - peer.asked_at_us {
-            since_us if is_urgent => since_us >= ASKING_US,
-            since_us => (needs_backing || peer.backed_at_us.is_none()) && since_us >= GREETING_US,
-        };
-        let due = self.peers.iter_mut().filter(|(_, peer)| is_due(peer));
-        due.map(|(id, peer)| {
-            peer.asked_at_us = now.steady_us;
-            id.clone()
-        })
-        .collect()
+    /// The nodes to question now. While their word is not needed they are asked seldom, only to show
+    /// operators that they would give it.
+    pub fn take_due(&mut self, is_needed: bool, now_us: i64) -> Vec<NodeId> {
+        let every_us = if is_needed { ASK_EVERY_US } else { LEASE_US / 2 };
+        let mut due = Vec::new();
+        for (id, peer) in &mut self.peers {
+            if now_us - peer.asked_at_us >= every_us {
+                peer.asked_at_us = now_us;
+                peer.unanswered_since_us.get_or_insert(now_us);
+                due.push(id.clone());
+            }
+        }
+        due
     }
 
-    /// `backed_at_us` is `None` for a node that disagrees, or has only shown that it can answer.
-    pub fn hear(&mut self, id: &str, backed_at_us: Option<i64>) {
-        if let Some(peer) = self.peers.get_mut(id) {
-            peer.backed_at_us = Some(backed_at_us.unwrap_or(NEVER));
+    pub fn on_answer(&mut self, id: &str, asked_us: i64, agrees: bool, now_us: i64) {
+        // An answer to an earlier run's question has a time from another clock.
+        let Some(peer) = self.peers.get_mut(id).filter(|peer| asked_us <= peer.asked_at_us) else {
+            return;
+        };
+        let waited_us = now_us - peer.unanswered_since_us.take().unwrap_or(asked_us);
+        if !agrees || waited_us > JITTER_US {
+            peer.backing.calm_since_us = now_us;
         }
+        peer.backing.said_at_us = if agrees { asked_us } else { NEVER };
+        peer.is_dropped = false;
     }
 
     pub fn discard_backing(&mut self) {
-        self.peers
-            .values_mut()
-            .for_each(|peer| peer.backed_at_us = peer.backed_at_us.and(Some(NEVER)));
+        self.peers.values_mut().for_each(|peer| peer.backing = Backing::NONE);
     }
 
-    /// When each owner of slots last took this server for a primary. One that can't say counts for as
-    /// long as the cluster takes it to be reachable.
-    pub fn backing_us(&self, now: Now) -> Vec<i64> {
-        let backing = |owner: &SlotOwner| {
-            let said = self.peers.get(&owner.id).and_then(|peer| peer.backed_at_us);
-            said.unwrap_or(if owner.is_failing { NEVER } else { now.steady_us })
-        };
-        self.layout.0.iter().map(backing).collect()
+    pub fn drop_the_silent(&mut self, now_us: i64) {
+        for peer in self.peers.values_mut() {
+            peer.is_dropped |= peer.unanswered_since_us.is_some_and(|it| now_us - it > JITTER_US);
+        }
+    }
+
+    /// This node is one of the voters, and backs itself.
+    pub fn backings(&self, now_us: i64) -> Vec<Backing> {
+        let others = self.peers.values().filter(|peer| !peer.is_dropped).map(|peer| peer.backing);
+        let own = self.layout.owners.iter().filter(|owner| owner.is_me);
+        others.chain(own.map(|_| Backing { said_at_us: now_us, ..Backing::NONE })).collect()
     }
 }

@@ -1,4 +1,7 @@
 //! Grace periods: the time for ordinary leases that the server may have forgotten to run out.
+//!
+//! A period's end is fixed when it begins, since no setting changes the leases that it covers. All the
+//! ends here are on the steady clock.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
@@ -9,13 +12,13 @@ use crate::{Name, Now, Pause, Reason};
 /// The most evictions to forget in one tick.
 const FORGOTTEN_PER_TICK: usize = 5_000;
 
-/// The grace periods of one server. Their length is passed in, so a new setting applies at once.
 #[derive(Debug, Default)]
 pub(super) struct Grace {
-    /// The period of every semaphore, and when it began.
+    /// The period of every semaphore, and its end.
     server: Option<(Reason, i64)>,
-    /// When each semaphore lost a key. It goes by a digest of the name: memory is short just then.
-    evicted_at: BTreeMap<u64, i64>,
+    /// The periods of semaphores that lost a key. They go by a digest of the name: memory is short then.
+    eviction_ends_us: BTreeMap<u64, i64>,
+    /// The same, in the order of their ends.
     evictions: VecDeque<(u64, i64)>,
     /// For each cluster slot, when the period ends that another node last announced for it. It is
     /// empty while there is none.
@@ -24,33 +27,31 @@ pub(super) struct Grace {
     last_own_slot_end_us: Option<i64>,
 }
 
-fn after(reason: Reason, since_us: i64, length_ms: i64, now: Now) -> Option<Pause> {
-    Pause::of(length_ms - now.ms_since(since_us).max(0), reason)
-}
-
-fn slot_pause(end_us: i64, length_ms: i64, now: Now) -> Option<Pause> {
-    Pause::of((end_us - now.steady_us + 999) / 1000, Reason::SlotMove).filter(|_| length_ms > 0)
+fn pause_until(end_us: Option<i64>, reason: Reason, now: Now) -> Option<Pause> {
+    Pause::of((end_us? - now.steady_us + 999) / 1000, reason)
 }
 
 impl Grace {
-    /// Starts a period for every semaphore. One that starts in the future applies in full until then.
-    pub fn begin(&mut self, reason: Reason, since_us: i64) {
-        self.server = Some((reason, since_us));
+    /// Starts a period for every semaphore, unless a longer one is running.
+    pub fn begin(&mut self, reason: Reason, end_us: i64) {
+        if self.server.is_none_or(|(_, running_end_us)| running_end_us < end_us) {
+            self.server = Some((reason, end_us));
+        }
     }
 
-    pub fn reason(&self) -> Option<Reason> {
-        self.server.map(|(reason, _)| reason)
+    /// The promotion has turned out to lose nothing, so only the old primary's own period is left.
+    pub fn replace_promotion(&mut self, promotion_end_us: i64, end_us: i64) {
+        if self.server == Some((Reason::Promotion, promotion_end_us)) {
+            self.server = Some((Reason::PlannedSwitch, end_us));
+        }
     }
 
-    pub fn end_for_server(&mut self) {
-        self.server = None;
-    }
-
-    pub fn begin_for(&mut self, name: &Name, length_ms: i64, now: Now) {
+    pub fn begin_for(&mut self, name: &Name, end_us: i64, now: Now) {
         // Each eviction forgets two, so that no rate of evictions outruns the ticks.
-        self.forget_evictions(2, length_ms, now);
-        self.evicted_at.insert(name.digest(), now.steady_us);
-        self.evictions.push_back((name.digest(), now.steady_us));
+        self.forget_evictions(2, now);
+        let end_us = self.evictions.back().map_or(end_us, |&(_, last_us)| last_us.max(end_us));
+        self.eviction_ends_us.insert(name.digest(), end_us);
+        self.evictions.push_back((name.digest(), end_us));
     }
 
     /// Another node is in a grace period, which applies here to any of these slots that should come.
@@ -63,12 +64,11 @@ impl Grace {
         }
     }
 
-    fn forget_evictions(&mut self, most: usize, length_ms: i64, now: Now) {
-        let ended =
-            self.evictions.iter().take_while(|&&(_, since_us)| now.ms_since(since_us) >= length_ms);
-        for (digest, since_us) in self.evictions.drain(..ended.take(most).count()) {
-            if self.evicted_at.get(&digest) == Some(&since_us) {
-                self.evicted_at.remove(&digest);
+    fn forget_evictions(&mut self, most: usize, now: Now) {
+        let ended = self.evictions.iter().take_while(|&&(_, end_us)| end_us <= now.steady_us);
+        for (digest, end_us) in self.evictions.drain(..ended.take(most).count()) {
+            if self.eviction_ends_us.get(&digest) == Some(&end_us) {
+                self.eviction_ends_us.remove(&digest);
             }
         }
     }
@@ -88,51 +88,38 @@ impl Grace {
         self.server.is_none() && self.evictions.is_empty() && !self.awaits_slots()
     }
 
-    pub fn for_server(&self, length_ms: i64, now: Now) -> Option<Pause> {
-        self.server.and_then(|(reason, since_us)| after(reason, since_us, length_ms, now))
-    }
-
-    pub fn for_semaphore(&self, name: &Name, length_ms: i64, now: Now) -> Option<Pause> {
+    pub fn for_semaphore(&self, name: &Name, now: Now) -> Option<Pause> {
         let slot_end_us = name.slot().and_then(|slot| self.slot_ends_us.get(usize::from(slot)));
-        self.with(
-            self.evicted_at.get(&name.digest()).copied(),
-            slot_end_us.copied(),
-            length_ms,
-            now,
-        )
+        self.with(self.eviction_ends_us.get(&name.digest()).copied(), slot_end_us.copied(), now)
     }
 
     /// The longest period that any semaphore is in.
-    pub fn longest(&self, length_ms: i64, now: Now) -> Option<Pause> {
-        let evicted_at_us = self.evictions.back().map(|&(_, since_us)| since_us);
-        self.with(evicted_at_us, self.last_own_slot_end_us, length_ms, now)
+    pub fn longest(&self, now: Now) -> Option<Pause> {
+        self.with(self.evictions.back().map(|&(_, end_us)| end_us), self.last_own_slot_end_us, now)
     }
 
     fn with(
         &self,
-        evicted_at_us: Option<i64>,
+        eviction_end_us: Option<i64>,
         slot_end_us: Option<i64>,
-        length_ms: i64,
         now: Now,
     ) -> Option<Pause> {
         Pause::longest([
-            evicted_at_us.and_then(|since_us| after(Reason::Eviction, since_us, length_ms, now)),
-            slot_end_us.and_then(|end_us| slot_pause(end_us, length_ms, now)),
-            self.for_server(length_ms, now),
+            pause_until(eviction_end_us, Reason::Eviction, now),
+            pause_until(slot_end_us, Reason::SlotMove, now),
+            self.server.and_then(|(reason, end_us)| pause_until(Some(end_us), reason, now)),
         ])
     }
 
-    /// Drops periods that are over, so that a longer setting doesn't bring them back.
-    pub fn forget_ended(&mut self, length_ms: i64, now: Now) {
-        self.forget_evictions(FORGOTTEN_PER_TICK, length_ms, now);
+    pub fn forget_ended(&mut self, now: Now) {
+        self.forget_evictions(FORGOTTEN_PER_TICK, now);
         if self.evictions.is_empty() {
             self.evictions.shrink_to_fit();
         }
         if self.last_slot_end_us <= now.steady_us {
-            (self.slot_ends_us, self.last_own_slot_end_us) = Default::default();
+            self.slot_ends_us = Vec::new();
+            self.last_own_slot_end_us = None;
         }
-        if self.for_server(length_ms, now).is_none() {
-            self.server = None;
-        }
+        self.server.take_if(|&mut (_, end_us)| end_us <= now.steady_us);
     }
 }

@@ -1,72 +1,101 @@
-//! Tells a planned switch that lost nothing from a failover.
+//! Tells a change of primary that lost nothing from a failover.
 //!
-//! The proof is the old primary's own word: that it has stopped, at which point of the replication
-//! stream, and what was left of its grace period. The new primary must have the stream up to that point.
-//! In a cluster all of it comes over the bus. Elsewhere the stop comes as `PSYNC ... FAILOVER`, and the
-//! grace period as a [`GraceNotice`] in the stream.
+//! The proof has three parts: the old primary has stopped, this server has all that it wrote, and it has
+//! said what was left of its grace period. It comes in one of three ways:
+//! - A clean stop ends the replication stream with a [`PrimaryNotice`] that says so.
+//! - In `FAILOVER` the old primary promotes this server by asking to follow it, from the end of its stream.
+//! - In `CLUSTER FAILOVER` the old primary sends its last offset over the cluster's bus.
 
 use super::cluster::Position;
-use crate::Now;
+use crate::{Now, UnixMs};
 
-const NOTICE_PREFIX: &str = "semaphore-grace ";
+const NOTICE_PREFIX: &str = "semaphore:";
 
-/// What a primary tells its replicas, as the argument of a `PING`, whenever its grace period changes.
+/// What a primary keeps its replicas told. It travels in the stream as `CLIENT SETNAME`, which needs no
+/// key, and which only the primary can send on that connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GraceNotice {
-    /// The replication id, which a client that has not logged in doesn't know.
+pub struct PrimaryNotice {
+    /// The replication id. A connection's name outlives a change of primary, and this shows it.
     pub stream: Box<str>,
-    pub left_ms: u32,
+    /// The length of its grace periods, and what is left of the one that it is in.
+    pub grace_ms: i64,
+    pub left_ms: i64,
+    pub replicas: usize,
+    /// It is stopping, and writes nothing more.
+    pub stopped_at: Option<UnixMs>,
 }
 
-impl GraceNotice {
-    pub fn parse(message: &[u8]) -> Option<Self> {
-        let rest =
-            message.strip_prefix(NOTICE_PREFIX.as_bytes()).filter(|rest| rest.len() < 100)?;
-        let (stream, left_ms) = str::from_utf8(rest).ok()?.split_once(' ')?;
-        Some(Self { stream: stream.into(), left_ms: left_ms.parse().ok()? })
+impl PrimaryNotice {
+    pub fn parse(name: &str) -> Option<Self> {
+        let fields: Vec<_> = name.strip_prefix(NOTICE_PREFIX)?.split(':').collect();
+        // A later release may add fields.
+        let [stream, grace_ms, left_ms, replicas, stopped_at, ..] = fields[..] else { return None };
+        Some(Self {
+            stream: stream.into(),
+            grace_ms: grace_ms.parse().ok()?,
+            left_ms: left_ms.parse().ok()?,
+            replicas: replicas.parse::<u16>().ok()?.into(),
+            stopped_at: stopped_at.parse().ok(),
+        })
     }
 
     pub fn text(&self) -> String {
-        format!("{NOTICE_PREFIX}{} {}", self.stream, self.left_ms)
+        let Self { stream, grace_ms, left_ms, replicas, stopped_at } = self;
+        let stopped_at = stopped_at.map_or("-".into(), |at| at.to_string());
+        format!("{NOTICE_PREFIX}{stream}:{grace_ms}:{left_ms}:{replicas}:{stopped_at}")
     }
 }
 
+/// Each method that gives a proof gives the end of the old primary's grace period, on the steady clock.
 #[derive(Debug, Default)]
 pub(super) struct Handover {
-    /// The stream of the last notice, and when its grace period ends.
-    notice: Option<(Box<str>, i64)>,
-    /// The old primary's word: where it stopped, and when its grace period ends.
-    word: Option<(Position, i64)>,
+    /// The last notice, and when it was read.
+    notice: Option<(PrimaryNotice, i64)>,
     /// How much of the old primary's stream this server had when it was promoted.
     inherited: Option<Position>,
+    /// Where a cluster's old primary says that it stopped, and when its grace period ends.
+    stood_down: Option<(Position, i64)>,
 }
 
 impl Handover {
-    pub fn on_grace_notice(&mut self, notice: GraceNotice, now: Now) {
-        self.notice = Some((notice.stream, end_us(notice.left_ms, now)));
-    }
-
-    pub fn on_failover_request(&mut self, at: Position) {
-        let notice = self.notice.as_ref().filter(|(stream, _)| *stream == at.stream);
-        self.word = notice.map(|&(_, ends_at_us)| (at, ends_at_us));
+    pub fn on_notice(&mut self, notice: PrimaryNotice, now: Now) {
+        self.notice = Some((notice, now.steady_us));
     }
 
     pub fn on_stood_down(&mut self, at: Position, left_ms: u32, now: Now) {
-        self.word = Some((at, end_us(left_ms, now)));
+        self.stood_down = Some((at, now.steady_us + i64::from(left_ms) * 1000));
     }
 
-    pub fn promoted(&mut self, inherited: Position) {
+    /// Another server has been promoted since the stop, and may have granted.
+    pub fn forget_stop(&mut self) {
+        if let Some((notice, _)) = &mut self.notice {
+            notice.stopped_at = None;
+        }
+    }
+
+    /// Gives the old primary's last notice, if there was one.
+    pub fn on_promotion(&mut self, inherited: Position, now: Now) -> Option<&PrimaryNotice> {
+        self.notice.take_if(|(notice, _)| notice.stream != inherited.stream);
         self.inherited = Some(inherited);
+        let (notice, read_at_us) = self.notice.as_mut()?;
+        // The old primary may be back by now. The notice may have been read late, and the two servers'
+        // wall clocks may differ, so each measure of its age checks the other.
+        let age_ms = |at: UnixMs| (now.unix_ms() - at).max(now.ms_since(*read_at_us));
+        notice.stopped_at = notice.stopped_at.filter(|&at| age_ms(at) < notice.grace_ms);
+        Some(notice)
     }
 
-    /// When the old primary's grace period ends, once the switch is proven. It is given only once.
-    pub fn take_proof(&mut self) -> Option<i64> {
-        let (_, ends_at_us) = self.word.take_if(|(at, _)| Some(&*at) == self.inherited.as_ref())?;
-        self.inherited = None;
-        Some(ends_at_us)
+    pub fn proof_of_stop(&self) -> Option<i64> {
+        self.notice.as_ref()?.0.stopped_at.and(self.proof_of_failover())
     }
-}
 
-fn end_us(left_ms: u32, now: Now) -> i64 {
-    now.steady_us + i64::from(left_ms) * 1000
+    pub fn proof_of_failover(&self) -> Option<i64> {
+        let (notice, read_at_us) = self.notice.as_ref()?;
+        Some(read_at_us + notice.left_ms * 1000)
+    }
+
+    pub fn proof_of_cluster_failover(&self) -> Option<i64> {
+        let (at, ends_at_us) = self.stood_down.as_ref()?;
+        (Some(at) == self.inherited.as_ref()).then_some(*ends_at_us)
+    }
 }

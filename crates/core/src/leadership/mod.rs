@@ -1,12 +1,14 @@
 //! May this server grant, and vouch for a lease? Observations go in, and [`Outgoing`]s come out.
 //!
-//! Three rules keep a permit from having two holders through any single fault:
-//! 1. A server that may have forgotten leases grants nothing for a grace period (`grace`).
-//! 2. A primary stops within a few seconds of its last proof that it still is one (`primary_lease`), and the
-//!    grace period is that much longer than an ordinary lease.
+//! The invariant: **a lease that any server has answered is known to the server that grants next, or has
+//! ended before that one grants.** Four rules keep it through any single fault; docs/safety.md argues why.
+//! 1. A server that may have missed a term, or lost leases, grants nothing for a grace period (`grace`).
+//! 2. A primary stops soon after the last moment for which it can prove that it had no successor
+//!    (`primary_lease`). The grace period is that much longer than an ordinary lease.
 //! 3. A longer lease is answered only once it can't be forgotten ([`Leadership::confirmed_us`]).
+//! 4. A successor that provably has all that its predecessor wrote needs no grace period (`handover`).
 //!
-//! A grace period of 0 turns all three off.
+//! A grace period of 0 turns them all off.
 
 mod clock;
 mod cluster;
@@ -15,49 +17,70 @@ mod handover;
 mod primary_lease;
 mod replicas;
 mod sentinels;
+mod timing;
+mod voter;
 mod weights;
 
 use clock::ClockWatch;
 pub use cluster::{Layout, Message, NodeId, Position, SlotOwner};
 use grace::Grace;
-pub use handover::GraceNotice;
 use handover::Handover;
-use primary_lease::PrimaryLease;
+pub use handover::PrimaryNotice;
+pub use primary_lease::{Awaited, LeaseReport};
+use primary_lease::{PrimaryLease, Successors};
 pub use replicas::Replica;
-pub use sentinels::{Hello, SentinelConfig};
+use sentinels::{Decision, Sentinels};
+pub use sentinels::{Hello, KnownSentinels, SentinelConfig, SentinelConnections};
+use serde::{Deserialize, Serialize};
+pub use timing::MARGIN_MS;
+use timing::{JITTER_US, NEWS_US};
 use weights::WeightedNames;
 
 use crate::ledger::LEAST_SLACK_MS;
-use crate::{Name, Now, Pause, Reason, Token};
+use crate::{HOLD_US, Name, Now, Pause, Reason, Token, UnixMs};
 
-/// How much longer than an ordinary lease the grace period is: the primary lease, and a second to spare.
-pub const MARGIN_MS: i64 = 5_000;
 /// A doubt has no known end. This is when it is worth trying again.
 const DOUBT_MS: i64 = 1_000;
-/// How long refreshes wait for a doubt to clear. After that they fail at once.
-const YOUNG_DOUBT_US: i64 = 3_000_000;
 /// How late the server's housekeeping must be to count as a stall.
 const STALL_US: i64 = 500_000;
-/// How often a grace period is announced on the cluster's bus, which may lose messages.
-const ANNOUNCE_EVERY_US: i64 = 250_000;
-/// The end of a grace period is worked out anew each time, to the millisecond.
-const SAME_END_US: i64 = 5_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outgoing {
     /// Have the replicas acknowledge at once.
     AskReplicas,
-    /// Send the replicas a [`GraceNotice`] with this time.
-    TellReplicas { left_ms: u32 },
+    /// Send the replicas a [`Leadership::notice`].
+    TellReplicas,
     /// On the cluster's bus; without a node, to all.
     Send(Option<NodeId>, Message),
 }
 
-/// The Sentinels that may replace this server while it is down.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KnownSentinels {
-    pub config: SentinelConfig,
-    pub count: usize,
+/// What a restart must know of the servers that may replace this one while it is down. The journal
+/// stores it, so the order of its fields is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KnownServers {
+    pub sentinels: KnownSentinels,
+    pub replicas: usize,
+    /// The replicas that a clean stop has allowed to take over without a grace period, and until when.
+    pub successors: Option<(Vec<Box<str>>, UnixMs)>,
+}
+
+/// What this server knows of its own promotion, until it has heard the Sentinels' news of it.
+#[derive(Debug)]
+struct Promotion {
+    grace_end_us: i64,
+    /// It came by `FAILOVER`, which Sentinel answers with a failover of its own.
+    is_by_failover: bool,
+    /// A server whose lease has held ever since can have missed no other term.
+    lease_has_held: bool,
+}
+
+/// What the other servers were last told.
+#[derive(Debug)]
+struct Told {
+    at_us: i64,
+    left_ms: i64,
+    grace_ms: i64,
+    replicas: usize,
 }
 
 #[derive(Debug, Default)]
@@ -68,6 +91,7 @@ pub struct Leadership {
     grace: Grace,
     lease: PrimaryLease,
     handover: Handover,
+    promotion: Option<Promotion>,
     clock: ClockWatch,
     weighted: WeightedNames,
     /// Tokens from here on were issued in this term, which has seen those semaphores' weights.
@@ -76,8 +100,10 @@ pub struct Leadership {
     /// When the server last ran, and the longest that it sleeps.
     awake_at_us: i64,
     tick_us: i64,
-    /// The end of the grace period that the other servers were last told of, and when that was.
-    told: Option<(Option<i64>, i64)>,
+    /// When the successors' proof expires, on the wall clock, which a restart can read.
+    successors_until: UnixMs,
+    has_looked_for_voters: bool,
+    told: Option<Told>,
     outgoing: Vec<Outgoing>,
 }
 
@@ -87,10 +113,10 @@ impl Leadership {
     #[inline(always)]
     pub fn pause(&mut self, name: &Name, now: Now) -> Option<Pause> {
         let doubt = self.doubt(now);
-        if self.grace.is_idle() {
+        if self.grace.is_idle() || self.grace_ms == 0 {
             return doubt;
         }
-        self.grace.for_semaphore(name, self.grace_ms, now).or(doubt)
+        self.grace.for_semaphore(name, now).or(doubt)
     }
 
     /// During a grace period: the token from which on this semaphore is known to have had neither weights
@@ -104,14 +130,15 @@ impl Leadership {
     pub fn ordinary_ms(&self) -> i64 {
         match self.grace_ms {
             0 => i64::MAX,
-            grace_ms if self.lease.has_voters() => grace_ms - MARGIN_MS,
+            grace_ms if self.is_cluster || self.has_sentinels() => grace_ms - MARGIN_MS,
             grace_ms => grace_ms,
         }
     }
 
-    /// Set while this server may have been replaced as primary, and so can vouch for no lease.
+    /// Set while the primary's lease has run out: this server may have been replaced, and so can vouch
+    /// for no lease.
     pub fn doubt(&mut self, now: Now) -> Option<Pause> {
-        if !self.lease.has_expired(now) || self.grace_ms == 0 {
+        if !self.lease.has_expired(now.steady_us) || self.grace_ms == 0 {
             self.doubt_since_us = None;
             return None;
         }
@@ -121,12 +148,12 @@ impl Leadership {
 
     /// Whether the doubt began so lately that proof may well be on its way, as after a slow command.
     pub fn doubt_is_young(&self, now: Now) -> bool {
-        self.doubt_since_us.is_some_and(|since_us| now.steady_us - since_us < YOUNG_DOUBT_US)
+        self.doubt_since_us.is_some_and(|since_us| now.steady_us - since_us < HOLD_US)
     }
 
     /// The longest grace period that any semaphore is in.
     pub fn longest_grace(&self, now: Now) -> Option<Pause> {
-        self.grace.longest(self.grace_ms, now)
+        self.grace.longest(now).filter(|_| self.grace_ms > 0)
     }
 
     /// The same, or else a doubt.
@@ -134,17 +161,46 @@ impl Leadership {
         self.longest_grace(now).or(self.doubt(now))
     }
 
-    /// What was written before this time is on every replica that could be promoted.
+    /// What was written before this time is on every replica in sync.
     pub fn confirmed_us(&mut self, now: Now) -> i64 {
-        match self.doubt(now) {
-            Some(_) => i64::MIN,
-            None if self.grace_ms == 0 => i64::MAX,
-            None => self.lease.confirmed_us(now),
+        if self.doubt(now).is_some() {
+            return i64::MIN;
+        } else if self.grace_ms == 0 {
+            return i64::MAX;
         }
+        // The failover that Sentinel still has to make may choose a replica of the old primary's, which
+        // this server can't see. So a write waits for as long as the news of that would take.
+        let awaits_sentinel = self.has_sentinels()
+            && self.lease.replicas.count_in_sync() < self.lease.replicas.count()
+            && self.promotion.as_ref().is_some_and(|promotion| promotion.is_by_failover);
+        let settled_us = if awaits_sentinel { now.steady_us - NEWS_US } else { i64::MAX };
+        self.lease.replicas.have_until_us().min(settled_us)
     }
 
     pub fn has_replicas(&self) -> bool {
         !self.lease.replicas.is_empty()
+    }
+
+    pub fn has_voters(&self) -> bool {
+        self.lease.has_voters()
+    }
+
+    pub fn has_sentinels(&self) -> bool {
+        self.lease.sentinels.count() > 0
+    }
+
+    /// Whether a hello has come that only [`Self::on_sentinel_connections`] can judge.
+    pub fn needs_sentinel_connections(&self) -> bool {
+        self.lease.sentinels.needs_connections
+    }
+
+    pub fn report(&self, now: Now) -> LeaseReport {
+        self.lease.report(now.steady_us)
+    }
+
+    /// What would end its doubt, if it is in one.
+    pub fn awaited(&self, now: Now) -> Option<Awaited> {
+        (self.grace_ms > 0 && self.lease.has_expired(now.steady_us)).then_some(self.lease.awaited)
     }
 
     pub fn layout(&self) -> &Layout {
@@ -156,11 +212,22 @@ impl Leadership {
         self.grace.awaits_slots()
     }
 
-    /// What a restart must be told of.
-    pub fn known_sentinels(&self) -> Option<KnownSentinels> {
-        let sentinels = &self.lease.sentinels;
-        let config = sentinels.trusted.clone().filter(|_| self.is_primary)?;
-        Some(KnownSentinels { config, count: sentinels.count() })
+    pub fn known_servers(&self) -> KnownServers {
+        let successors = self.lease.successors.as_ref();
+        KnownServers {
+            sentinels: self.lease.sentinels.known(),
+            replicas: if self.has_sentinels() { self.lease.replicas.count() } else { 0 },
+            successors: successors.map(|them| (them.addresses.clone(), self.successors_until)),
+        }
+    }
+
+    pub fn notice(&self, stream: Box<str>, now: Now) -> PrimaryNotice {
+        let (grace_ms, replicas) = (self.grace_ms, self.lease.replicas.count());
+        PrimaryNotice { stream, grace_ms, left_ms: self.left_ms(now), replicas, stopped_at: None }
+    }
+
+    fn left_ms(&self, now: Now) -> i64 {
+        self.longest_grace(now).map_or(0, |pause| pause.left_ms)
     }
 
     /// The same moment, with the lag that leases are owed.
@@ -177,7 +244,7 @@ impl Leadership {
     }
 }
 
-/// What happens to this server.
+/// The beginning and the end of a term.
 impl Leadership {
     pub fn new(grace_ms: i64, is_primary: bool, is_cluster: bool, now: Now) -> Self {
         let mut leadership =
@@ -186,74 +253,122 @@ impl Leadership {
         leadership
     }
 
-    pub fn set_grace_ms(&mut self, grace_ms: i64) {
-        self.grace_ms = grace_ms;
+    /// The server has come up. A primary that had voters has no proof until it hears from them.
+    pub fn started(&mut self, known: KnownServers, now: Now) {
+        self.lease.sentinels = Sentinels::after_restart(known.sentinels, now.steady_us);
+        if !self.is_primary {
+            return self.lease.sentinels.change_role(false, now.steady_us);
+        }
+        self.lease.replicas.expect(known.replicas, now.steady_us);
+        if let Some((addresses, until)) = known.successors {
+            // A wall clock that was set back must not make the wait endless.
+            let left_ms = (until - now.unix_ms()).min(self.grace_ms.max(MARGIN_MS) * 2);
+            self.lease.successors =
+                Some(Successors { addresses, until_us: now.steady_us + left_ms * 1000 });
+            self.successors_until = until;
+        }
+        self.recompute(now);
     }
 
-    /// The server has come up as a primary. Its grace period, if it needs one, runs from `since_us`.
-    pub fn started(
-        &mut self,
-        reason: Option<Reason>,
-        since_us: i64,
-        known_sentinels: Option<KnownSentinels>,
-        now: Now,
-    ) {
-        self.grace.end_for_server();
-        if let Some(reason) = reason {
-            self.grace.begin(reason, since_us);
-        }
-        if let Some(KnownSentinels { config, count }) = known_sentinels {
-            self.lease.sentinels.expect(config, count, now);
-            self.lease.suspect(now);
-        }
+    /// For a start that may have lost leases.
+    pub fn begin_grace(&mut self, reason: Reason, end_us: i64) {
+        self.grace.begin(reason, end_us);
     }
 
     /// `inherited` is how much of its old primary's stream it has.
-    pub fn promoted(&mut self, inherited: Position, now: Now) {
-        self.change_role(true, now);
-        self.grace.begin(Reason::Promotion, now.steady_us);
-        self.handover.promoted(inherited);
-        self.accept_proof(now);
+    pub fn promoted(&mut self, inherited: Position, is_by_sentinel: bool, now: Now) {
+        self.change_role(true, is_by_sentinel, now);
+        let notice = self.handover.on_promotion(inherited, now);
+        let grace_ms = self.grace_ms.max(notice.map_or(0, |notice| notice.grace_ms));
+        let grace_end_us = now.steady_us + grace_ms * 1000;
+        self.grace.begin(Reason::Promotion, grace_end_us);
+        // The old primary takes this server's place among the replicas.
+        self.lease.knows_its_replicas = notice.is_some();
+        if self.lease.has_voters() {
+            self.lease.replicas.expect(notice.map_or(1, |notice| notice.replicas), now.steady_us);
+        }
+        self.lease.vouch(now.steady_us);
+        self.promotion =
+            Some(Promotion { grace_end_us, is_by_failover: false, lease_has_held: true });
+        // Under Sentinel the proof of a stop waits for the news, which voids it on the other replicas.
+        if !self.has_sentinels() {
+            self.accept(self.handover.proof_of_stop());
+        }
+        self.accept(self.handover.proof_of_cluster_failover());
+        self.recompute(now);
     }
 
-    /// `at` is the end of its own stream.
+    /// The command that promoted this server came from the old primary, which now follows it.
+    pub fn on_predecessor_joined(&mut self) {
+        if let Some(promotion) = &mut self.promotion {
+            promotion.is_by_failover = true;
+            self.lease.sentinels.inherit_config();
+            self.accept(self.handover.proof_of_failover());
+        }
+    }
+
+    fn accept(&mut self, proof: Option<i64>) {
+        if let (Some(promotion), Some(end_us)) = (&self.promotion, proof) {
+            self.grace.replace_promotion(promotion.grace_end_us, end_us);
+        }
+    }
+
+    /// It has become a replica, or been given another primary. `at` is the end of its own stream.
     pub fn demoted(&mut self, at: Position, now: Now) {
         if self.is_primary && self.is_cluster {
-            let left_ms = self.left_ms(now);
+            let left_ms = self.left_ms(now).try_into().unwrap_or(u32::MAX);
             self.outgoing.push(Outgoing::Send(None, Message::StoodDown { at, left_ms }));
         }
-        self.change_role(false, now);
-        (self.grace, self.handover) = Default::default();
+        self.change_role(false, false, now);
+        self.grace = Grace::default();
+        self.handover = Handover::default();
     }
 
-    fn change_role(&mut self, is_primary: bool, now: Now) {
-        (self.is_primary, self.first_token, self.told) = (is_primary, now.unix_us, None);
-        self.lease.change_role(is_primary, now);
+    fn change_role(&mut self, is_primary: bool, is_by_sentinel: bool, now: Now) {
+        self.is_primary = is_primary;
+        self.first_token = now.unix_us;
+        self.told = None;
+        self.promotion = None;
+        self.lease.change_role();
+        self.lease.sentinels.change_role(is_by_sentinel, now.steady_us);
     }
 
-    fn accept_proof(&mut self, now: Now) {
-        let Some(ends_at_us) = self.handover.take_proof() else { return };
-        self.lease.expect_second_failover(now);
-        if self.grace.reason() == Some(Reason::Promotion) {
-            self.grace.end_for_server();
-            if ends_at_us > now.steady_us {
-                self.grace.begin(Reason::PlannedSwitch, ends_at_us - self.grace_ms * 1000);
-            }
+    /// The server is stopping, and writes nothing more. Says whether its replicas may be told so, once the
+    /// journal has [`Self::known_servers`]. A primary that may have been replaced has nothing to hand over.
+    pub fn hand_over(&mut self, now: Now) -> bool {
+        let addresses = self.lease.replicas.connected();
+        if addresses.is_empty() || self.grace_ms == 0 || !self.lease.is_proven(now.steady_us) {
+            return false;
         }
+        self.lease.successors = Some(Successors { addresses, until_us: self.grace_end_us(now) });
+        self.successors_until = now.unix_ms() + self.grace_ms;
+        true
     }
 
     /// `SEM.ENDGRACE`. Says whether there was anything to end.
     pub fn end_grace(&mut self, now: Now) -> bool {
         let was_paused = self.longest_pause(now).is_some();
-        if self.doubt(now).is_some() {
-            self.lease.settle(now);
-        }
         self.grace = Grace::default();
+        if self.is_primary {
+            self.lease.drop_the_silent(now.steady_us);
+            self.recompute(now);
+        }
         was_paused
+    }
+}
+
+/// What happens to this server.
+impl Leadership {
+    pub fn set_grace_ms(&mut self, grace_ms: i64) {
+        self.grace_ms = grace_ms;
+    }
+
+    fn grace_end_us(&self, now: Now) -> i64 {
+        now.steady_us + self.grace_ms * 1000
     }
 
     pub fn key_evicted(&mut self, name: &Name, now: Now) {
-        self.grace.begin_for(name, self.grace_ms, now);
+        self.grace.begin_for(name, self.grace_end_us(now), now);
     }
 
     pub fn saw_weights_or_slots(&mut self, name: &Name) {
@@ -269,7 +384,8 @@ impl Leadership {
         let slept_us = now.steady_us - std::mem::replace(&mut self.awake_at_us, now.steady_us);
         let was_stalled = slept_us > self.tick_us + STALL_US;
         if was_stalled {
-            self.lease.discard_proof(now);
+            self.lease.on_stall(now.steady_us);
+            self.recompute(now);
         }
         was_stalled
     }
@@ -283,19 +399,34 @@ impl Leadership {
         } else if self.clock.lag_ms() > LEAST_SLACK_MS {
             self.clock.forget_lag();
             if self.is_primary {
-                self.grace.begin(Reason::ClockStep, now.steady_us);
-                // The machine may have been suspended, which the steady clock doesn't count.
-                self.lease.discard_proof(now);
+                self.grace.begin(Reason::ClockStep, self.grace_end_us(now));
+                self.lease.on_clock_step(now.steady_us);
+                self.recompute(now);
             }
         }
         Some(step_ms)
     }
 
+    fn recompute(&mut self, now: Now) {
+        if let Some(promotion) = &mut self.promotion {
+            promotion.lease_has_held &= self.lease.is_proven(now.steady_us);
+        }
+        if self.is_primary {
+            self.lease.recompute(now.steady_us);
+        } else {
+            self.lease.sentinels.admit_newcomers(now.steady_us);
+        }
+    }
+
     /// Housekeeping, at least every second and after anything that may start or end a grace period.
     pub fn tick(&mut self, now: Now) {
-        self.grace.forget_ended(self.grace_ms, now);
+        let now_us = now.steady_us;
+        self.grace.forget_ended(now);
         self.clock.tick(self.grace_ms, now);
-        self.lease.recompute(now);
+        if self.is_primary {
+            self.adopt_sentinels(now);
+        }
+        self.recompute(now);
         if !self.is_primary {
             return;
         }
@@ -303,102 +434,136 @@ impl Leadership {
         if self.grace_ms == 0 {
             return;
         }
-        if self.lease.must_ask_replicas(now) {
+        if self.lease.must_ask_replicas(now_us) {
             self.outgoing.push(Outgoing::AskReplicas);
         }
-        let replicas = &self.lease.replicas;
-        let is_urgent = replicas.any_is_unacknowledged() || self.lease.has_expired(now);
-        for node in self.lease.peers.take_due(is_urgent, replicas.any_is_out_of_sync(), now) {
-            self.outgoing
-                .push(Outgoing::Send(Some(node), Message::Question { asked_us: now.steady_us }));
+        let is_needed = self.lease.needs_voters(now_us);
+        for node in self.lease.peers.take_due(is_needed, now_us) {
+            self.outgoing.push(Outgoing::Send(Some(node), Message::Question { asked_us: now_us }));
         }
     }
 
-    /// Tells of the grace period whoever may have to serve the rest of it.
+    /// Sentinels that are not its voters, or that name an address which it doesn't know, are trusted once
+    /// they have been steady for long enough. Another server may have had a term until they began.
+    fn adopt_sentinels(&mut self, now: Now) {
+        let (sentinels, grace_us) = (&self.lease.sentinels, self.grace_ms * 1000);
+        if !self.lease.is_backed(now.steady_us)
+            && let Some(since_us) = sentinels.steady_majority_since_us(grace_us, now.steady_us)
+        {
+            if !self.lease.is_proven(now.steady_us) {
+                self.grace.begin(Reason::Promotion, since_us + grace_us);
+            }
+            self.lease.sentinels.trust_those_heard(now.steady_us);
+        }
+    }
+
+    /// Tells of the grace period whoever may have to serve the rest of it. A replica reads only the last
+    /// notice, and the cluster's bus may lose messages, so it is told again for as long as it lasts.
     fn announce(&mut self, now: Now) {
-        let left_ms = self.left_ms(now);
-        let end_us = (left_ms > 0).then_some(now.steady_us + i64::from(left_ms) * 1000);
-        let is_known = self.told.is_some_and(|(told_end_us, told_at_us)| {
-            let told_end_us = told_end_us.unwrap_or(0).max(now.steady_us);
-            let must_repeat =
-                self.is_cluster && left_ms > 0 && now.steady_us - told_at_us >= ANNOUNCE_EVERY_US;
-            (end_us.unwrap_or(now.steady_us) - told_end_us).abs() <= SAME_END_US && !must_repeat
+        let (left_ms, replicas) = (self.left_ms(now), self.lease.replicas.count());
+        let was_in_grace = self.told.as_ref().is_some_and(|told| told.left_ms > 0);
+        let is_known = self.told.as_ref().is_some_and(|told| {
+            let is_recent = now.steady_us - told.at_us < JITTER_US;
+            (told.grace_ms, told.replicas) == (self.grace_ms, replicas)
+                && if left_ms > 0 { is_recent && left_ms <= told.left_ms } else { !was_in_grace }
         });
         if is_known {
             return;
         }
-        let is_first = self.told.replace((end_us, now.steady_us)).is_none();
-        if !self.is_cluster {
-            self.outgoing.extend(self.has_replicas().then_some(Outgoing::TellReplicas { left_ms }));
-        } else if left_ms > 0 || !is_first {
-            let slots = self.layout().own_slots().to_vec();
+        self.told = Some(Told { at_us: now.steady_us, left_ms, grace_ms: self.grace_ms, replicas });
+        if self.has_replicas() {
+            self.outgoing.push(Outgoing::TellReplicas);
+        }
+        if self.is_cluster && (left_ms > 0 || was_in_grace) {
+            let (left_ms, slots) =
+                (left_ms.try_into().unwrap_or(u32::MAX), self.layout().own_slots().to_vec());
             self.outgoing.push(Outgoing::Send(None, Message::Grace { left_ms, slots }));
         }
-    }
-
-    fn left_ms(&self, now: Now) -> u32 {
-        self.longest_grace(now).map_or(0, |pause| pause.left_ms.try_into().unwrap_or(u32::MAX))
     }
 }
 
 /// What it hears of other servers.
 impl Leadership {
-    /// The replicas that are online, and how far this server's own stream has come.
-    pub fn on_replicas(&mut self, own_offset: i64, online: &[Replica], now: Now) {
+    /// The replicas that are connected, and how far this server's own stream has come.
+    pub fn on_replicas(&mut self, own_offset: i64, connected: &[Replica], now: Now) {
         if self.is_primary {
-            self.lease.replicas.look(own_offset, online, now);
-            self.lease.recompute(now);
+            self.lease.replicas.update(own_offset, connected, now.steady_us);
+            self.recompute(now);
         }
     }
 
-    /// A replica has connected, or a notice could not be sent.
-    pub fn must_tell_replicas(&mut self) {
-        self.told.take_if(|_| !self.is_cluster);
+    /// A replica or a slot has come, or a notice could not be sent.
+    pub fn must_tell_again(&mut self) {
+        if let Some(told) = &mut self.told {
+            told.grace_ms = -1;
+        }
     }
 
     /// Answers wait for writes that have taken the stream as far as `own_offset`.
     pub fn must_confirm(&mut self, own_offset: i64, now: Now) {
-        self.lease.replicas.mark_write(own_offset, now);
-        self.lease.replicas.ask(now);
+        self.lease.replicas.mark_write(own_offset, now.steady_us);
+        self.lease.replicas.ask(now.steady_us);
         self.outgoing.push(Outgoing::AskReplicas);
     }
 
-    pub fn on_hello(&mut self, hello: Hello, now: Now) {
-        if !self.is_cluster {
-            self.lease.on_hello(hello, self.is_primary, now);
-            self.lease.recompute(now);
+    /// Before there were voters nobody could be promoted. The first look can't tell how long they have
+    /// been there.
+    fn on_voters_changed(&mut self, had_voters: bool, now: Now) {
+        if std::mem::replace(&mut self.has_looked_for_voters, true) && !had_voters {
+            self.lease.vouch(now.steady_us);
         }
+        self.recompute(now);
     }
 
-    pub fn on_sentinel_connected(&mut self) {
-        self.lease.sentinels.discard_backing();
+    pub fn on_sentinel_connections(&mut self, connections: SentinelConnections, now: Now) {
+        let had_voters = self.has_voters();
+        self.lease.sentinels.on_connections(connections, now.steady_us);
+        self.on_voters_changed(had_voters, now);
     }
 
-    /// `REPLICAOF NO ONE`, which Sentinel sends to its choice even if that is the primary already.
-    pub fn on_replicaof_no_one(&mut self, now: Now) {
-        self.lease.sentinels.chosen_at_us = Some(now.steady_us);
+    /// A hello that the server has accepted. It arrived at `at_us`, which may be a moment ago.
+    pub fn on_hello(&mut self, hello: Hello, at_us: i64, now: Now) {
+        self.recompute(now);
+        match self.lease.sentinels.on_hello(hello, self.is_primary, at_us) {
+            Some(Decision::ForUs) => {
+                if self.promotion.as_ref().is_some_and(|promotion| promotion.lease_has_held) {
+                    self.accept(self.handover.proof_of_stop());
+                } else {
+                    // They chose a server that was a primary already, so they had taken another for one.
+                    self.grace.begin(Reason::Promotion, self.grace_end_us(now));
+                }
+                self.promotion = None;
+            }
+            Some(Decision::ForAnother) => {
+                self.handover.forget_stop();
+                self.promotion = None;
+            }
+            None => {}
+        }
+        self.recompute(now);
     }
 
-    pub fn on_grace_notice(&mut self, notice: GraceNotice, now: Now) {
-        self.handover.on_grace_notice(notice, now);
-    }
-
-    /// `PSYNC ... FAILOVER`, with which a primary that has stopped at this point has us promoted.
-    pub fn on_failover_request(&mut self, at: Position) {
-        self.handover.on_failover_request(at);
+    /// The last that its primary sent, which is read as their connection ends.
+    pub fn on_notice(&mut self, notice: PrimaryNotice, now: Now) {
+        self.handover.on_notice(notice, now);
     }
 
     /// Says whether this node has gained slots.
-    pub fn on_layout(&mut self, layout: Layout) -> bool {
-        let before = self.layout().0.iter().find(|owner| owner.is_me);
+    pub fn on_layout(&mut self, layout: Layout, now: Now) -> bool {
+        let before = self.layout().owners.iter().find(|owner| owner.is_me);
         let is_new = |slot| !before.is_some_and(|before| before.owns(slot));
         let has_gained = layout.own_slots() != self.layout().own_slots()
             && layout.own_slots().iter().cloned().flatten().any(is_new);
         if has_gained {
-            self.told = self.told.map(|(end_us, _)| (end_us, i64::MIN / 4));
+            self.must_tell_again();
         }
         self.grace.follow_own_slots(layout.own_slots());
-        self.lease.peers.see(layout);
+        let had_voters = self.has_voters();
+        self.lease.peers.on_layout(layout);
+        if self.is_primary && self.has_voters() {
+            self.lease.replicas.expect(self.layout().own_replicas, now.steady_us);
+        }
+        self.on_voters_changed(had_voters, now);
         has_gained
     }
 
@@ -406,16 +571,12 @@ impl Leadership {
         match message {
             Message::Question { asked_us } => {
                 let agrees = self.layout().owner(sender).is_some_and(|owner| !owner.is_failing);
-                self.outgoing.push(Outgoing::Send(
-                    Some(sender.into()),
-                    Message::Answer { asked_us, agrees },
-                ));
+                let answer = Message::Answer { asked_us, agrees };
+                self.outgoing.push(Outgoing::Send(Some(sender.into()), answer));
             }
             Message::Answer { asked_us, agrees } => {
-                self.lease
-                    .peers
-                    .hear(sender, Some(asked_us).filter(|&at_us| agrees && at_us <= now.steady_us));
-                self.lease.recompute(now);
+                self.lease.peers.on_answer(sender, asked_us, agrees, now.steady_us);
+                self.recompute(now);
             }
             Message::Grace { left_ms, slots } => {
                 // A replaced primary that restarts still takes the slots for its own, for a moment.
@@ -426,7 +587,7 @@ impl Leadership {
             }
             Message::StoodDown { at, left_ms } => {
                 self.handover.on_stood_down(at, left_ms, now);
-                self.accept_proof(now);
+                self.accept(self.handover.proof_of_cluster_failover());
             }
         }
     }

@@ -1,47 +1,84 @@
-//! Being the primary is itself a lease: the *primary lease*. It runs for a few seconds from the last proof
-//! that no replica had been promoted.
+//! Being the primary is itself a lease. It runs for [`LEASE_US`] from the latest moment by which, provably,
+//! no other server had been promoted.
 //!
-//! The replicas give that proof by acknowledging. For one that is silent, *voters* stand in: the
-//! Sentinels, or the cluster's primaries, half of whom no failover can do without. Once they have
-//! backed this server past the start of a replica's silence, the replica is excused: nothing waits
-//! for it, but from then on the primary lease rests on the voters. Where there are
-//! no voters nothing promotes a replica by itself, so only a stall ends the primary lease, and briefly.
+//! There are two proofs, and time alone is never one:
+//! - A majority of the voters still took this server for the primary, long enough after that moment for
+//!   the news of a promotion to have reached them.
+//! - Every replica that could be promoted, in sync or not, still followed this server.
+//!
+//! Where there are no voters nothing promotes a replica by itself, and the lease has no end.
+
+use std::fmt;
 
 use super::cluster::Peers;
-use super::replicas::{NEVER, Replicas};
-use super::sentinels::{Hello, Sentinels};
-use crate::Now;
+use super::replicas::Replicas;
+use super::sentinels::Sentinels;
+use super::timing::{ASK_EVERY_US, LEASE_US, NEVER, RENEW_US, REPLICA_TIMEOUT_US};
+use super::voter::{Backing, Majority};
 
-const PRIMARY_LEASE_US: i64 = 4_000_000;
-/// A healthy replica's own acknowledgements keep the proof younger than this.
-const ASK_AFTER_US: i64 = 2_500_000;
-const ASK_EVERY_US: i64 = 90_000;
-/// Voters learn of a promotion that was forced within this time: Sentinel looks once a second.
-const NEWS_US: i64 = 1_700_000;
-/// How long to wait for a silent replica where there are no voters.
-const WITHOUT_VOTERS_US: i64 = 1_000_000;
-/// Sentinel demotes a server that it has replaced within about 20 s, so one that is left alone for this
-/// long was not replaced.
-const SUSPICION_US: i64 = 60_000_000;
-/// Sentinel takes a replaced server's replicas away from it sooner than this.
-const REPLICAS_STAY_US: i64 = 5_000_000;
-/// After `FAILOVER`, Sentinel makes a failover of its own within `down-after-milliseconds` and 30 s.
-const SECOND_FAILOVER_US: i64 = 120_000_000;
+/// What a primary whose lease has run out is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    Voters,
+    Demotion,
+    ReplicasAfterStop,
+    ReplicasAfterStall,
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Voters => {
+                "It waits for a majority of its voters, the Sentinels or the cluster's primaries. If they \
+                 are gone for good and no other server is the primary, call SEM.ENDGRACE."
+            }
+            Self::Demotion => {
+                "The Sentinels name another server, so it waits to be made a replica. If that address is \
+                 its own, set replica-announce-ip and replica-announce-port to it, or call SEM.ENDGRACE."
+            }
+            Self::ReplicasAfterStop => {
+                "It waits for the replicas that could take over from its last stop, for up to a grace \
+                 period. If none has been or will be promoted, call SEM.ENDGRACE."
+            }
+            Self::ReplicasAfterStall => "It waits for its replicas to answer, for up to 1 s.",
+        })
+    }
+}
+
+/// The lease as operators see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaseReport {
+    pub voters: usize,
+    pub voters_backing: usize,
+    pub replicas_in_sync: usize,
+    pub replicas_out_of_sync: usize,
+    /// `None` if it has no proof, or needs none.
+    pub proof_age_ms: Option<i64>,
+}
+
+/// The replicas that the last stop allowed to take over without a grace period, and until when.
+#[derive(Debug)]
+pub(super) struct Successors {
+    pub addresses: Vec<Box<str>>,
+    pub until_us: i64,
+}
 
 #[derive(Debug)]
 pub(super) struct PrimaryLease {
     pub replicas: Replicas,
     pub sentinels: Sentinels,
     pub peers: Peers,
-    /// The voters' proof, which never goes back.
-    backed_at_us: i64,
-    /// Since when this server may have been replaced by a replica that it doesn't know.
-    suspect_since_us: Option<i64>,
-    /// Until then, Sentinel may promote a replica's replica, whose leaving this server would not see.
-    wary_until_us: i64,
+    pub successors: Option<Successors>,
+    /// Whether it knows how many replicas there are, without which they prove nothing.
+    pub knows_its_replicas: bool,
+    /// The moment that is proven. A promotion proves its own moment, and so does an operator's word.
+    proof_us: i64,
+    /// Proof for an earlier moment doesn't count, since the steady clock may have stood still.
+    void_before_us: i64,
+    stalled_until_us: i64,
     asked_at_us: i64,
-    /// When the primary lease runs out.
     ends_at_us: i64,
+    pub awaited: Awaited,
 }
 
 impl Default for PrimaryLease {
@@ -50,156 +87,161 @@ impl Default for PrimaryLease {
             replicas: Replicas::default(),
             sentinels: Sentinels::default(),
             peers: Peers::default(),
-            backed_at_us: NEVER,
-            suspect_since_us: None,
-            wary_until_us: NEVER,
+            successors: None,
+            knows_its_replicas: false,
+            proof_us: NEVER,
+            void_before_us: NEVER,
+            stalled_until_us: NEVER,
             asked_at_us: NEVER,
             ends_at_us: i64::MAX,
+            awaited: Awaited::Voters,
         }
     }
 }
 
 impl PrimaryLease {
     pub fn has_voters(&self) -> bool {
-        self.sentinels.count() > 0 || !self.peers.layout.0.is_empty()
+        self.sentinels.count() > 0 || self.peers.are_voters()
     }
 
-    pub fn has_expired(&self, now: Now) -> bool {
-        now.steady_us >= self.ends_at_us
-    }
-
-    /// What was written before this time is on every replica that could be promoted.
-    pub fn confirmed_us(&self, now: Now) -> i64 {
-        if self.suspect_since_us.is_some() {
-            return NEVER;
-        }
-        let is_wary = now.steady_us < self.wary_until_us;
-        let settled_us = if is_wary { now.steady_us - NEWS_US } else { i64::MAX };
-        self.replicas.have_until_us().unwrap_or(i64::MAX).min(settled_us)
-    }
-
-    /// A new term begins or ends. Only what is known of the voters carries over.
-    pub fn change_role(&mut self, is_primary: bool, now: Now) {
-        let (sentinels, peers) =
-            (std::mem::take(&mut self.sentinels), std::mem::take(&mut self.peers));
-        *self = Self { sentinels, peers, ..Self::default() };
-        self.sentinels.trust_pending();
-        self.sentinels.chosen_at_us = is_primary.then_some(now.steady_us);
-    }
-
-    /// An operator vouches for this server, and for nobody else.
-    pub fn settle(&mut self, now: Now) {
-        self.replicas.remove_from_sync(i64::MAX);
-        self.replicas.write_off_out_of_sync();
-        self.sentinels.trust_pending();
-        self.suspect_since_us = None;
-        self.recompute(now);
-    }
-
-    pub fn suspect(&mut self, now: Now) {
-        self.suspect_since_us = Some(now.steady_us);
-        self.backed_at_us = NEVER;
-        self.recompute(now);
-    }
-
-    pub fn expect_second_failover(&mut self, now: Now) {
-        self.sentinels.chosen_at_us = None;
-        if self.sentinels.count() > 0 {
-            self.wary_until_us = now.steady_us + SECOND_FAILOVER_US;
+    fn backings(&self, now_us: i64) -> Vec<Backing> {
+        if self.peers.are_voters() {
+            self.peers.backings(now_us)
+        } else {
+            self.sentinels.backings()
         }
     }
 
-    pub fn on_hello(&mut self, hello: Hello, is_primary: bool, now: Now) {
-        if self.sentinels.hear(hello, is_primary, now) {
-            let is_wary = now.steady_us < self.wary_until_us;
-            self.wary_until_us = self.wary_until_us.min(now.steady_us + NEWS_US);
-            let replicas_would_tell = !is_wary && self.replicas.followed_at_us().is_some();
-            if self.sentinels.have_failed_over() && !replicas_would_tell {
-                self.suspect(now);
-            }
+    pub fn has_expired(&self, now_us: i64) -> bool {
+        now_us >= self.ends_at_us
+    }
+
+    /// Whether the voters or the replicas have shown lately that there is no successor.
+    pub fn is_proven(&self, now_us: i64) -> bool {
+        let is_fresh = !self.has_voters() || now_us - self.proof_us < LEASE_US;
+        is_fresh && self.successors.is_none() && !self.sentinels.have_chosen_another()
+    }
+
+    pub fn is_backed(&self, now_us: i64) -> bool {
+        now_us - Majority::of(&self.backings(now_us)).proof_us < LEASE_US
+    }
+
+    pub fn report(&self, now_us: i64) -> LeaseReport {
+        let backings = self.backings(now_us);
+        let replicas_in_sync = self.replicas.count_in_sync();
+        let has_proof = self.has_voters() && self.proof_us > NEVER;
+        LeaseReport {
+            voters: backings.len(),
+            voters_backing: backings.iter().filter(|it| now_us - it.proof_us() < LEASE_US).count(),
+            replicas_in_sync,
+            replicas_out_of_sync: self.replicas.count() - replicas_in_sync,
+            proof_age_ms: has_proof.then(|| (now_us - self.proof_us) / 1000),
         }
     }
 
-    /// After a stall the server has requests in its buffers, and has yet to hear what happened meanwhile.
-    pub fn discard_proof(&mut self, now: Now) {
-        self.replicas.discard_proof(now);
-        self.sentinels.discard_buffered(now);
+    /// A term begins or ends. Only what is known of the voters carries over.
+    pub fn change_role(&mut self) {
+        let sentinels = std::mem::take(&mut self.sentinels);
+        *self = Self { sentinels, peers: std::mem::take(&mut self.peers), ..Self::default() };
         self.peers.discard_backing();
-        self.backed_at_us = NEVER;
-        self.recompute(now);
+    }
+
+    /// No other server has been promoted by now.
+    pub fn vouch(&mut self, now_us: i64) {
+        self.proof_us = now_us;
+    }
+
+    /// An operator vouches for this server, and says that whoever is silent will not come back.
+    pub fn drop_the_silent(&mut self, now_us: i64) {
+        self.replicas.drop_from_sync(now_us - REPLICA_TIMEOUT_US);
+        self.replicas.forget_missing();
+        self.successors = None;
+        self.stalled_until_us = NEVER;
+        self.knows_its_replicas = true;
+        self.sentinels.trust_those_heard(now_us);
+        self.peers.drop_the_silent(now_us);
+        self.vouch(now_us);
+    }
+
+    /// The calls in the server's buffers are about to be served. Safety doesn't need it, but an operator
+    /// may have replaced a server that hung, so it first gives its replicas a moment to answer.
+    pub fn on_stall(&mut self, now_us: i64) {
+        self.stalled_until_us = now_us;
+        self.replicas.ask(now_us);
+    }
+
+    /// The machine may have been suspended, which the steady clock doesn't count.
+    pub fn on_clock_step(&mut self, now_us: i64) {
+        self.void_before_us = now_us;
     }
 
     /// Draws the conclusions from what has been heard.
-    pub fn recompute(&mut self, now: Now) {
-        let now_us = now.steady_us;
-        self.backed_at_us = self.backed_at_us.max(self.voters_proof_us(false, now));
-        // A grace period covers the last seconds of a primary lease, but no long lease that the next primary lacks.
-        self.replicas.remove_from_sync(self.voters_proof_us(true, now));
-        if !self.has_voters() {
-            self.replicas.write_off_out_of_sync();
-        }
-        self.recompute_suspicion(now);
-
-        // The time by which the replicas alone show that none had been promoted.
-        let followed_at_us = self.replicas.followed_at_us();
-        let is_unseen = self.suspect_since_us.is_some() || self.replicas.any_is_out_of_sync();
-        let proven_us = if is_unseen { NEVER } else { followed_at_us.unwrap_or(now_us) };
-        let vouched_us = if self.sentinels.have_failed_over() {
-            proven_us
+    pub fn recompute(&mut self, now_us: i64) {
+        let end_us = if self.has_voters() {
+            self.renew(now_us)
         } else {
-            followed_at_us.unwrap_or(now_us)
-        };
-        if self.sentinels.pending.as_ref().is_some_and(|&(_, heard_at_us)| vouched_us > heard_at_us)
-        {
-            self.sentinels.trust_pending();
-        }
-        if now_us - proven_us < PRIMARY_LEASE_US {
-            self.sentinels.forget_silent(now);
-        }
-        self.ends_at_us = if self.has_voters() && (is_unseen || followed_at_us.is_some()) {
-            proven_us.max(self.backed_at_us) + PRIMARY_LEASE_US
-        } else if proven_us == NEVER {
-            NEVER
-        } else {
+            self.replicas.drop_from_sync(now_us - REPLICA_TIMEOUT_US);
+            self.replicas.forget_missing();
             i64::MAX
         };
-    }
-
-    /// The time by which half of the voters show that no replica had been promoted.
-    fn voters_proof_us(&self, must_be_calm: bool, now: Now) -> i64 {
-        let half = |mut times_us: Vec<i64>| {
-            times_us.sort_unstable();
-            times_us.get(times_us.len() / 2).copied()
+        let proof_us = if self.has_voters() { self.proof_us } else { now_us };
+        self.successors.take_if(|them| {
+            proof_us >= them.until_us || self.replicas.have_followed(&them.addresses)
+        });
+        let awaits_answers = self.replicas.have_until_us() < self.stalled_until_us
+            && now_us - self.stalled_until_us < REPLICA_TIMEOUT_US;
+        (self.ends_at_us, self.awaited) = if self.sentinels.have_chosen_another() {
+            (NEVER, Awaited::Demotion)
+        } else if self.successors.is_some() {
+            (NEVER, Awaited::ReplicasAfterStop)
+        } else if awaits_answers && now_us < end_us {
+            (NEVER, Awaited::ReplicasAfterStall)
+        } else {
+            (end_us, Awaited::Voters)
         };
-        // Sentinels can't be asked, but one that has heard the news would have connected anew by now.
-        let by_sentinels = half(self.sentinels.backing_us(now.steady_us - NEWS_US, must_be_calm));
-        let by_cluster = half(self.peers.backing_us(now)).map(|at_us| at_us - NEWS_US);
-        by_sentinels.or(by_cluster).unwrap_or(now.steady_us - WITHOUT_VOTERS_US)
     }
 
-    fn recompute_suspicion(&mut self, now: Now) {
-        let Some(since_us) = self.suspect_since_us else { return };
-        let replicas_stay =
-            self.replicas.followed_at_us().is_some_and(|at_us| at_us - since_us > REPLICAS_STAY_US);
-        if replicas_stay || now.steady_us - since_us > SUSPICION_US {
-            self.sentinels.trust_pending();
-        } else if self.backed_at_us <= since_us {
-            return;
+    /// Takes the two proofs, and gives the lease's end.
+    fn renew(&mut self, now_us: i64) -> i64 {
+        if self.sentinels.have_chosen_another() {
+            return NEVER;
         }
-        self.suspect_since_us = None;
+        let voters = Majority::of(&self.backings(now_us));
+        if now_us - voters.proof_us < LEASE_US {
+            self.knows_its_replicas = true;
+            self.sentinels.admit_newcomers(voters.proof_us);
+        }
+        // A grace period covers the lease's last seconds, but no long lease that the next primary lacks.
+        // So a replica is waited for until its silence is known to be no part of a failover.
+        self.replicas.drop_from_sync(voters.calm_proof_us);
+
+        let by_replicas_us = match self.replicas.proof_us() {
+            // A cluster lists every replica. A Sentinel may know of one that this server never saw.
+            listed_us if self.peers.are_voters() => listed_us.unwrap_or(now_us),
+            Some(proof_us) if self.knows_its_replicas => proof_us,
+            _ => NEVER,
+        };
+        self.proof_us = self.proof_us.max(voters.proof_us).max(by_replicas_us);
+        if self.proof_us < self.void_before_us { NEVER } else { self.proof_us + LEASE_US }
     }
 
-    /// Whether to ask the replicas now for the sake of the primary lease. It is then taken as done.
-    pub fn must_ask_replicas(&mut self, now: Now) -> bool {
-        let pending_us =
-            self.sentinels.pending.as_ref().map_or(NEVER, |&(_, heard_at_us)| heard_at_us);
-        let stale_us =
-            if self.has_voters() { (now.steady_us - ASK_AFTER_US).max(pending_us) } else { NEVER };
-        let is_due = now.steady_us - self.asked_at_us >= ASK_EVERY_US
-            && self.replicas.is_worth_asking(stale_us);
+    /// Whether the voters' word is needed, to keep the lease or to drop a replica.
+    pub fn needs_voters(&self, now_us: i64) -> bool {
+        self.replicas.any_is_silent()
+            || self.has_expired(now_us)
+            || now_us - self.proof_us > RENEW_US
+    }
+
+    /// Whether to ask the replicas now. It is then taken as done.
+    pub fn must_ask_replicas(&mut self, now_us: i64) -> bool {
+        let is_due = |is_in_sync, every_us| {
+            now_us - self.asked_at_us >= every_us
+                && self.replicas.are_worth_asking(is_in_sync, self.has_voters(), now_us)
+        };
+        let is_due = is_due(true, ASK_EVERY_US) || is_due(false, REPLICA_TIMEOUT_US / 2);
         if is_due {
-            self.asked_at_us = now.steady_us;
-            self.replicas.ask(now);
+            self.asked_at_us = now_us;
+            self.replicas.ask(now_us);
         }
         is_due
     }

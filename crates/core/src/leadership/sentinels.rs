@@ -1,31 +1,21 @@
-//! The Sentinels as voters. Each greets every node about every 2 s, and names the primary.
-//!
-//! A server can't tell whether an address is its own. It needn't: while the Sentinels name the same
-//! primary as when its replicas last vouched for it, they have promoted nobody.
+//! The Sentinels as voters: who they are, whether the primary that they name is this server, and when
+//! they said so. They can't be asked, but each greets every server regularly with a *hello*.
 
 use std::collections::BTreeMap;
 
-use super::replicas::NEVER;
-use crate::Now;
+use serde::{Deserialize, Serialize};
 
-/// After a longer silence, hellos may come from a buffer, and a failover may be under way.
-const SILENCE_US: i64 = 3_000_000;
-/// A hello speaks for a moment this much earlier. When a partition begins, the last hellos may be
-/// younger than a question whose answer is still on its way, and must not remove_from_sync that replica.
-const ANSWER_US: i64 = 400_000;
-/// A hello that comes later than this after the one before may have been held up by a partition.
-/// That rests on the period of 2 s, which only `SENTINEL DEBUG` can change.
-const PUNCTUAL_US: i64 = 2_250_000;
-/// Hellos that were held up arrive closer together than this.
-const BURST_US: i64 = 1_500_000;
-/// A Sentinel that has been silent for this long, while the server had other proof, is forgotten.
-const MEMORY_US: i64 = 60_000_000;
-/// How long the news of a failover may take to reach every Sentinel, and us.
-const SPREAD_US: i64 = 15_000_000;
+use super::timing::{DEMOTION_US, HELLO_PERIOD_US, JITTER_US, LEASE_US, NEVER, VOTER_TIMEOUT_US};
+use super::voter::Backing;
+
 const MOST_SENTINELS: usize = 64;
+/// A Sentinel puts this much of its id in the names of its connections.
+const ID_LENGTH: usize = 8;
 
-/// Whom the Sentinels take for the primary.
-#[derive(Clone, Debug, PartialEq, Eq)]
+pub type SentinelId = Box<str>;
+
+/// Whom the Sentinels take for the primary. Every failover gives it a higher epoch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SentinelConfig {
     pub address: Box<str>,
     pub epoch: u64,
@@ -33,7 +23,7 @@ pub struct SentinelConfig {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hello {
-    pub sentinel: Box<str>,
+    pub sentinel: SentinelId,
     pub config: SentinelConfig,
     /// It rises as soon as the Sentinel takes part in an election, well before the config changes.
     pub election: u64,
@@ -49,168 +39,333 @@ impl Hello {
         };
         let config =
             SentinelConfig { address: format!("{host}:{port}").into(), epoch: epoch.parse().ok()? };
-        Some(Self { sentinel: id.into(), config, election: election.parse().ok()? })
+        Some(Self {
+            sentinel: id.get(..ID_LENGTH)?.into(),
+            config,
+            election: election.parse().ok()?,
+        })
     }
+}
+
+/// The subscribers of the hello channel whose user may run `REPLICAOF`. Nobody else could replace this
+/// server, so nobody else is taken for a Sentinel.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SentinelConnections {
+    pub named: Vec<SentinelId>,
+    /// Those that could not name their connections. They may have any id.
+    pub unnamed: usize,
+    /// The addresses at which they reach this server, and the one that it announces.
+    pub own_addresses: Vec<Box<str>>,
+}
+
+/// What a restart must know of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KnownSentinels {
+    pub ids: Vec<SentinelId>,
+    /// How many there are, whether or not their ids are known.
+    pub count: usize,
+    /// The last config that they were known to have.
+    pub config: Option<SentinelConfig>,
+    /// Whether that config means this server. If not, it names a primary that this server followed.
+    pub config_is_ours: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    /// It has greeted, and its connection has yet to be looked for.
+    Unverified,
+    /// It is a Sentinel, but may be one that knows nothing of what the voters have decided.
+    Newcomer,
+    Voter,
 }
 
 #[derive(Debug)]
 struct Sentinel {
+    standing: Standing,
+    backing: Backing,
+    last_hello: Option<Hello>,
+    /// When its last hello arrived, and the earliest time at which that can have been sent.
     heard_at_us: i64,
-    /// Its first hello, or the end of its last silence. It speaks only for the time since.
-    back_since_us: i64,
-    backed_at_us: i64,
-    election: u64,
-    /// The last hello that was late, or told of a new election.
-    unsettled_at_us: i64,
-    /// Up to when it also shows that no failover was under way.
-    calm_at_us: i64,
+    sent_at_us: i64,
+    /// The pauses before its last two hellos.
+    gaps_us: [i64; 2],
+    /// Since then it has named the same config, without a long silence.
+    steady_since_us: i64,
 }
 
 impl Sentinel {
-    fn new(election: u64, now_us: i64) -> Self {
+    fn new(standing: Standing, now_us: i64) -> Self {
         Self {
+            standing,
+            backing: Backing { calm_since_us: now_us, ..Backing::NONE },
+            last_hello: None,
             heard_at_us: now_us,
-            back_since_us: now_us,
-            backed_at_us: NEVER,
-            election,
-            unsettled_at_us: NEVER,
-            calm_at_us: NEVER,
+            sent_at_us: NEVER,
+            gaps_us: [HELLO_PERIOD_US; 2],
+            steady_since_us: now_us,
         }
     }
 
-    /// When a short partition heals, Sentinels that are amid a failover still name this server.
-    fn hear(&mut self, election: u64, backs: bool, now_us: i64) {
-        let gap_us = now_us - std::mem::replace(&mut self.heard_at_us, now_us);
-        let has_voted = std::mem::replace(&mut self.election, election) != election;
-        if gap_us > SILENCE_US {
-            self.back_since_us = now_us;
+    /// A hello may have lain in a buffer for any length of time, so it counts for the moment at which it
+    /// was due. Those that follow it in a burst were held up with it, and add nothing.
+    fn on_hello(&mut self, hello: Hello, now_us: i64) {
+        let gap_us = now_us - self.heard_at_us;
+        let period_us = self.gaps_us[0].max(self.gaps_us[1]).min(HELLO_PERIOD_US);
+        if gap_us >= JITTER_US {
+            self.sent_at_us = now_us.min(self.heard_at_us + period_us);
+            self.gaps_us = [self.gaps_us[1], gap_us];
         }
-        if gap_us > PUNCTUAL_US || has_voted {
-            self.unsettled_at_us = now_us;
+        let last = self.last_hello.as_ref();
+        if gap_us > period_us + JITTER_US || last.is_some_and(|it| it.election != hello.election) {
+            self.backing.calm_since_us = now_us;
         }
-        if !backs {
-            return;
+        if gap_us > LEASE_US || last.is_none_or(|last| last.config != hello.config) {
+            self.steady_since_us = now_us;
         }
-        let backed_before_us = std::mem::replace(&mut self.backed_at_us, now_us);
-        if self.unsettled_at_us < now_us - BURST_US {
-            self.calm_at_us = now_us;
-        } else if gap_us > BURST_US && !has_voted {
-            self.calm_at_us = backed_before_us;
-        }
+        self.heard_at_us = now_us;
+        self.last_hello = Some(hello);
     }
+
+    /// What it names, unless it has fallen silent.
+    fn config(&self, now_us: i64) -> Option<&SentinelConfig> {
+        let hello = self.last_hello.as_ref()?;
+        (self.standing > Standing::Unverified && now_us - self.heard_at_us <= LEASE_US)
+            .then_some(&hello.config)
+    }
+}
+
+/// How a hello changes what the Sentinels were known to have decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Decision {
+    /// A failover has chosen this server.
+    ForUs,
+    ForAnother,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Sentinels {
-    by_id: BTreeMap<Box<str>, Sentinel>,
-    /// How many there were before a restart, and when that was.
-    expected: Option<(usize, i64)>,
-    pub trusted: Option<SentinelConfig>,
-    /// Another config, and when it was first heard. The replicas will tell whether it means us.
-    pub pending: Option<(SentinelConfig, i64)>,
-    trusted_at_us: i64,
-    /// When this server was last made the primary. A new config soon after is the news of that.
-    pub chosen_at_us: Option<i64>,
+    by_id: BTreeMap<SentinelId, Sentinel>,
+    /// The voters' places: the most that were connected at once. A silent voter keeps its place until a
+    /// newcomer needs it, so neither silence nor a change of ids moves the majority.
+    count: usize,
+    connected: usize,
+    own_addresses: Vec<Box<str>>,
+    /// The latest config that is known, apart from a rival's, and whether it means this server.
+    config: Option<SentinelConfig>,
+    config_is_ours: bool,
+    /// The epoch of a later config, which names another server.
+    rival_epoch: Option<u64>,
+    /// Until then a new config is the news of this server's promotion by Sentinel, whatever its address.
+    chosen_until_us: Option<i64>,
+    /// A hello has come that only a look at the connections can judge.
+    pub needs_connections: bool,
 }
 
+/// Who they are.
 impl Sentinels {
     pub fn count(&self) -> usize {
-        self.by_id.len().max(self.expected.map_or(0, |(count, _)| count))
+        self.count.max(self.voters().count())
     }
 
-    pub fn expect(&mut self, config: SentinelConfig, count: usize, now: Now) {
-        (self.trusted, self.expected) = (Some(config), Some((count, now.steady_us)));
-        self.trusted_at_us = now.steady_us;
+    fn voters(&self) -> impl Iterator<Item = (&SentinelId, &Sentinel)> {
+        self.by_id.iter().filter(|(_, sentinel)| sentinel.standing == Standing::Voter)
     }
 
-    /// Says whether the Sentinels have just moved on from the trusted config, in a failover.
-    pub fn hear(&mut self, hello: Hello, is_primary: bool, now: Now) -> bool {
-        let (config, now_us) = (hello.config, now.steady_us);
-        let is_trusted = |trusted: &Option<SentinelConfig>| {
-            trusted.as_ref().is_some_and(|trusted| trusted.address == config.address)
-        };
-        if self.trusted.is_none() && is_primary && config.epoch > 0 {
-            // There has been a failover, and for all we know it replaced us.
-            self.trusted = Some(SentinelConfig { address: "".into(), epoch: 0 });
+    pub fn backings(&self) -> Vec<Backing> {
+        let mut backings: Vec<_> = self.voters().map(|(_, sentinel)| sentinel.backing).collect();
+        backings.resize(self.count(), Backing::NONE);
+        backings
+    }
+
+    pub fn known(&self) -> KnownSentinels {
+        KnownSentinels {
+            ids: self.voters().map(|(id, _)| id.clone()).collect(),
+            count: self.count,
+            config: self.config.clone(),
+            config_is_ours: self.config_is_ours,
         }
-        let is_newer = self.trusted.as_ref().is_none_or(|trusted| config.epoch > trusted.epoch);
-        let is_failover = is_newer && self.trusted.is_some() && !is_trusted(&self.trusted);
-        let mut is_news = is_failover;
-        let is_chosen = self.chosen_at_us.is_some_and(|at_us| now_us - at_us < SPREAD_US);
-        if is_newer && (!is_failover || !is_primary || is_chosen) {
-            self.chosen_at_us.take_if(|_| is_failover);
-            (self.trusted, self.pending) = (Some(config.clone()), None);
-        } else if is_failover
-            || !is_trusted(&self.trusted) && now_us - self.trusted_at_us > SPREAD_US
-        {
-            // An older config is a Sentinel that lags, unless it lasts: then they were set up anew.
-            let is_first =
-                self.pending.as_ref().is_none_or(|(pending, _)| config.epoch > pending.epoch);
-            is_news &= is_first;
-            if is_first {
-                self.pending = Some((config.clone(), now_us));
+    }
+
+    pub fn after_restart(known: KnownSentinels, now_us: i64) -> Self {
+        let KnownSentinels { ids, count, config, config_is_ours } = known;
+        let by_id =
+            ids.into_iter().map(|id| (id, Sentinel::new(Standing::Voter, now_us))).collect();
+        Self { by_id, count, config, config_is_ours, ..Self::default() }
+    }
+
+    pub fn on_connections(&mut self, connections: SentinelConnections, now_us: i64) {
+        let SentinelConnections { named, unnamed, own_addresses } = connections;
+        self.needs_connections = false;
+        self.connected = (named.len() + unnamed).min(MOST_SENTINELS);
+        if self.count == 0 {
+            self.count = self.connected;
+        }
+        if self.connected > 0 {
+            self.own_addresses = own_addresses;
+        }
+        self.by_id.retain(|id, sentinel| match sentinel.standing {
+            Standing::Voter => true,
+            _ => named.contains(id) || unnamed > 0 && now_us - sentinel.heard_at_us <= LEASE_US,
+        });
+        for id in named.into_iter().take(MOST_SENTINELS) {
+            self.by_id.entry(id).or_insert_with(|| Sentinel::new(Standing::Newcomer, now_us));
+        }
+        // A place that no voter has had yet goes to whoever comes.
+        let mut vacancies = self.count.saturating_sub(self.voters().count());
+        for sentinel in self.by_id.values_mut().filter(|it| it.standing < Standing::Voter) {
+            sentinel.standing = if vacancies > 0 { Standing::Voter } else { Standing::Newcomer };
+            vacancies = vacancies.saturating_sub(1);
+        }
+    }
+
+    /// For when the voters are known to have promoted nobody by `proof_us`. The newcomers become voters,
+    /// and take the places of voters that were silent by then.
+    pub fn admit_newcomers(&mut self, proof_us: i64) {
+        self.count = self.count.max(std::mem::take(&mut self.connected));
+        for sentinel in self.by_id.values_mut().filter(|it| it.standing == Standing::Newcomer) {
+            sentinel.standing = Standing::Voter;
+        }
+        while let Some((id, quietest)) = self.voters().min_by_key(|(_, it)| it.heard_at_us) {
+            let (id, silent_us) = (id.clone(), proof_us - quietest.heard_at_us);
+            let is_spare = self.voters().count() > self.count;
+            if silent_us <= if is_spare { 0 } else { VOTER_TIMEOUT_US } {
+                return;
+            }
+            self.by_id.remove(&id);
+            self.count -= usize::from(!is_spare);
+        }
+    }
+
+    /// The Sentinels that still greet become the only voters, and what they name means this server.
+    pub fn trust_those_heard(&mut self, now_us: i64) {
+        self.by_id.retain(|_, sentinel| sentinel.config(now_us).is_some());
+        self.count = self.by_id.len();
+        self.connected = 0;
+        self.config = self.latest_named(now_us).cloned();
+        self.config_is_ours = self.config.is_some();
+        self.rival_epoch = None;
+        for sentinel in self.by_id.values_mut() {
+            sentinel.standing = Standing::Voter;
+            if sentinel.config(now_us) == self.config.as_ref() {
+                sentinel.backing.said_at_us = sentinel.sent_at_us;
             }
         }
-        if is_trusted(&self.trusted) {
-            self.trusted_at_us = now_us;
-        }
-        if self.by_id.len() < MOST_SENTINELS || self.by_id.contains_key(&hello.sentinel) {
-            let sentinel =
-                self.by_id.entry(hello.sentinel).or_insert(Sentinel::new(hello.election, now_us));
-            sentinel.hear(hello.election, is_trusted(&self.trusted), now_us);
-        }
-        is_news
     }
 
-    /// Whether they have chosen another primary since the trusted one.
-    pub fn have_failed_over(&self) -> bool {
-        let epochs = self.pending.as_ref().zip(self.trusted.as_ref());
-        epochs.is_some_and(|((pending, _), trusted)| pending.epoch > trusted.epoch)
+    fn latest_named(&self, now_us: i64) -> Option<&SentinelConfig> {
+        self.by_id.values().filter_map(|it| it.config(now_us)).max_by_key(|config| config.epoch)
     }
 
-    pub fn trust_pending(&mut self) {
-        if let Some((pending, heard_at_us)) = self.pending.take() {
-            (self.trusted, self.trusted_at_us) = (Some(pending), heard_at_us);
-        }
-    }
-
-    /// What they said so far no longer counts. A Sentinel that has switched to a new primary falls
-    /// silent for 2 s, but connects anew at once.
-    pub fn discard_backing(&mut self) {
-        self.by_id
-            .values_mut()
-            .for_each(|sentinel| (sentinel.backed_at_us, sentinel.calm_at_us) = (NEVER, NEVER));
-    }
-
-    /// A stall of this server is a silence of them all.
-    pub fn discard_buffered(&mut self, now: Now) {
-        self.by_id.values_mut().for_each(|sentinel| sentinel.back_since_us = now.steady_us);
-    }
-
-    /// The time for which each backs the trusted primary, and no later than `latest_us`. If it
-    /// `must_be_calm`, also with no failover under way.
-    pub fn backing_us(&self, latest_us: i64, must_be_calm: bool) -> Vec<i64> {
-        let spoke_at_us = |sentinel: &Sentinel| {
-            if must_be_calm { sentinel.calm_at_us } else { sentinel.backed_at_us }
+    /// For a server that no majority of its voters backs: they were all replaced, or know it by an address
+    /// that it doesn't recognise. If a majority's worth of Sentinels have named one config for long enough
+    /// to trust them, this gives the time at which they began.
+    pub fn steady_majority_since_us(&self, grace_us: i64, now_us: i64) -> Option<i64> {
+        let config = self.latest_named(now_us)?;
+        let wait_us = if self.names_us(config) {
+            grace_us
+        } else if self.knows_its_address() || self.config.as_ref() == Some(config) {
+            return None;
+        } else {
+            // Had they meant another server, they would have demoted this one by then.
+            DEMOTION_US
         };
-        let backing = |sentinel: &Sentinel| match (spoke_at_us(sentinel) - ANSWER_US).min(latest_us)
-        {
-            at_us if at_us > sentinel.back_since_us => at_us,
-            _ => NEVER,
-        };
-        let mut times: Vec<_> = self.by_id.values().map(backing).collect();
-        times.resize(self.count(), NEVER);
-        if self.have_failed_over() {
-            times.fill(NEVER);
-        }
-        times
+        let agreeing = self.by_id.values().filter(|it| it.config(now_us) == Some(config));
+        let mut since_us: Vec<_> = agreeing.map(|sentinel| sentinel.steady_since_us).collect();
+        since_us.sort_unstable();
+        since_us.get(self.count / 2).copied().filter(|since_us| now_us - since_us >= wait_us)
+    }
+}
+
+/// Whom they name.
+impl Sentinels {
+    pub fn have_chosen_another(&self) -> bool {
+        self.rival_epoch.is_some()
     }
 
-    pub fn forget_silent(&mut self, now: Now) {
-        self.by_id.retain(|_, sentinel| now.steady_us - sentinel.heard_at_us < MEMORY_US);
-        self.expected.take_if(|(_, since_us)| now.steady_us - *since_us >= MEMORY_US);
-        if self.count() == 0 {
-            *self = Self::default();
+    fn knows_its_address(&self) -> bool {
+        let config = self.config.as_ref().filter(|_| self.config_is_ours);
+        config.is_some_and(|config| self.own_addresses.contains(&config.address))
+    }
+
+    /// Behind NAT a server doesn't know its address. But while the config stays one that was known to mean
+    /// it, the Sentinels have promoted nobody.
+    fn names_us(&self, config: &SentinelConfig) -> bool {
+        self.own_addresses.contains(&config.address)
+            || self.config_is_ours && self.config.as_ref() == Some(config)
+    }
+
+    pub fn on_hello(&mut self, hello: Hello, is_primary: bool, now_us: i64) -> Option<Decision> {
+        if !self.by_id.contains_key(&hello.sentinel) && self.by_id.len() < 2 * MOST_SENTINELS {
+            self.by_id.insert(hello.sentinel.clone(), Sentinel::new(Standing::Unverified, now_us));
         }
+        let standing = self.by_id.get(&hello.sentinel).map(|sentinel| sentinel.standing);
+        let is_verified = standing > Some(Standing::Unverified);
+        self.needs_connections |= !is_verified;
+        let decision =
+            is_verified.then(|| self.follow(&hello.config, is_primary, now_us)).flatten();
+        let backs_us = is_primary && self.names_us(&hello.config);
+        let sentinel = self.by_id.get_mut(&hello.sentinel)?;
+        sentinel.on_hello(hello, now_us);
+        if backs_us {
+            sentinel.backing.said_at_us = sentinel.sent_at_us;
+        }
+        self.forget_higher_epoch(now_us);
+        decision
+    }
+
+    /// Takes on a config that is newer than the known one. An older one is a Sentinel that lags.
+    fn follow(
+        &mut self,
+        config: &SentinelConfig,
+        is_primary: bool,
+        now_us: i64,
+    ) -> Option<Decision> {
+        let known_epoch = self.config.as_ref().map(|known| known.epoch);
+        if Some(config.epoch) <= known_epoch || Some(config.epoch) < self.rival_epoch {
+            return None;
+        }
+        // Before the first failover, the primary is the one that the operator told them of.
+        let is_first = known_epoch.is_none() && config.epoch == 0;
+        let was_chosen = self.chosen_until_us.take().is_some_and(|until_us| now_us < until_us);
+        let is_ours = is_primary && (self.names_us(config) || is_first || was_chosen);
+        if is_ours || !is_primary {
+            self.config = Some(config.clone());
+            self.config_is_ours = is_ours;
+            self.rival_epoch = None;
+        } else {
+            // The address may be one of its own that it has yet to see.
+            self.needs_connections |= self.rival_epoch.replace(config.epoch) != Some(config.epoch);
+        }
+        known_epoch.map(|_| if is_ours { Decision::ForUs } else { Decision::ForAnother })
+    }
+
+    /// Sentinels that were set up anew count from 0 again. Once no voter has the known epoch any more,
+    /// theirs is the one that the next failover will exceed.
+    fn forget_higher_epoch(&mut self, now_us: i64) {
+        let Some(latest) = self.latest_named(now_us) else { return };
+        let is_no_higher = |it: &Sentinel| {
+            it.last_hello.as_ref().is_some_and(|it| it.config.epoch <= latest.epoch)
+        };
+        let is_lower = self.config.as_ref().is_some_and(|known| latest.epoch < known.epoch);
+        if is_lower && self.voters().all(|(_, voter)| is_no_higher(voter)) {
+            let is_ours = self.names_us(latest);
+            self.config = Some(latest.clone());
+            self.config_is_ours = is_ours;
+        }
+    }
+
+    /// What they said of this server's last term no longer counts.
+    pub fn change_role(&mut self, is_by_sentinel: bool, now_us: i64) {
+        self.config_is_ours = false;
+        self.rival_epoch = None;
+        self.chosen_until_us = is_by_sentinel.then_some(now_us + LEASE_US);
+        for sentinel in self.by_id.values_mut() {
+            sentinel.backing.said_at_us = NEVER;
+        }
+    }
+
+    /// After `FAILOVER` they go on naming the old primary, which has handed its role to this server.
+    pub fn inherit_config(&mut self) {
+        self.config_is_ours = self.config.is_some();
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Node;
-use super::delivery::{Durability, HOLD_US};
+use super::delivery::Durability;
 use crate::calls::{Call, State};
 use crate::command::Recipient;
 use crate::queue::Wait;
 use crate::semaphore::{self, Admission};
 use crate::{
-    Acquire, CallId, Caller, Command, Error, FOREVER, GroupId, Guard, Host, LeaseRef, MAX_WAITS,
-    Name, Outcome, Part, Reply, Shown, Ttl,
+    Acquire, CallId, Caller, Command, Error, FOREVER, GroupId, Guard, HOLD_US, Host, LeaseRef,
+    MAX_WAITS, Name, Outcome, Part, Reply, Shown, Ttl,
 };
 
 /// How far a command has come when it returns.

@@ -12,12 +12,9 @@ use crate::command::{InboxId, Recipient};
 use crate::lease_index::Notice;
 use crate::queue::{Queue, Wait};
 use crate::{
-    Action, BATCH, CallId, Command, Error, EventKind, Grants, Guard, Host, InboxEvent, LeaseId,
-    Outcome, Reply,
+    Action, BATCH, CallId, Command, Error, EventKind, Grants, Guard, HOLD_US, Host, InboxEvent,
+    LeaseId, Outcome, Reply,
 };
-
-/// How long a call waits for the server before it fails. A replica's death takes about 2 s to settle.
-pub(super) const HOLD_US: i64 = 3_000_000;
 
 /// How safe a write must be before its reply leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,14 +87,14 @@ impl Node {
         }
         let Some(call) = self.calls.remove(id) else { return true };
         // A stall of our own is no failure of the disk or the replicas.
-        let excused_until_us = self.pace.serving_since_us + HOLD_US;
+        let extended_us = self.pace.serving_since_us + HOLD_US;
         match call.state {
             State::Listening { .. } => {
                 self.calls.insert(id, Call { deadline_us: i64::MAX, ..call });
                 self.unblocking.push(id);
             }
-            State::Unconfirmed(_) if self.now.steady_us < excused_until_us => {
-                self.calls.insert(id, Call { deadline_us: excused_until_us, ..call });
+            State::Unconfirmed(_) if self.now.steady_us < extended_us => {
+                self.calls.insert(id, Call { deadline_us: extended_us, ..call });
             }
             State::Unconfirmed(held) => {
                 let may_skip_disk = held.stage == Stage::Written

@@ -3,9 +3,9 @@
 use super::Node;
 use crate::command::Recipient;
 use crate::journal::DiskReport;
-use crate::leadership::{GraceNotice, Message, Outgoing};
+use crate::leadership::{Hello, Message, Outgoing};
 use crate::lease_index::Scope;
-use crate::{Action, Clock, Error, Guard, Host, LogLevel, Name, Now, Overheard, Settings};
+use crate::{Action, Clock, Error, Guard, Host, LogLevel, Name, Now, Settings};
 
 /// However often the server ticks.
 const HOUSEKEEPING_EVERY_US: i64 = 50_000;
@@ -14,6 +14,8 @@ const HOUSEKEEPING_EVERY_US: i64 = 50_000;
 const MESSAGE_LAYOUT_US: i64 = 90_000;
 const FRESH_LAYOUT_US: i64 = 190_000;
 const LAYOUT_US: i64 = 990_000;
+/// The least time between two looks at the subscribers' connections, which take time in proportion to them.
+const CONNECTIONS_US: i64 = 990_000;
 
 /// When things last happened, on the steady clock.
 #[derive(Default)]
@@ -22,6 +24,7 @@ pub(super) struct Pace {
     pub housekeeping_is_due: bool,
     housekeeping_us: i64,
     layout_us: Option<i64>,
+    connections_us: Option<i64>,
     pub cluster_is_down: bool,
     /// The end of the server's last stall or pause, for which no caller is to be blamed.
     pub serving_since_us: i64,
@@ -91,13 +94,9 @@ impl Node {
     /// Lets the leadership look, decide and speak, and keeps the journal.
     pub(super) fn keep_house(&mut self, host: &impl Host) {
         self.pace.housekeeping_is_due = false;
-        if self.is_cluster {
-            let is_watched = self.waits() > 0
-                || self.leadership.awaits_slots()
-                || self.leadership.longest_grace(self.now).is_some();
-            self.refresh_layout(host, if is_watched { FRESH_LAYOUT_US } else { LAYOUT_US });
-        }
-        if self.leadership.has_replicas() {
+        self.look_at_voters(host);
+        // A replica that is still waiting for its first snapshot comes with no event.
+        if !host.is_replica() && (self.leadership.has_replicas() || self.leadership.has_voters()) {
             self.look_at_replicas(host);
         }
         self.leadership.tick(self.now);
@@ -129,7 +128,7 @@ impl Node {
     /// Logs a pause that has begun or ended, and lets the waiters know.
     pub(super) fn follow_pause(&mut self) {
         let pause = self.leadership.longest_pause(self.now);
-        if self.log_pause(pause) {
+        if self.log_pause(pause, self.leadership.awaited(self.now)) {
             self.active.recheck_all();
         }
     }
@@ -168,9 +167,9 @@ impl Node {
 
 /// The other servers.
 impl Node {
-    pub(super) fn on_promotion(&mut self, host: &impl Host) {
+    pub(super) fn on_promotion(&mut self, host: &impl Host, is_by_sentinel: bool) {
         self.begin_serving(host);
-        self.leadership.promoted(host.replication().inherited, self.now);
+        self.leadership.promoted(host.replication().inherited, is_by_sentinel, self.now);
         self.search.is_wanted = true;
         self.run.is_saved = false;
         // The server takes over its slots only after this event.
@@ -193,7 +192,7 @@ impl Node {
     pub(super) fn on_replicas_changed(&mut self, host: &impl Host, has_joined: bool) {
         self.look_at_replicas(host);
         if has_joined {
-            self.leadership.must_tell_replicas();
+            self.leadership.must_tell_again();
         }
         self.on_leadership_changed();
     }
@@ -201,8 +200,33 @@ impl Node {
     /// Gives the end of this server's own replication stream.
     pub(super) fn look_at_replicas(&mut self, host: &impl Host) -> i64 {
         let replication = host.replication();
-        self.leadership.on_replicas(replication.position.offset, &replication.online, self.now);
+        self.leadership.on_replicas(replication.position.offset, &replication.connected, self.now);
         replication.position.offset
+    }
+
+    pub(super) fn look_at_voters(&mut self, host: &impl Host) {
+        let ordinary_ms = self.leadership.ordinary_ms();
+        if self.is_cluster {
+            let is_watched = self.waits() > 0
+                || self.leadership.awaits_slots()
+                || self.leadership.longest_grace(self.now).is_some();
+            self.refresh_layout(host, if is_watched { FRESH_LAYOUT_US } else { LAYOUT_US });
+        } else if self.must_look_for_sentinels(host) {
+            self.pace.connections_us = Some(self.now.steady_us);
+            self.leadership.on_sentinel_connections(host.sentinel_connections(), self.now);
+        }
+        // Under voters, leases that were ordinary may be long.
+        self.search.is_wanted |= self.leadership.ordinary_ms() < ordinary_ms;
+    }
+
+    fn must_look_for_sentinels(&self, host: &impl Host) -> bool {
+        self.pace.connections_us.is_none_or(|at_us| {
+            self.now.steady_us - at_us >= CONNECTIONS_US
+                && match self.leadership.has_sentinels() {
+                    true => self.leadership.needs_sentinel_connections(),
+                    false => host.has_pubsub_channels(),
+                }
+        })
     }
 
     fn refresh_layout(&mut self, host: &impl Host, oldest_us: i64) {
@@ -218,22 +242,13 @@ impl Node {
             self.active.recheck_all();
         }
         self.pace.cluster_is_down = is_down;
-        self.search.is_wanted |= self.leadership.on_layout(layout);
+        self.search.is_wanted |= self.leadership.on_layout(layout, self.now);
     }
 
-    /// The server overhears commands where it can answer no question but the time.
-    pub fn overhear(&mut self, clock: &impl Clock, overheard: Overheard) {
-        self.read_clocks(clock);
-        match overheard {
-            Overheard::SentinelHello(hello) => self.leadership.on_hello(hello, self.now),
-            Overheard::SentinelConnected => self.leadership.on_sentinel_connected(),
-            Overheard::ReplicaOfNoOne => self.leadership.on_replicaof_no_one(self.now),
-            Overheard::FailoverRequest(at) => self.leadership.on_failover_request(at),
-            Overheard::GraceNotice(notice) => {
-                let left_ms = if self.guards(Guard::Handover) { notice.left_ms } else { 0 };
-                self.leadership.on_grace_notice(GraceNotice { left_ms, ..notice }, self.now);
-            }
-        }
+    pub(super) fn on_hello(&mut self, host: &impl Host, hello: Hello, at_us: i64) {
+        self.begin_serving(host);
+        self.leadership.on_hello(hello, at_us, self.now);
+        self.follow_pause();
     }
 
     pub(super) fn on_message(&mut self, host: &impl Host, sender: &str, mut message: Message) {
@@ -256,6 +271,7 @@ impl Node {
             Message::Answer { .. } => {}
         }
         self.leadership.receive(sender, message, self.now);
+        self.follow_pause();
         self.send_to_peers(host);
     }
 
@@ -270,11 +286,12 @@ impl Node {
                     self.actions.push_back(Action::AskReplicas)
                 }
                 Outgoing::AskReplicas => {}
-                Outgoing::TellReplicas { left_ms } if may_replicate => {
-                    let stream = host.replication().position.stream;
-                    self.actions.push_back(Action::TellReplicas(GraceNotice { stream, left_ms }));
+                Outgoing::TellReplicas if may_replicate => {
+                    let notice =
+                        self.leadership.notice(host.replication().position.stream, self.now);
+                    self.actions.push_back(Action::TellReplicas(notice));
                 }
-                Outgoing::TellReplicas { .. } => self.leadership.must_tell_replicas(),
+                Outgoing::TellReplicas => self.leadership.must_tell_again(),
                 Outgoing::Send(node, message) => {
                     self.actions.push_back(Action::Send(node, message))
                 }

@@ -176,10 +176,21 @@ impl Node {
             Event::ShuttingDown => self.stop(host, true),
             Event::Unloading => self.stop(host, false),
 
-            Event::Promoted => self.on_promotion(host),
+            Event::Promoted { in_transaction } => self.on_promotion(host, in_transaction),
             Event::Demoted => self.on_demotion(host),
-            Event::ReplicaJoined | Event::ReplicaLeft => {
-                self.on_replicas_changed(host, matches!(event, Event::ReplicaJoined));
+            Event::ReplicaJoined { in_promotion } => {
+                if in_promotion && !self.is_cluster {
+                    self.leadership.on_predecessor_joined();
+                }
+                self.on_replicas_changed(host, true);
+            }
+            Event::ReplicaLeft => self.on_replicas_changed(host, false),
+            Event::Hello(hello, at_us) => self.on_hello(host, hello, at_us),
+            Event::PrimaryLeft(mut notice) => {
+                if !self.guards(Guard::Handover) {
+                    notice.left_ms = 0;
+                }
+                self.leadership.on_notice(notice, self.now);
             }
             Event::Message { sender, message } => self.on_message(host, sender, message),
         }
@@ -210,6 +221,7 @@ impl Node {
                 || awaits_confirmation
                     && (self.must_ask_replicas() || self.next_confirmed().is_some()),
             watches_keys: self.batches.watches_keys,
+            hears_hellos: self.leadership.has_sentinels(),
         }
     }
 

@@ -3,6 +3,7 @@
 use hdrhistogram::Histogram;
 
 use super::Node;
+use crate::leadership::{Awaited, LeaseReport};
 use crate::ledger::Tally;
 use crate::{Action, Caller, LogLevel, MAX_DURATION_MS, Name, Now, Pause, Reason, Shown};
 
@@ -24,6 +25,8 @@ pub struct Info<'a> {
     pub inbox_events: usize,
     pub pause: Option<Pause>,
     pub grace_ms: i64,
+    pub primary_lease: LeaseReport,
+    pub awaited: Option<Awaited>,
     pub journal_works: bool,
     pub damaged_journals: usize,
     pub counters: &'a Counters,
@@ -84,6 +87,7 @@ impl Counters {
 #[derive(Default)]
 pub(super) struct Log {
     reason: Option<Reason>,
+    awaited: Option<Awaited>,
     eviction_at_us: Option<i64>,
     disk_is_failing: bool,
     /// A second on the steady clock, and the changes that operators made in it.
@@ -105,6 +109,8 @@ impl Node {
             inbox_events: self.inboxes.events(),
             pause: self.leadership.longest_pause(now),
             grace_ms: self.settings.grace_ms(),
+            primary_lease: self.leadership.report(now),
+            awaited: self.leadership.awaited(now),
             journal_works: self.journal.failure().is_none(),
             damaged_journals: self.run.damaged_files,
             counters: &self.counters,
@@ -120,7 +126,13 @@ impl Node {
     }
 
     /// Says whether the reason for a pause has changed, or gone.
-    pub(super) fn log_pause(&mut self, pause: Option<Pause>) -> bool {
+    pub(super) fn log_pause(&mut self, pause: Option<Pause>, awaited: Option<Awaited>) -> bool {
+        if std::mem::replace(&mut self.log.awaited, awaited) != awaited
+            && let Some(awaited) = awaited
+        {
+            let text = format!("this server has no proof that it is still the primary. {awaited}");
+            self.log(LogLevel::Warning, text);
+        }
         let reason = pause.map(|pause| pause.reason);
         if std::mem::replace(&mut self.log.reason, reason) == reason {
             return false;

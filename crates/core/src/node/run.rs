@@ -3,8 +3,9 @@
 
 use super::Node;
 use crate::journal::{Journal, LastRun, Loaded, Record, Recovery, Stop};
+use crate::leadership::PrimaryNotice;
 use crate::lease_index::Scope;
-use crate::{Guard, Host, LogLevel, Now, Reason, Start};
+use crate::{Action, Guard, Host, LogLevel, Now, Reason, Start};
 
 /// How long a stop searches for a live lease: if nothing was saved, and otherwise.
 const THOROUGH_SEARCH_US: i64 = 500_000;
@@ -112,17 +113,20 @@ impl Node {
         let owed_ms = if last_run == LastRun::Clean { 0 } else { recovery.grace_ms };
         let began_us = self.now.steady_us - self.run.uptime_at_load_us;
         self.run.past = Some(Past { began_us, grace_ms: owed_ms });
-        self.journal.describe_server(recovery.sentinels.clone(), grace_ms.max(owed_ms));
+        self.journal.describe_server(recovery.servers.clone(), grace_ms.max(owed_ms));
         let crash_will_show = self.journal.start(host.disk(), &recovery.borrowed, self.now);
         self.read_clocks(host);
 
+        self.leadership.started(recovery.servers.clone(), self.now);
+        self.look_at_voters(host);
         if !host.is_replica() {
             // Where this run leaves no trace, the last one may have left none either.
             let reason = last_run
                 .reason_for_grace(host.others_can_connect())
                 .or((!crash_will_show).then_some(Reason::UnknownStart));
-            let since_us = began_us + (owed_ms - grace_ms).max(0) * 1000;
-            self.leadership.started(reason, since_us, recovery.sentinels.clone(), self.now);
+            if let Some(reason) = reason {
+                self.leadership.begin_grace(reason, began_us + grace_ms.max(owed_ms) * 1000);
+            }
             if self.guards(Guard::Journal) {
                 self.recover_leases(recovery, last_run != LastRun::Clean);
             }
@@ -151,7 +155,7 @@ impl Node {
         self.pace.long_leases_written = self.leases.long_leases();
     }
 
-    /// Keeps the journal's word on the Sentinels and the grace period up to date.
+    /// Keeps the journal's word on the other servers and the grace period up to date.
     pub(super) fn describe_server(&mut self) {
         let grace_ms = self.settings.grace_ms();
         // A replica has no grace period but waits as long, since a lingering file may be a neighbour's.
@@ -164,7 +168,7 @@ impl Node {
             self.journal.retire_lingering();
         }
         let owed_ms = self.run.past.map_or(0, |past| past.grace_ms);
-        self.journal.describe_server(self.leadership.known_sentinels(), grace_ms.max(owed_ms));
+        self.journal.describe_server(self.leadership.known_servers(), grace_ms.max(owed_ms));
     }
 
     /// Why the module can't be unloaded now, if it can't. The next load would know of none of these.
@@ -187,6 +191,11 @@ impl Node {
         if !self.run.has_begun() {
             return;
         }
+        let mut hands_over = false;
+        if data_is_final && !host.is_replica() && !self.leases.has_damage() {
+            self.look_at_replicas(host);
+            hands_over = self.leadership.hand_over(self.now);
+        }
         self.describe_server();
         self.journal.move_to(&self.settings.folder);
         if self.journal.renew_file(self.leases.long_leases(), self.now) {
@@ -195,6 +204,12 @@ impl Node {
         while self.sweep_one(host) {}
         let stop = self.clean_stop(host, data_is_final);
         self.journal.close(host.disk(), stop, self.now);
+        // The next start must know that a replica may have taken over.
+        if hands_over && self.journal.failure().is_none() {
+            let notice = self.leadership.notice(host.replication().position.stream, self.now);
+            let stopped_at = Some(self.now.unix_ms());
+            self.actions.push_back(Action::TellReplicas(PrimaryNotice { stopped_at, ..notice }));
+        }
     }
 
     /// How a stop at this moment keeps every lease, if it does. A replica's may be behind, and if it
