@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::timing::{ASK_EVERY_US, JITTER_US, LEASE_US, NEVER};
+use super::timing::{ASK_EVERY_US, JITTER_US, NEVER};
 use super::voter::Backing;
 use crate::{Error, Name};
 
@@ -124,6 +124,13 @@ struct Peer {
     unanswered_since_us: Option<i64>,
     /// An operator has said that it will not come back. It counts again if it does.
     is_dropped: bool,
+    disagrees: bool,
+}
+
+impl Peer {
+    fn is_silent(&self, now_us: i64) -> bool {
+        self.unanswered_since_us.is_some_and(|since_us| now_us - since_us > JITTER_US)
+    }
 }
 
 /// The other primaries. Each is asked whether it still takes this node for one, and the time of the
@@ -148,19 +155,18 @@ impl Peers {
                 asked_at_us: NEVER,
                 unanswered_since_us: None,
                 is_dropped: false,
+                disagrees: false,
             });
             self.peers.insert(owner.id.clone(), peer);
         }
         self.layout = layout;
     }
 
-    /// The nodes to question now. While their word is not needed they are asked seldom, only to show
-    /// operators that they would give it.
-    pub fn take_due(&mut self, is_needed: bool, now_us: i64) -> Vec<NodeId> {
-        let every_us = if is_needed { ASK_EVERY_US } else { LEASE_US / 2 };
+    /// The nodes to question now, for a primary that needs their word.
+    pub fn take_due(&mut self, now_us: i64) -> Vec<NodeId> {
         let mut due = Vec::new();
         for (id, peer) in &mut self.peers {
-            if now_us - peer.asked_at_us >= every_us {
+            if now_us - peer.asked_at_us >= ASK_EVERY_US {
                 peer.asked_at_us = now_us;
                 peer.unanswered_since_us.get_or_insert(now_us);
                 due.push(id.clone());
@@ -180,6 +186,7 @@ impl Peers {
         }
         peer.backing.said_at_us = if agrees { asked_us } else { NEVER };
         peer.is_dropped = false;
+        peer.disagrees = !agrees;
     }
 
     pub fn discard_backing(&mut self) {
@@ -188,8 +195,16 @@ impl Peers {
 
     pub fn drop_the_silent(&mut self, now_us: i64) {
         for peer in self.peers.values_mut() {
-            peer.is_dropped |= peer.unanswered_since_us.is_some_and(|it| now_us - it > JITTER_US);
+            peer.is_dropped |= peer.is_silent(now_us);
         }
+    }
+
+    /// They are asked only when the replicas give no proof, so these are the ones that show no sign of
+    /// refusing.
+    pub fn count_willing(&self, now_us: i64) -> usize {
+        let refuses = |peer: &Peer| peer.disagrees || peer.is_silent(now_us);
+        let owners = self.layout.owners.iter().filter(|owner| !owner.is_failing);
+        owners.filter(|owner| !self.peers.get(&owner.id).is_some_and(refuses)).count()
     }
 
     /// This node is one of the voters, and backs itself.

@@ -16,6 +16,8 @@ const FORGOTTEN_PER_TICK: usize = 5_000;
 pub(super) struct Grace {
     /// The period of every semaphore, and its end.
     server: Option<(Reason, i64)>,
+    /// That of a promotion is kept apart, since a handover may yet shorten it.
+    promotion: Option<(Reason, i64)>,
     /// The periods of semaphores that lost a key. They go by a digest of the name: memory is short then.
     eviction_ends_us: BTreeMap<u64, i64>,
     /// The same, in the order of their ends.
@@ -39,10 +41,14 @@ impl Grace {
         }
     }
 
+    pub fn begin_for_promotion(&mut self, end_us: i64) {
+        self.promotion = Some((Reason::Promotion, end_us));
+    }
+
     /// The promotion has turned out to lose nothing, so only the old primary's own period is left.
-    pub fn replace_promotion(&mut self, promotion_end_us: i64, end_us: i64) {
-        if self.server == Some((Reason::Promotion, promotion_end_us)) {
-            self.server = Some((Reason::PlannedSwitch, end_us));
+    pub fn shorten_for_handover(&mut self, end_us: i64) {
+        if let Some((Reason::Promotion, _)) = self.promotion {
+            self.promotion = Some((Reason::PlannedSwitch, end_us));
         }
     }
 
@@ -85,7 +91,9 @@ impl Grace {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.server.is_none() && self.evictions.is_empty() && !self.awaits_slots()
+        self.server.or(self.promotion).is_none()
+            && self.evictions.is_empty()
+            && !self.awaits_slots()
     }
 
     pub fn for_semaphore(&self, name: &Name, now: Now) -> Option<Pause> {
@@ -107,6 +115,7 @@ impl Grace {
         Pause::longest([
             pause_until(eviction_end_us, Reason::Eviction, now),
             pause_until(slot_end_us, Reason::SlotMove, now),
+            self.promotion.and_then(|(reason, end_us)| pause_until(Some(end_us), reason, now)),
             self.server.and_then(|(reason, end_us)| pause_until(Some(end_us), reason, now)),
         ])
     }
@@ -120,6 +129,8 @@ impl Grace {
             self.slot_ends_us = Vec::new();
             self.last_own_slot_end_us = None;
         }
-        self.server.take_if(|&mut (_, end_us)| end_us <= now.steady_us);
+        for period in [&mut self.server, &mut self.promotion] {
+            period.take_if(|&mut (_, end_us)| end_us <= now.steady_us);
+        }
     }
 }

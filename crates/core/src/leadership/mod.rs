@@ -67,7 +67,6 @@ pub struct KnownServers {
 /// What this server knows of its own promotion, until it has heard the Sentinels' news of it.
 #[derive(Debug)]
 struct Promotion {
-    grace_end_us: i64,
     /// It came by `FAILOVER`, which Sentinel answers with a failover of its own.
     is_by_failover: bool,
     /// A server whose lease has held ever since can have missed no other term.
@@ -189,6 +188,10 @@ impl Leadership {
         self.lease.sentinels.count() > 0
     }
 
+    pub fn expects_hellos(&self) -> bool {
+        self.has_sentinels() || self.lease.sentinels.are_connected
+    }
+
     /// Whether a hello has come that only [`Self::on_sentinel_connections`] can judge.
     pub fn needs_sentinel_connections(&self) -> bool {
         self.lease.sentinels.needs_connections
@@ -280,16 +283,14 @@ impl Leadership {
         self.change_role(true, is_by_sentinel, now);
         let notice = self.handover.on_promotion(inherited, now);
         let grace_ms = self.grace_ms.max(notice.map_or(0, |notice| notice.grace_ms));
-        let grace_end_us = now.steady_us + grace_ms * 1000;
-        self.grace.begin(Reason::Promotion, grace_end_us);
+        self.grace.begin_for_promotion(now.steady_us + grace_ms * 1000);
         // The old primary takes this server's place among the replicas.
         self.lease.knows_its_replicas = notice.is_some();
         if self.lease.has_voters() {
             self.lease.replicas.expect(notice.map_or(1, |notice| notice.replicas), now.steady_us);
         }
         self.lease.vouch(now.steady_us);
-        self.promotion =
-            Some(Promotion { grace_end_us, is_by_failover: false, lease_has_held: true });
+        self.promotion = Some(Promotion { is_by_failover: false, lease_has_held: true });
         // Under Sentinel the proof of a stop waits for the news, which voids it on the other replicas.
         if !self.has_sentinels() {
             self.accept(self.handover.proof_of_stop());
@@ -308,8 +309,8 @@ impl Leadership {
     }
 
     fn accept(&mut self, proof: Option<i64>) {
-        if let (Some(promotion), Some(end_us)) = (&self.promotion, proof) {
-            self.grace.replace_promotion(promotion.grace_end_us, end_us);
+        if let Some(end_us) = proof {
+            self.grace.shorten_for_handover(end_us);
         }
     }
 
@@ -437,9 +438,11 @@ impl Leadership {
         if self.lease.must_ask_replicas(now_us) {
             self.outgoing.push(Outgoing::AskReplicas);
         }
-        let is_needed = self.lease.needs_voters(now_us);
-        for node in self.lease.peers.take_due(is_needed, now_us) {
-            self.outgoing.push(Outgoing::Send(Some(node), Message::Question { asked_us: now_us }));
+        if self.lease.needs_voters(now_us) {
+            for node in self.lease.peers.take_due(now_us) {
+                self.outgoing
+                    .push(Outgoing::Send(Some(node), Message::Question { asked_us: now_us }));
+            }
         }
     }
 

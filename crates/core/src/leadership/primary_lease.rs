@@ -13,7 +13,7 @@ use std::fmt;
 use super::cluster::Peers;
 use super::replicas::Replicas;
 use super::sentinels::Sentinels;
-use super::timing::{ASK_EVERY_US, LEASE_US, NEVER, RENEW_US, REPLICA_TIMEOUT_US};
+use super::timing::{ASK_EVERY_US, JITTER_US, LEASE_US, NEVER, RENEW_US, REPLICA_TIMEOUT_US};
 use super::voter::{Backing, Majority};
 
 /// What a primary whose lease has run out is waiting for.
@@ -132,7 +132,10 @@ impl PrimaryLease {
         let has_proof = self.has_voters() && self.proof_us > NEVER;
         LeaseReport {
             voters: backings.len(),
-            voters_backing: backings.iter().filter(|it| now_us - it.proof_us() < LEASE_US).count(),
+            voters_backing: match self.peers.are_voters() {
+                true => self.peers.count_willing(now_us),
+                false => backings.iter().filter(|it| now_us - it.proof_us() < LEASE_US).count(),
+            },
             replicas_in_sync,
             replicas_out_of_sync: self.replicas.count() - replicas_in_sync,
             proof_age_ms: has_proof.then(|| (now_us - self.proof_us) / 1000),
@@ -167,6 +170,9 @@ impl PrimaryLease {
     /// may have replaced a server that hung, so it first gives its replicas a moment to answer.
     pub fn on_stall(&mut self, now_us: i64) {
         self.stalled_until_us = now_us;
+        if !self.has_voters() {
+            self.replicas.forgive_silence();
+        }
         self.replicas.ask(now_us);
     }
 
@@ -189,7 +195,7 @@ impl PrimaryLease {
             proof_us >= them.until_us || self.replicas.have_followed(&them.addresses)
         });
         let awaits_answers = self.replicas.have_until_us() < self.stalled_until_us
-            && now_us - self.stalled_until_us < REPLICA_TIMEOUT_US;
+            && now_us - self.stalled_until_us <= REPLICA_TIMEOUT_US;
         (self.ends_at_us, self.awaited) = if self.sentinels.have_chosen_another() {
             (NEVER, Awaited::Demotion)
         } else if self.successors.is_some() {
@@ -227,9 +233,9 @@ impl PrimaryLease {
 
     /// Whether the voters' word is needed, to keep the lease or to drop a replica.
     pub fn needs_voters(&self, now_us: i64) -> bool {
-        self.replicas.any_is_silent()
+        self.replicas.any_is_silent_since(now_us - JITTER_US)
             || self.has_expired(now_us)
-            || now_us - self.proof_us > RENEW_US
+            || now_us - self.proof_us > RENEW_US + 2 * JITTER_US
     }
 
     /// Whether to ask the replicas now. It is then taken as done.

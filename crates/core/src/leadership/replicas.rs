@@ -89,8 +89,8 @@ impl Replicas {
         self.states.values().map(|state| state.has_until_us).chain(missing).min()
     }
 
-    pub fn any_is_silent(&self) -> bool {
-        self.in_sync().any(|state| state.silent_since_us.is_some())
+    pub fn any_is_silent_since(&self, before_us: i64) -> bool {
+        self.in_sync().any(|state| state.silent_since_us.is_some_and(|it| it < before_us))
     }
 
     /// Whether a connected replica, in sync or out of it, has no recent proof or has yet to answer.
@@ -187,6 +187,11 @@ impl Replicas {
         for state in self.states.values_mut() {
             state.silent_since_us.get_or_insert(now_us);
         }
+    }
+
+    /// It was this server that did not listen.
+    pub fn forgive_silence(&mut self) {
+        self.states.values_mut().for_each(|state| state.silent_since_us = None);
     }
 
     /// There are this many. Any that are news and have yet to connect are waited for, as silent ones are.

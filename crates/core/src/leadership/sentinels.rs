@@ -89,6 +89,8 @@ struct Sentinel {
     sent_at_us: i64,
     /// The pauses before its last two hellos.
     gaps_us: [i64; 2],
+    /// Until then, its hellos may be ones that were held up together with the last.
+    burst_until_us: i64,
     /// Since then it has named the same config, without a long silence.
     steady_since_us: i64,
 }
@@ -102,6 +104,7 @@ impl Sentinel {
             heard_at_us: now_us,
             sent_at_us: NEVER,
             gaps_us: [HELLO_PERIOD_US; 2],
+            burst_until_us: NEVER,
             steady_since_us: now_us,
         }
     }
@@ -111,12 +114,16 @@ impl Sentinel {
     fn on_hello(&mut self, hello: Hello, now_us: i64) {
         let gap_us = now_us - self.heard_at_us;
         let period_us = self.gaps_us[0].max(self.gaps_us[1]).min(HELLO_PERIOD_US);
-        if gap_us >= JITTER_US {
+        let is_late = gap_us > period_us + JITTER_US;
+        if gap_us >= JITTER_US && now_us >= self.burst_until_us {
             self.sent_at_us = now_us.min(self.heard_at_us + period_us);
             self.gaps_us = [self.gaps_us[1], gap_us];
         }
         let last = self.last_hello.as_ref();
-        if gap_us > period_us + JITTER_US || last.is_some_and(|it| it.election != hello.election) {
+        if is_late {
+            self.burst_until_us = now_us + period_us - JITTER_US;
+        }
+        if is_late || last.is_some_and(|last| last.election != hello.election) {
             self.backing.calm_since_us = now_us;
         }
         if gap_us > LEASE_US || last.is_none_or(|last| last.config != hello.config) {
@@ -129,8 +136,8 @@ impl Sentinel {
     /// What it names, unless it has fallen silent.
     fn config(&self, now_us: i64) -> Option<&SentinelConfig> {
         let hello = self.last_hello.as_ref()?;
-        (self.standing > Standing::Unverified && now_us - self.heard_at_us <= LEASE_US)
-            .then_some(&hello.config)
+        let is_on_time = now_us - self.heard_at_us <= HELLO_PERIOD_US + JITTER_US;
+        (self.standing > Standing::Unverified && is_on_time).then_some(&hello.config)
     }
 }
 
@@ -159,6 +166,9 @@ pub(super) struct Sentinels {
     chosen_until_us: Option<i64>,
     /// A hello has come that only a look at the connections can judge.
     pub needs_connections: bool,
+    pub are_connected: bool,
+    /// Silent voters were dropped. Their dead connections may linger, and must not bring them back.
+    has_dropped_voters: bool,
 }
 
 /// Who they are.
@@ -194,8 +204,13 @@ impl Sentinels {
     }
 
     pub fn on_connections(&mut self, connections: SentinelConnections, now_us: i64) {
-        let SentinelConnections { named, unnamed, own_addresses } = connections;
+        let SentinelConnections { mut named, mut unnamed, own_addresses } = connections;
         self.needs_connections = false;
+        self.are_connected = named.len() + unnamed > 0;
+        if self.has_dropped_voters {
+            named.retain(|id| self.by_id.contains_key(id));
+            unnamed = unnamed.min(self.by_id.len());
+        }
         self.connected = (named.len() + unnamed).min(MOST_SENTINELS);
         if self.count == 0 {
             self.count = self.connected;
@@ -239,6 +254,7 @@ impl Sentinels {
     /// The Sentinels that still greet become the only voters, and what they name means this server.
     pub fn trust_those_heard(&mut self, now_us: i64) {
         self.by_id.retain(|_, sentinel| sentinel.config(now_us).is_some());
+        self.has_dropped_voters |= self.by_id.len() < self.count;
         self.count = self.by_id.len();
         self.connected = 0;
         self.config = self.latest_named(now_us).cloned();
@@ -269,8 +285,11 @@ impl Sentinels {
             // Had they meant another server, they would have demoted this one by then.
             DEMOTION_US
         };
-        let agreeing = self.by_id.values().filter(|it| it.config(now_us) == Some(config));
-        let mut since_us: Vec<_> = agreeing.map(|sentinel| sentinel.steady_since_us).collect();
+        let agreeing = || self.by_id.values().filter(|it| it.config(now_us) == Some(config));
+        if self.names_us(config) && agreeing().all(|it| it.standing == Standing::Voter) {
+            return None;
+        }
+        let mut since_us: Vec<_> = agreeing().map(|sentinel| sentinel.steady_since_us).collect();
         since_us.sort_unstable();
         since_us.get(self.count / 2).copied().filter(|since_us| now_us - since_us >= wait_us)
     }

@@ -33,8 +33,8 @@ pub(super) const ASK_EVERY_US: i64 = 90_000;
 const _: () = assert!(LEASE_US + 1_000_000 <= MARGIN_MS * 1000);
 // The Sentinels alone can keep the lease alive: each hello comes before the last one's proof runs out.
 const _: () = assert!(NEWS_US + HELLO_PERIOD_US + JITTER_US <= LEASE_US);
-// So can a cluster's primaries, and the replicas, which take two questions.
-const _: () = assert!(RENEW_US + JITTER_US <= LEASE_US && NEWS_US + JITTER_US <= RENEW_US);
+// So can the replicas, which take two questions, and a cluster's primaries, which are asked after them.
 const _: () = assert!(RENEW_US + 2 * (ASK_EVERY_US + JITTER_US) <= LEASE_US);
+const _: () = assert!(NEWS_US <= RENEW_US && RENEW_US + 3 * JITTER_US <= LEASE_US);
 // Hellos that were held up arrive closer together than two regular ones.
 const _: () = assert!(2 * JITTER_US < HELLO_PERIOD_US);

@@ -224,7 +224,7 @@ impl Node {
             self.now.steady_us - at_us >= CONNECTIONS_US
                 && match self.leadership.has_sentinels() {
                     true => self.leadership.needs_sentinel_connections(),
-                    false => host.has_pubsub_channels(),
+                    false => self.leadership.expects_hellos() || host.has_pubsub_channels(),
                 }
         })
     }

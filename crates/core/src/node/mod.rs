@@ -221,7 +221,7 @@ impl Node {
                 || awaits_confirmation
                     && (self.must_ask_replicas() || self.next_confirmed().is_some()),
             watches_keys: self.batches.watches_keys,
-            hears_hellos: self.leadership.has_sentinels(),
+            hears_hellos: self.leadership.expects_hellos(),
         }
     }
 

@@ -16,9 +16,9 @@ ff 10.0.0.6:7005@17005 master - 0 1 0 connected [7-<-aa]
 ";
 
 fn sees_failing(rig: &mut Rig, failing: &[&str]) {
-    let mut layout = three_shards();
-    layout.0.iter_mut().for_each(|owner| owner.is_failing = failing.contains(&&*owner.id));
-    rig.leadership.on_layout(layout);
+    let mut layout = three_shards(0);
+    layout.owners.iter_mut().for_each(|owner| owner.is_failing = failing.contains(&&*owner.id));
+    rig.sees(layout);
 }
 
 fn grace_of_p1(left_ms: u32) -> Message {
@@ -28,9 +28,10 @@ fn grace_of_p1(left_ms: u32) -> Message {
 #[test]
 fn the_layout_has_the_owners_of_slots_and_ignores_moves_under_way() {
     let layout = Layout::parse(NODES);
-    let owners = layout.0.iter().map(|owner| (&*owner.id, owner.is_failing));
+    let owners = layout.owners.iter().map(|owner| (&*owner.id, owner.is_failing));
     assert!(owners.eq([("aa", false), ("bb", true), ("cc", true), ("dd", false)]));
     assert_eq!(layout.own_slots(), [0..=99, 200..=200]);
+    assert_eq!(layout.own_replicas, 1);
     assert_eq!(Layout::parse("ERR not a cluster\n\n"), Layout::default());
 }
 
@@ -64,12 +65,12 @@ fn most_of_the_primaries_stand_in_for_a_dead_replica() {
     let mut rig = Rig::in_cluster(&["r1"]);
     rig.opinions.remove("p2");
     rig.replica_leaves("r1");
-    rig.confirms(1700..=2000);
+    rig.confirms(1500..=2000);
     rig.confirms(0..=0);
     rig.stays(OPEN, 60_000);
 
     rig.opinions.clear();
-    rig.becomes(DOUBT, 1000..=2300);
+    rig.becomes(DOUBT, 1000..=2500);
 }
 
 #[test]
@@ -106,15 +107,28 @@ fn it_backs_only_an_owner_of_slots_that_is_not_failing() {
 }
 
 #[test]
-fn nodes_of_a_version_that_cannot_answer_count_while_the_cluster_reaches_them() {
-    let mut rig = Rig::new(true, true);
-    rig.leadership.on_layout(three_shards());
-    let mut rig = rig.settled_with(&["r1"]);
-    rig.replica_leaves("r1");
-    rig.stays(OPEN, 60_000);
+fn it_takes_more_than_half_of_the_primaries_and_a_lone_shard_has_no_voters() {
+    for (shards, state) in [(1, OPEN), (2, DOUBT)] {
+        let mut rig = Rig::new(true, true);
+        let mut layout = three_shards(1);
+        layout.owners.truncate(shards);
+        rig.sees(layout);
+        let mut rig = rig.settled_with(&["r1"]);
+        rig.replica_leaves("r1");
+        rig.run(4000);
+        rig.stays(state, 60_000);
+    }
+}
 
-    sees_failing(&mut rig, &["p1", "p2"]);
-    rig.becomes(DOUBT, 2000..=2300);
+#[test]
+fn a_replica_that_the_cluster_lists_counts_though_it_never_connected() {
+    let mut rig = Rig::in_cluster(&["r1"]);
+    rig.sees(three_shards(2));
+    rig.stays(OPEN, 10_000);
+    rig.opinions.clear();
+    rig.becomes(DOUBT, 0..=2500);
+    rig.sees(three_shards(1));
+    rig.becomes(OPEN, 0..=200);
 }
 
 #[test]
@@ -122,7 +136,7 @@ fn a_grace_period_is_announced_again_and_again_and_so_is_an_early_end() {
     let mut rig = Rig::in_cluster(&[]);
     let announcement =
         |left_ms| Outgoing::Send(None, Message::Grace { left_ms, slots: vec![0..=5000] });
-    rig.with(|leadership, now| leadership.started(Some(Reason::Restart), now.steady_us, None, now));
+    rig.begins_grace(Reason::Restart);
     rig.run(700);
     assert_eq!(rig.told, [34_900, 34_600, 34_300].map(announcement));
 
@@ -139,7 +153,7 @@ fn the_rest_of_a_grace_period_comes_with_a_slot_and_pauses_no_other() {
     assert_eq!(rig.with(Leadership::longest_pause), None);
 
     let layout = vec![owner("me", 0..=8000), owner("p1", 8001..=10_000)];
-    assert!(rig.leadership.on_layout(Layout(layout)));
+    assert!(rig.sees(Layout { owners: layout, own_replicas: 0 }));
     assert_eq!(rig.pause_of("{c}"), pause(15_000, Reason::SlotMove));
     assert_eq!(rig.pause_of("{b}"), None);
     assert_eq!(rig.with(Leadership::longest_pause), pause(15_000, Reason::SlotMove));

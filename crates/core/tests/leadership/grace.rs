@@ -5,11 +5,11 @@ use redis_semaphore_core::leadership::Leadership;
 use redis_semaphore_core::leadership::MARGIN_MS;
 use redis_semaphore_core::{Name, Now, Reason, Ttl};
 
-use crate::rig::{DOUBT, GRACE_MS, OPEN, Rig, pause, position};
+use crate::rig::{DOUBT, GRACE_MS, OPEN, Rig, pause};
 
 fn promoted() -> Rig {
     let mut rig = Rig::new(false, false);
-    rig.with(|leadership, now| leadership.promoted(position("old", 0), now));
+    rig.promote(false);
     rig
 }
 
@@ -29,13 +29,16 @@ fn a_grace_period_lasts_its_full_length_to_the_microsecond() {
 }
 
 #[test]
-fn a_longer_setting_prolongs_a_running_period_but_revives_no_ended_one() {
-    let mut rig = promoted();
-    rig.run(34_000);
-    rig.leadership.set_grace_ms(40_000);
-    rig.becomes(OPEN, 6000..=6000);
-    rig.leadership.set_grace_ms(100_000);
-    rig.stays(OPEN, 1000);
+fn a_running_period_keeps_its_end_whatever_is_set_meanwhile() {
+    for grace_ms in [7_000, 100_000] {
+        let mut rig = promoted();
+        evict(&mut rig, "{c}");
+        rig.run(4_000);
+        rig.leadership.set_grace_ms(grace_ms);
+        assert_eq!(rig.pause_of("{c}").unwrap().left_ms, GRACE_MS - 4_000);
+        rig.becomes(OPEN, GRACE_MS - 4_000..=GRACE_MS - 4_000);
+        assert_eq!(rig.with(Leadership::longest_pause), None);
+    }
 }
 
 #[test]
@@ -49,17 +52,6 @@ fn only_a_clean_stop_or_a_first_start_that_no_other_machine_can_reach_needs_none
         assert_eq!(last_run.reason_for_grace(false), if_local);
         assert_eq!(last_run.reason_for_grace(true), if_reachable);
     }
-}
-
-#[test]
-fn the_period_of_a_restart_applies_in_full_until_loading_ends() {
-    let mut rig = Rig::new(true, false);
-    rig.with(|leadership, now| leadership.started(Some(Reason::Restart), i64::MAX / 2, None, now));
-    rig.run(60_000);
-    assert_eq!(rig.pause(), pause(GRACE_MS, Reason::Restart));
-
-    rig.with(|leadership, now| leadership.started(Some(Reason::Restart), now.steady_us, None, now));
-    rig.becomes(OPEN, GRACE_MS..=GRACE_MS);
 }
 
 #[test]

@@ -6,9 +6,10 @@ use crate::rig::{DOUBT, OPEN, Rig};
 
 #[test]
 fn without_replicas_nobody_could_have_taken_over() {
-    for mut rig in [Rig::primary(&[]), Rig::under_sentinels(&[]), Rig::in_cluster(&[])] {
+    for mut rig in [Rig::primary(&[]), Rig::in_cluster(&[])] {
         rig.is_cut_off();
         rig.stalls(60_000);
+        rig.run(100);
         rig.stays(OPEN, 10_000);
         assert_eq!(rig.long_write(), Some(0));
     }
@@ -63,7 +64,7 @@ fn after_a_stall_a_replica_that_is_gone_is_waited_for_a_second() {
 
 #[test]
 fn a_suspended_machine_shows_on_the_wall_clock_alone() {
-    let mut rig = Rig::primary(&["r1"]);
+    let mut rig = Rig::under_sentinels(&["r1"]);
     rig.wall_clock_lead_ms += 60_000;
     assert!(rig.with(Leadership::doubt).is_some());
 }
@@ -85,7 +86,7 @@ fn a_long_lease_waits_for_every_replica() {
 }
 
 #[test]
-fn an_excused_replica_holds_up_nothing_until_it_has_caught_up() {
+fn a_replica_out_of_sync_holds_up_nothing_until_it_has_caught_up() {
     let mut rig = Rig::primary(&["r1"]);
     rig.replica_answers("r1", false);
     rig.confirms(1000..=1200);
@@ -95,4 +96,28 @@ fn an_excused_replica_holds_up_nothing_until_it_has_caught_up() {
     rig.run(200);
     rig.replica_answers("r1", false);
     rig.confirms(1000..=1200);
+}
+
+#[test]
+fn two_replicas_behind_one_address_are_two() {
+    for mut rig in
+        [Rig::under_sentinels(&["r1 near", "r1 far"]), Rig::in_cluster(&["r1 near", "r1 far"])]
+    {
+        rig.is_cut_off();
+        rig.replica_answers("r1 near", true);
+        assert_eq!(rig.long_write(), None);
+        rig.becomes(DOUBT, 0..=1000);
+        rig.replica_leaves("r1 far");
+        rig.stays(DOUBT, 60_000);
+    }
+}
+
+#[test]
+fn a_replica_in_its_first_sync_could_be_promoted_but_holds_up_no_long_lease() {
+    let mut rig = Rig::under_sentinels(&["r1"]);
+    rig.replica_begins_its_first_sync("r2");
+    rig.confirms(100..=100);
+    rig.stays(OPEN, 10_000);
+    rig.hellos.clear();
+    rig.becomes(DOUBT, 0..=4000);
 }

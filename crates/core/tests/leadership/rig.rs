@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 
 use redis_semaphore_core::leadership::Leadership;
 use redis_semaphore_core::leadership::{
-    Hello, Layout, Message, Outgoing, Position, Replica, SentinelConfig, SlotOwner,
+    Hello, Layout, Message, Outgoing, Position, Replica, SentinelConfig, SentinelConnections,
+    SlotOwner,
 };
 use redis_semaphore_core::{Name, Now, Pause, Reason, Token};
 
@@ -18,7 +19,7 @@ pub const SENTINELS: [&str; 3] = ["s1", "s2", "s3"];
 struct ReplicaState {
     answers: bool,
     offset: i64,
-    acked_at_ms: i64,
+    is_online: bool,
 }
 
 pub struct Rig {
@@ -28,9 +29,13 @@ pub struct Rig {
     /// What the Sentinels that are heard say every 2 s.
     pub hellos: BTreeMap<&'static str, SentinelConfig>,
     pub election: u64,
+    /// Behind NAT it is not the one that the Sentinels name.
+    pub own_address: &'static str,
     /// Whether the cluster's nodes that answer take this one for a primary.
     pub opinions: BTreeMap<&'static str, bool>,
-    /// What it told others, apart from its questions.
+    /// What was left of its grace period in each notice to its replicas.
+    pub notices: Vec<i64>,
+    /// What it told the cluster, apart from its questions.
     pub told: Vec<Outgoing>,
     pub questions: usize,
     next_hellos_ms: i64,
@@ -61,8 +66,10 @@ pub fn owner(id: &str, slots: RangeInclusive<u16>) -> SlotOwner {
 }
 
 /// The semaphore `{b}` lies in this server's slots, and `{c}` in those of p1.
-pub fn three_shards() -> Layout {
-    Layout(vec![owner("me", 0..=5000), owner("p1", 5001..=10_000), owner("p2", 10_001..=16_383)])
+pub fn three_shards(own_replicas: usize) -> Layout {
+    let owners =
+        vec![owner("me", 0..=5000), owner("p1", 5001..=10_000), owner("p2", 10_001..=16_383)];
+    Layout { owners, own_replicas }
 }
 
 impl Rig {
@@ -73,7 +80,9 @@ impl Rig {
             wall_clock_lead_ms: 0,
             hellos: BTreeMap::new(),
             election: 0,
+            own_address: "me",
             opinions: BTreeMap::new(),
+            notices: Vec::new(),
             told: Vec::new(),
             questions: 0,
             next_hellos_ms: 2000,
@@ -92,21 +101,38 @@ impl Rig {
 
     pub fn under_sentinels(replicas: &[&'static str]) -> Self {
         let mut rig = Self::new(true, false);
+        rig.finds_connections_of(Vec::new());
         rig.sentinels_name("me", 0);
         rig.settled_with(replicas)
     }
 
     pub fn in_cluster(replicas: &[&'static str]) -> Self {
         let mut rig = Self::new(true, true);
-        rig.leadership.on_layout(three_shards());
+        rig.sees(three_shards(replicas.len()));
         rig.opinions = [("p1", true), ("p2", true)].into();
         rig.settled_with(replicas)
+    }
+
+    /// The same server after a restart that needs no grace period.
+    pub fn restarted(&self) -> Self {
+        let mut rig = Self::new(true, false);
+        rig.wall_clock_lead_ms = self.now_ms + self.wall_clock_lead_ms;
+        rig.leadership = Leadership::new(GRACE_MS, true, false, rig.now());
+        rig.own_address = self.own_address;
+        rig.with(|leadership, now| leadership.started(self.leadership.known_servers(), now));
+        rig.finds_connections_of(Vec::new());
+        rig
+    }
+
+    pub fn begins_grace(&mut self, reason: Reason) {
+        self.leadership.begin_grace(reason, (self.now_ms + GRACE_MS) * 1000);
     }
 
     pub fn settled_with(mut self, replicas: &[&'static str]) -> Self {
         replicas.iter().for_each(|replica| self.replica_joins(replica));
         self.run(10_000);
         self.told.clear();
+        self.notices.clear();
         self
     }
 
@@ -123,11 +149,24 @@ impl Rig {
         call(&mut self.leadership, now)
     }
 
+    pub fn sees(&mut self, layout: Layout) -> bool {
+        self.with(|leadership, now| leadership.on_layout(layout, now))
+    }
+
+    /// It has the old primary's stream up to 500.
+    pub fn promote(&mut self, is_by_sentinel: bool) {
+        self.with(|leadership, now| leadership.promoted(position("old", 500), is_by_sentinel, now));
+    }
+
+    /// Those whose names begin with the same letter and digit are behind one address.
     pub fn replica_joins(&mut self, name: &'static str) {
-        let (offset, acked_at_ms) = (self.offset, self.now_ms);
-        self.replicas.insert(name, ReplicaState { answers: true, offset, acked_at_ms });
+        self.replicas.insert(name, ReplicaState { answers: true, offset: 0, is_online: true });
         self.look();
-        self.leadership.must_tell_replicas();
+        self.leadership.must_tell_again();
+    }
+
+    pub fn replica_begins_its_first_sync(&mut self, name: &'static str) {
+        self.replicas.insert(name, ReplicaState { answers: false, offset: 0, is_online: false });
     }
 
     pub fn replica_leaves(&mut self, name: &str) {
@@ -142,16 +181,27 @@ impl Rig {
     /// One acknowledgement, of all that has been written so far.
     pub fn replica_acks(&mut self, name: &str) {
         let replica = self.replicas.get_mut(name).unwrap();
-        (replica.offset, replica.acked_at_ms) = (self.offset, self.now_ms);
+        replica.offset = self.offset;
     }
 
     pub fn sentinels_name(&mut self, address: &str, epoch: u64) {
-        self.hellos = SENTINELS.map(|sentinel| (sentinel, config(address, epoch))).into();
+        self.these_name(&SENTINELS, address, epoch);
+    }
+
+    pub fn these_name(&mut self, sentinels: &[&'static str], address: &str, epoch: u64) {
+        self.hellos =
+            sentinels.iter().map(|&sentinel| (sentinel, config(address, epoch))).collect();
     }
 
     pub fn hears(&mut self, sentinel: &str, config: SentinelConfig) {
         let hello = Hello { sentinel: sentinel.into(), config, election: self.election };
-        self.with(|leadership, now| leadership.on_hello(hello, now));
+        self.with(|leadership, now| leadership.on_hello(hello, now.steady_us, now));
+    }
+
+    pub fn finds_connections_of(&mut self, named: Vec<Box<str>>) {
+        let own_addresses = vec![self.own_address.into()];
+        let connections = SentinelConnections { named, unnamed: 0, own_addresses };
+        self.with(|leadership, now| leadership.on_sentinel_connections(connections, now));
     }
 
     pub fn receives(&mut self, sender: &str, message: Message) {
@@ -170,9 +220,9 @@ impl Rig {
 
     fn look(&mut self) {
         let replica = |(&name, state): (&&str, &ReplicaState)| Replica {
-            address: name.into(),
+            address: name[..2].into(),
             offset: state.offset,
-            silent_s: self.now_ms / 1000 - state.acked_at_ms / 1000,
+            is_online: state.is_online,
         };
         let (online, offset): (Vec<_>, _) =
             (self.replicas.iter().map(replica).collect(), self.offset);
@@ -182,11 +232,17 @@ impl Rig {
     fn tick(&mut self) {
         self.now_ms += TICK_MS;
         for replica in self.replicas.values_mut().filter(|replica| replica.answers) {
-            (replica.offset, replica.acked_at_ms) = (self.offset, self.now_ms);
+            replica.offset = self.offset;
         }
         if self.now_ms >= self.next_hellos_ms {
             self.next_hellos_ms = (self.now_ms / 2000 + 1) * 2000;
             self.hellos.clone().into_iter().for_each(|(from, config)| self.hears(from, config));
+        }
+        let is_needed =
+            !self.leadership.has_sentinels() || self.leadership.needs_sentinel_connections();
+        if is_needed && (!self.hellos.is_empty() || self.leadership.has_sentinels()) {
+            let named = self.hellos.keys().map(|&id| id.into()).collect();
+            self.finds_connections_of(named);
         }
         self.look();
         self.with(Leadership::tick);
@@ -198,6 +254,10 @@ impl Rig {
                     if let Some(&agrees) = self.opinions.get(&*to) {
                         self.receives(&to, Message::Answer { asked_us, agrees });
                     }
+                }
+                Outgoing::TellReplicas => {
+                    self.offset += 60;
+                    self.notices.push(self.leadership.notice("own".into(), self.now()).left_ms);
                 }
                 action => self.told.push(action),
             }

@@ -1,110 +1,179 @@
-//! `FAILOVER` and `CLUSTER FAILOVER`: no grace period with the old primary's word, and all of it without.
+//! Handovers: no grace period with the old primary's word, and all of it without.
 
 use redis_semaphore_core::Reason;
-use redis_semaphore_core::leadership::Leadership;
-use redis_semaphore_core::leadership::{GraceNotice, Message, Outgoing, Position};
+use redis_semaphore_core::leadership::{Leadership, Message, Outgoing, Position, PrimaryNotice};
 
 use crate::rig::{DOUBT, GRACE_MS, OPEN, Rig, config, pause, position};
 
 const PROMOTION: Option<Reason> = Some(Reason::Promotion);
 
-fn notice(rig: &mut Rig, stream: &str, left_ms: u32) {
-    let notice = GraceNotice { stream: stream.into(), left_ms };
-    rig.with(|leadership, now| leadership.on_grace_notice(notice, now));
+fn usual_notice() -> PrimaryNotice {
+    PrimaryNotice {
+        stream: "old".into(),
+        grace_ms: GRACE_MS,
+        left_ms: 0,
+        replicas: 1,
+        stopped_at: None,
+    }
 }
 
-/// It has the old primary's stream up to 500.
+fn reads(rig: &mut Rig, notice: PrimaryNotice) {
+    rig.with(|leadership, now| leadership.on_notice(notice, now));
+}
+
+fn reads_a_stop(rig: &mut Rig) {
+    let stopped_at = Some(rig.now().unix_ms());
+    reads(rig, PrimaryNotice { stopped_at, ..usual_notice() });
+}
+
 fn promote(rig: &mut Rig) {
-    rig.with(|leadership, now| leadership.promoted(position("old", 500), now));
+    rig.promote(false);
 }
 
-fn fail_over(rig: &mut Rig, stopped_at: Position) {
-    rig.leadership.on_failover_request(stopped_at);
+fn fail_over(rig: &mut Rig) {
     promote(rig);
+    rig.leadership.on_predecessor_joined();
+    rig.replica_joins("old");
+}
+
+fn replica_under_sentinels() -> Rig {
+    let mut rig = Rig::new(false, false);
+    rig.sentinels_name("old", 0);
+    rig.run(10_000);
+    rig
 }
 
 fn stood_down(rig: &mut Rig, at: Position, left_ms: u32) {
     rig.receives("old", Message::StoodDown { at, left_ms });
 }
 
-/// The new primary after `FAILOVER`, while the Sentinels still name the old one, now its replica.
+/// The new primary after `FAILOVER`, while the Sentinels still name the old one. That is its replica now,
+/// and has one of its own.
 fn switched_under_sentinels() -> Rig {
-    let mut rig = Rig::new(false, false);
-    rig.sentinels_name("old", 0);
-    rig.run(10_000);
-    notice(&mut rig, "old", 0);
-    fail_over(&mut rig, position("old", 500));
-    rig.replica_joins("old");
+    let mut rig = replica_under_sentinels();
+    reads(&mut rig, PrimaryNotice { replicas: 2, ..usual_notice() });
+    fail_over(&mut rig);
     rig
 }
 
 #[test]
-fn a_bulletin_survives_its_text_and_other_pings_are_none() {
-    let notice = GraceNotice { stream: "abc".into(), left_ms: 1234 };
-    assert_eq!(GraceNotice::parse(notice.text().as_bytes()), Some(notice));
-    for text in ["hello", "semaphore-grace abc", "semaphore-grace abc -1", "semaphore-grace a 1 2"]
-    {
-        assert_eq!(GraceNotice::parse(text.as_bytes()), None, "{text}");
+fn a_notice_survives_its_text_and_other_names_are_none() {
+    for stopped_at in [None, Some(1_800_000_000_000)] {
+        let notice = PrimaryNotice { stopped_at, left_ms: 1234, ..usual_notice() };
+        assert_eq!(PrimaryNotice::parse(&notice.text()), Some(notice));
+    }
+    for text in ["worker", "semaphore:abc", "semaphore:abc:1:x:1:-", "semaphore:abc:1:1:-1:-"] {
+        assert_eq!(PrimaryNotice::parse(text), None, "{text}");
     }
 }
 
 #[test]
-fn replicas_are_told_when_they_join_and_when_the_end_of_the_grace_period_moves() {
+fn replicas_are_told_when_they_join_and_for_as_long_as_a_grace_period_lasts() {
     let mut rig = Rig::primary(&["r1"]);
-    rig.with(|leadership, now| leadership.started(Some(Reason::Restart), now.steady_us, None, now));
-    rig.run(5000);
     rig.replica_joins("r2");
     rig.run(5000);
+    rig.begins_grace(Reason::Restart);
+    rig.run(700);
     rig.with(Leadership::end_grace);
     rig.run(GRACE_MS);
-    assert_eq!(rig.told, [34_900, 29_900, 0].map(|left_ms| Outgoing::TellReplicas { left_ms }));
+    assert_eq!(rig.notices, [0, 34_900, 34_600, 34_300, 0]);
 }
 
 #[test]
-fn a_failover_that_lost_nothing_pauses_nothing() {
-    let mut rig = Rig::new(false, false);
-    notice(&mut rig, "old", 0);
-    fail_over(&mut rig, position("old", 500));
-    rig.stays(OPEN, 10_000);
-}
-
-#[test]
-fn what_was_left_of_the_old_primarys_grace_period_still_runs() {
-    let mut rig = Rig::new(false, false);
-    notice(&mut rig, "old", 20_000);
-    rig.run(8000);
-    fail_over(&mut rig, position("old", 500));
-    assert_eq!(rig.pause(), pause(12_000, Reason::PlannedSwitch));
-    rig.becomes(OPEN, 12_000..=12_000);
-}
-
-#[test]
-fn a_failover_without_proof_takes_the_whole_grace_period() {
-    for (case, notice_stream, stopped_at) in [
-        ("FORCE, with writes outstanding", Some("old"), position("old", 900)),
-        ("an old primary that restarted", Some("old"), position("restarted", 500)),
-        ("a notice of an earlier primary", Some("earlier"), position("old", 500)),
-        ("a version that sends no notices", None, position("old", 500)),
-    ] {
+fn after_failover_only_the_rest_of_the_old_primarys_grace_period_runs() {
+    for (left_ms, rest) in [(0, None), (12_000, pause(12_000, Reason::PlannedSwitch))] {
         let mut rig = Rig::new(false, false);
-        notice_stream.inspect(|stream| notice(&mut rig, stream, 0));
-        fail_over(&mut rig, stopped_at);
-        assert_eq!(rig.pause(), pause(GRACE_MS, Reason::Promotion), "{case}");
+        reads(&mut rig, PrimaryNotice { left_ms, ..usual_notice() });
+        fail_over(&mut rig);
+        assert_eq!(rig.pause(), rest);
     }
 }
 
 #[test]
-fn a_promotion_that_the_old_primary_did_not_ask_for_has_no_proof() {
+fn failover_without_a_notice_on_that_stream_takes_the_whole_grace_period() {
+    for notice in [None, Some(PrimaryNotice { stream: "earlier".into(), ..usual_notice() })] {
+        let mut rig = Rig::new(false, false);
+        notice.into_iter().for_each(|notice| reads(&mut rig, notice));
+        fail_over(&mut rig);
+        assert_eq!(rig.pause(), pause(GRACE_MS, Reason::Promotion));
+    }
+}
+
+#[test]
+fn a_promotion_without_proof_waits_out_the_longer_of_the_two_servers_grace_periods() {
     let mut rig = Rig::new(false, false);
-    notice(&mut rig, "old", 0);
+    reads(&mut rig, PrimaryNotice { grace_ms: 65_000, ..usual_notice() });
     promote(&mut rig);
-    rig.stays(PROMOTION, GRACE_MS);
+    rig.becomes(OPEN, 65_000..=65_000);
+}
+
+#[test]
+fn the_proof_of_a_clean_stop_lasts_one_grace_period() {
+    for (after_ms, state) in [(GRACE_MS - 100, OPEN), (GRACE_MS, PROMOTION)] {
+        let mut rig = Rig::new(false, false);
+        reads_a_stop(&mut rig);
+        rig.run(after_ms);
+        promote(&mut rig);
+        assert_eq!(rig.state(), state);
+    }
+}
+
+#[test]
+fn a_stop_that_is_read_late_or_from_before_another_primary_proves_nothing() {
+    let faults: [fn(&mut Rig); 3] = [
+        |rig| rig.wall_clock_lead_ms += GRACE_MS,
+        |rig| rig.with(|leadership, now| leadership.demoted(position("old", 500), now)),
+        |rig| rig.hears("s1", config("sibling", 1)),
+    ];
+    for fault in faults {
+        let mut rig = replica_under_sentinels();
+        reads_a_stop(&mut rig);
+        fault(&mut rig);
+        rig.promote(true);
+        rig.sentinels_name("me", 2);
+        rig.stays(PROMOTION, GRACE_MS);
+    }
+}
+
+#[test]
+fn under_sentinel_the_proof_of_a_stop_counts_from_the_news_of_the_promotion() {
+    let mut rig = replica_under_sentinels();
+    reads_a_stop(&mut rig);
+    rig.promote(true);
+    rig.stays(PROMOTION, 1000);
+    rig.sentinels_name("me", 1);
+    rig.hears("s1", config("me", 1));
+    rig.stays(OPEN, 60_000);
+}
+
+#[test]
+fn a_primary_that_returns_waits_for_its_successors_or_for_the_proof_to_expire() {
+    for (returning, after_ms) in
+        [(&["r1", "r2"][..], 0..=200), (&["r1", "r3"], GRACE_MS..=GRACE_MS)]
+    {
+        let mut rig = Rig::primary(&["r1", "r2"]);
+        assert!(rig.with(Leadership::hand_over));
+        let mut rig = rig.restarted();
+        assert_eq!(rig.state(), DOUBT);
+        returning.iter().for_each(|replica| rig.replica_joins(replica));
+        rig.becomes(OPEN, after_ms);
+    }
+}
+
+#[test]
+fn a_primary_that_may_have_been_replaced_hands_nothing_over() {
+    let mut rig = Rig::under_sentinels(&["r1", "r2"]);
+    rig.is_cut_off();
+    rig.replica_answers("r1", true);
+    rig.run(4000);
+    assert!(!rig.with(Leadership::hand_over));
 }
 
 #[test]
 fn a_cluster_primary_that_stands_down_says_where_and_what_is_left_of_its_grace_period() {
     let mut rig = Rig::in_cluster(&["r1"]);
-    rig.with(|leadership, now| leadership.started(Some(Reason::Restart), 0, None, now));
+    rig.begins_grace(Reason::Restart);
+    rig.run(10_000);
     for _ in 0..2 {
         rig.with(|leadership, now| leadership.demoted(position("old", 500), now));
     }
@@ -146,7 +215,6 @@ fn the_word_ends_no_grace_period_that_has_another_cause() {
 fn sentinels_own_failover_to_the_same_server_pauses_nothing() {
     let mut rig = switched_under_sentinels();
     rig.stays(OPEN, 50_000);
-    rig.with(Leadership::on_replicaof_no_one);
     rig.sentinels_name("me", 1);
     rig.stays(OPEN, 5000);
     rig.confirms(100..=100);
@@ -156,7 +224,9 @@ fn sentinels_own_failover_to_the_same_server_pauses_nothing() {
 
 #[test]
 fn until_that_failover_a_long_lease_waits_for_news_of_it() {
-    switched_under_sentinels().confirms(1700..=1800);
+    let mut rig = switched_under_sentinels();
+    rig.run(10_000);
+    rig.confirms(1500..=1600);
 }
 
 #[test]
