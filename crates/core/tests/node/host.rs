@@ -4,7 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use redis_semaphore_core::journal::Disk;
-use redis_semaphore_core::leadership::{GraceNotice, Layout, Position, Replica};
+use redis_semaphore_core::leadership::{
+    Layout, Position, PrimaryNotice, Replica, SentinelConnections,
+};
 use redis_semaphore_core::{
     Access, Clock, Error, Grants, Host, Name, Now, Persistence, Replication, Store, UnixMs, User,
 };
@@ -23,7 +25,7 @@ pub const ITEM_BYTES: i64 = 40;
 pub enum Replicated {
     Write(Name, Box<Contents>),
     GetAck,
-    Notice(GraceNotice),
+    Notice(PrimaryNotice),
 }
 
 #[derive(Default)]
@@ -49,6 +51,7 @@ pub struct MemoryHost {
     pub stream: Option<RefCell<Vec<Replicated>>>,
     pub inherited: Position,
     pub replicas: Vec<Replica>,
+    pub sentinels: SentinelConnections,
     pub layout: Layout,
     pub cluster_is_down: bool,
 
@@ -155,7 +158,15 @@ impl Host for MemoryHost {
         let (mut position, inherited) = (self.position.clone(), self.inherited.clone());
         position.offset +=
             self.stream.as_ref().map_or(0, |it| it.borrow().len() as i64 * ITEM_BYTES);
-        Replication { position, inherited, online: self.replicas.clone() }
+        Replication { position, inherited, connected: self.replicas.clone() }
+    }
+
+    fn has_pubsub_channels(&self) -> bool {
+        !self.sentinels.named.is_empty()
+    }
+
+    fn sentinel_connections(&self) -> SentinelConnections {
+        self.sentinels.clone()
     }
 
     fn cluster_layout(&self) -> Layout {

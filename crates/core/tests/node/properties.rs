@@ -173,7 +173,7 @@ impl Pair {
             Step::Leave(index) if index < model.queue.len() => {
                 server.disconnect(model.queue.remove(index).call.0);
             }
-            Step::Grace(true) => server.event(Event::Promoted),
+            Step::Grace(true) => server.event(Event::Promoted { in_transaction: false }),
             Step::Grace(false) => drop(server.call(&Command::EndGrace)),
             Step::LuaAcquire { owner, ttl_ms }
                 if server.host.keys(&self.name).expiry(&[owner]).is_none() =>

@@ -8,8 +8,8 @@ use proptest::test_runner::{Config, RngSeed};
 use redis_semaphore_core::journal::{DiskJob, Identity};
 use redis_semaphore_core::{
     Acquire, Action, CallId, Caller, Command, Event, Grant, GroupStatus, Info, Key, Lease,
-    LeaseRef, Name, Node, Now, Outcome, Overheard, Part, Reply, Request, Response, Settings, Start,
-    Status, StatusQuery, Store, Ttl,
+    LeaseRef, Name, Node, Now, Outcome, Part, Reply, Request, Response, Settings, Start, Status,
+    StatusQuery, Store, Ttl,
 };
 
 use crate::host::{Keyspace, MemoryHost, Replicated, SNAPSHOT};
@@ -191,10 +191,6 @@ impl Server {
     pub fn event(&mut self, event: Event) {
         self.node.event(&self.host, event);
         self.carry_out();
-    }
-
-    pub fn overhear(&mut self, overheard: Overheard) {
-        self.node.overhear(&self.host, overheard);
     }
 
     fn carry_out(&mut self) {

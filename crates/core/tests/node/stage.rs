@@ -166,7 +166,7 @@ impl Stage {
             ["step", _] => server.host.step_wall_clock(amount() * 1000),
             ["grace", _] => {
                 // What is left of the old primary's grace period comes with a planned switch.
-                server.event(Event::Promoted);
+                server.event(Event::Promoted { in_transaction: false });
                 let (at, left_ms) = (server.host.inherited.clone(), amount() as u32);
                 server.event(Event::Message {
                     sender: "old",

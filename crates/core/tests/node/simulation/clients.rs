@@ -31,6 +31,7 @@ pub struct Clients {
     /// The calls that are blocked, and when each was sent, by connection.
     pending: BTreeMap<u64, (Call, i64)>,
     last_connection: u64,
+    wants_long_lease_since_us: Option<i64>,
 }
 
 fn long_mutex(index: usize) -> Name {
@@ -89,6 +90,9 @@ impl Clients {
         let sent_us = server.now_us();
         self.last_connection += 1;
         let Some(outcome) = server.command(self.last_connection, &command) else {
+            if let Call::AcquireLong { .. } = call {
+                self.wants_long_lease_since_us.get_or_insert(sent_us);
+            }
             self.pending.insert(self.last_connection, (call, sent_us));
             return false;
         };
@@ -99,7 +103,6 @@ impl Clients {
     pub fn read_replies(&mut self, server: &mut Server, history: &mut History) {
         for (connection, outcome) in std::mem::take(&mut server.replies) {
             if let Some((call, sent_us)) = self.pending.remove(&connection) {
-                history.service.has_held_back(sent_us, server.now_us());
                 self.on_reply(call, &outcome, sent_us, server.now_us(), history);
             }
         }
@@ -134,6 +137,10 @@ impl Clients {
             }
             (Call::AcquireLong { mutex, holder }, Ok(Reply::Granted(_))) => {
                 self.long_leases.push_back((mutex, holder));
+                history.service.has_held_back(
+                    self.wants_long_lease_since_us.take().unwrap_or(sent_us),
+                    now_us,
+                );
                 history.answer(Answer::Long { mutex }, sent_us, now_us);
             }
             _ => {}

@@ -1,203 +1,235 @@
 //! One schedule: a healthy deployment, one fault, and time for all that follows from it.
 
-use std::collections::BTreeMap;
-
 use rand::Rng;
-use rand::seq::{IndexedRandom, SliceRandom};
+use rand::seq::IndexedRandom;
 
-use super::bus::{Bus, SLOT_TAKER};
-use super::history::{History, Service};
-use super::sentinel::Sentinel;
-use super::server::Server;
-use super::world::{
-    Deployment, FIRST_VOTER, GRACE_MS, Id, MS, OUTSIDE, Packet, SECOND, View, World,
-};
+use super::bus::SLOT_TAKER;
+use super::history::Service;
+use super::run::Run;
+use super::setup::{Deployment, Oddity, Setup};
+use super::world::{FIRST_VOTER, GRACE_MS, Id, MS, Packet, Request, SECOND, View};
+
+const GRACE_US: i64 = GRACE_MS * MS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     SlowCommand,
+    SlowCommandsBesideADeadReplica,
     ReplicaDies,
     ReplicaFreezes,
     ReplicaLags,
     ReplicaIsCutOff,
     VoterIsCutOff,
+    /// It shares a machine with a replica, and has a new id at each start.
+    SentinelIsInACrashLoop,
+    AllSentinelsAreReplaced,
+    /// A client publishes hellos, and `REPLICAOF NO ONE` reaches the primary.
+    IdleCommands,
     PlannedSwitch,
 
     /// With a replica or a Sentinel on its side, or alone.
     PrimaryIsCutOff,
+    OnlyTheVotersAreCutOff,
     PrimaryFreezes,
+    /// Sometimes a replica's machine goes down with it.
     PrimaryRestartsCleanly,
     PrimaryCrashes,
     PrimaryLosesItsFolder,
     ForcedFailover,
+    TakeoverInAPartition,
+    /// The successor of a frozen primary dies before that has been demoted.
+    FailBack,
     /// The grace period of a restart is under way.
     PlannedSwitchInGrace,
     SlotMovesInGrace,
-    /// Sentinel's own failover, which follows `FAILOVER`, picks the other replica.
+    /// Sentinel's own failover, which follows `FAILOVER`, picks another replica.
     PlannedSwitchIsOverruled,
     ClockSteps,
 }
 
-pub struct Run {
-    pub world: World,
-    pub history: History,
-    servers: BTreeMap<Id, Server>,
-    sentinels: BTreeMap<Id, Sentinel>,
+impl Fault {
+    pub fn can_strike(self, setup: &Setup) -> bool {
+        use Fault::*;
+        let has_sentinels = setup.deployment == Deployment::Sentinels;
+        let synced = setup.replicas
+            - usize::from(matches!(setup.oddity, Oddity::FirstSync | Oddity::Chained));
+        match self {
+            SlowCommand | PrimaryFreezes | PrimaryRestartsCleanly | PrimaryCrashes | ClockSteps => {
+                true
+            }
+            PrimaryLosesItsFolder | PrimaryIsCutOff => true,
+            IdleCommands => setup.deployment != Deployment::Cluster,
+            SlowCommandsBesideADeadReplica | ReplicaDies | ReplicaFreezes | ReplicaLags => {
+                setup.replicas > 0
+            }
+            ReplicaIsCutOff => setup.replicas > 0,
+            PlannedSwitch | PlannedSwitchInGrace => synced > 0,
+            VoterIsCutOff | OnlyTheVotersAreCutOff => setup.other_voters > 0,
+            SentinelIsInACrashLoop | AllSentinelsAreReplaced => has_sentinels,
+            ForcedFailover => setup.other_voters > 0 && setup.replicas > 0,
+            FailBack => has_sentinels && setup.replicas == 1,
+            PlannedSwitchIsOverruled => has_sentinels && synced > 1,
+            TakeoverInAPartition => !has_sentinels && setup.other_voters > 0 && setup.replicas > 0,
+            SlotMovesInGrace => !has_sentinels && setup.other_voters > 0,
+        }
+    }
 }
 
 impl Run {
-    pub fn new(mut world: World) -> Self {
-        let (setup, mut servers, mut sentinels) = (world.setup, BTreeMap::new(), BTreeMap::new());
-        let view = View { primary: 0, epoch: setup.first_epoch };
-        for id in setup.nodes() {
-            let phase_us = world.pick(0..100 * MS);
-            world.deliver_after(phase_us, id, id, Packet::Tick);
-            if id >= FIRST_VOTER && setup.deployment == Deployment::Sentinels {
-                sentinels.insert(id, Sentinel::new(id, view, &mut world));
-                continue;
+    /// Says whether the deployment settled again.
+    pub fn play(&mut self, fault: Fault) -> bool {
+        let setup = self.world.setup;
+        self.pass(16 * SECOND);
+        // A primary that took over knows other things than one that has been there from the start.
+        let is_plain = matches!(setup.oddity, Oddity::None | Oddity::Nat | Oddity::OneAddress);
+        if is_plain && Fault::ForcedFailover.can_strike(&setup) && self.world.chance(0.2) {
+            self.inflict(Fault::ForcedFailover);
+            let is_whole = |run: &Run| {
+                run.is_settled()
+                    && run.replicas_in_sync_with(run.primaries()[0]).len() == setup.replicas
+            };
+            if !self.pass_until(1000 * SECOND, is_whole) {
+                return false;
             }
-            world.deliver_after(3 * SECOND, OUTSIDE, id, Packet::ClientsTurn);
-            let upstream = (1..FIRST_VOTER).contains(&id).then_some(0);
-            let bus = (setup.deployment == Deployment::Cluster).then(|| Bus::new(id, view, &world));
-            servers.insert(id, Server::new(id, upstream, bus, &mut world));
+            self.pass(12 * SECOND);
         }
-        Self { world, history: History::default(), servers, sentinels }
-    }
-
-    fn pass(&mut self, duration_us: i64) {
-        let end_us = self.world.now_us + duration_us;
-        while let Some((from, to, packet)) = self.world.next_before(end_us) {
-            match (self.servers.get_mut(&to), self.sentinels.get_mut(&to)) {
-                (Some(server), _) => {
-                    server.handle(from, packet, &mut self.world, &mut self.history)
-                }
-                (_, Some(sentinel)) => sentinel.handle(from, packet, &mut self.world),
-                _ => unreachable!("there is no node {to}"),
-            }
-        }
-    }
-
-    fn pass_up_to(&mut self, most_us: i64) {
-        let duration_us = self.world.pick(0..most_us);
-        self.pass(duration_us);
-    }
-
-    fn server(&mut self, id: Id) -> &mut Server {
-        self.servers.get_mut(&id).unwrap()
-    }
-
-    fn primaries(&self) -> Vec<Id> {
-        self.world.setup.shard().filter(|id| self.servers[id].replication.is_primary()).collect()
-    }
-
-    /// A killed process closes its connections; a machine that dies doesn't.
-    fn crash(&mut self, id: Id) {
-        let server = self.servers.get_mut(&id).unwrap();
-        server.is_up = false;
-        if self.world.chance(0.5) {
-            server.replication.close_connections(&mut self.world);
-        }
-    }
-
-    fn restart(&mut self, id: Id) {
-        self.servers.get_mut(&id).unwrap().restart(&mut self.world);
+        self.pass_up_to(2 * SECOND);
+        self.history.service = Service { counts_from_us: self.world.now_us, ..Service::default() };
+        self.world.promotions = 0;
+        self.inflict(fault);
+        let has_settled = self.pass_until(1000 * SECOND, Run::is_settled);
+        self.pass(4 * SECOND);
+        has_settled
     }
 
     /// A restart so quick that nobody takes over.
     fn bounce(&mut self, primary: Id) {
         self.crash(primary);
-        self.pass_up_to(SECOND / 2);
+        self.pass_up_to(SECOND / 4);
         self.restart(primary);
     }
 
-    fn order(&mut self, to: Id, packet: Packet) {
-        self.world.send(OUTSIDE, to, packet);
-    }
-
-    pub fn play(&mut self, fault: Fault) {
-        self.pass(8 * SECOND);
-        // A primary that took over knows other things than one that has been there from the start.
-        if self.world.setup.deployment != Deployment::Replicas && self.world.chance(0.2) {
-            let earlier = [Fault::PlannedSwitch, Fault::ForcedFailover];
-            let earlier = *earlier.choose(&mut self.world.random).unwrap();
-            let aftermath_us = self.inflict(earlier);
-            self.pass(aftermath_us + 5 * SECOND);
-        }
-        self.pass_up_to(2 * SECOND);
-        self.history.service = Service { counts_from_us: self.world.now_us, ..Service::default() };
-        let aftermath_us = self.inflict(fault);
-        self.pass(aftermath_us);
-    }
-
-    /// Gives the time in which all must have settled.
-    fn inflict(&mut self, fault: Fault) -> i64 {
+    /// Returns once the fault is over.
+    fn inflict(&mut self, fault: Fault) {
         let [primary] = self.primaries()[..] else { panic!("the deployment has not settled") };
-        let mut replicas: Vec<_> = self.world.setup.shard().filter(|&id| id != primary).collect();
-        replicas.shuffle(&mut self.world.random);
-        self.world.setup.favourite = replicas[0];
-        let (setup, replica) =
-            (self.world.setup, *replicas.choose(&mut self.world.random).unwrap());
-        let voter = FIRST_VOTER + self.world.random.random_range(0..setup.voters().len().max(1));
-        let failover_us = setup.detection_us + 7 * SECOND + GRACE_MS * MS;
+        let (setup, synced) = (self.world.setup, self.replicas_in_sync_with(primary));
+        let replicas: Vec<_> = setup.shard().filter(|&id| id != primary).collect();
+        let random = &mut self.world.random;
+        let [favourite, replica] = [(); 2].map(|()| *replicas.choose(random).unwrap_or(&primary));
+        let successor = *synced.choose(random).unwrap_or(&primary);
+        let voter = FIRST_VOTER + random.random_range(0..setup.other_voters.max(1));
+        self.world.favourite = favourite;
         // Half of the outages end about when the failover begins, and the rest at any time.
         let near_failover = setup.detection_us - SECOND..setup.detection_us + 2 * SECOND;
-        let lengths = if self.world.chance(0.5) { near_failover } else { 0..failover_us };
+        let any_time = 0..setup.detection_us + 7 * SECOND + 2 * GRACE_US;
+        let lengths = if self.world.chance(0.5) { near_failover } else { any_time };
         let outage_us = self.world.pick(lengths);
-        let second_failover_us = match setup.deployment {
-            Deployment::Sentinels => setup.detection_us + 25 * SECOND,
-            _ => 0,
-        };
-        match fault {
+        // How long it lasts from here on.
+        let rest_us = match fault {
             Fault::SlowCommand => {
                 let stall_us =
                     self.world.pick(0..(setup.detection_us - SECOND / 2).min(5 * SECOND));
                 self.world.stall(primary, stall_us);
                 self.history.service.counts_from_us += stall_us;
-                return stall_us + 8 * SECOND;
+                stall_us
+            }
+            Fault::SlowCommandsBesideADeadReplica => {
+                self.crash(replica);
+                self.pass(6 * SECOND);
+                for _ in 0..10 {
+                    self.world.stall(primary, 700 * MS);
+                    self.pass(2 * SECOND);
+                }
+                self.restart(replica);
+                0
             }
             Fault::ReplicaDies => {
                 self.crash(replica);
                 self.pass(outage_us);
                 self.restart(replica);
-                return 5 * SECOND;
+                0
             }
-            Fault::ReplicaFreezes => self.world.stall(replica, outage_us),
+            Fault::ReplicaFreezes => {
+                self.world.stall(replica, outage_us);
+                outage_us
+            }
             Fault::ReplicaLags => {
-                let lag_us = self.world.pick(0..setup.detection_us - SECOND);
+                let lag_us = self.world.pick(0..setup.detection_us.min(8 * SECOND));
                 self.world.delay(primary, replica, lag_us, outage_us);
+                outage_us + lag_us
             }
-            Fault::ReplicaIsCutOff if self.world.chance(0.5) => {
-                self.world.cut(primary, replica, outage_us)
+            Fault::ReplicaIsCutOff => {
+                match self.world.chance(0.5) {
+                    true => self.world.cut(primary, replica, outage_us),
+                    false => self.world.partition(&[replica], outage_us),
+                }
+                outage_us
             }
-            Fault::ReplicaIsCutOff => self.world.partition(&[replica], outage_us),
-            Fault::VoterIsCutOff => self.world.partition(&[voter], outage_us),
-            Fault::PlannedSwitch => {
-                self.order(primary, Packet::SwitchTo(setup.favourite));
-                return second_failover_us + 8 * SECOND;
+            Fault::VoterIsCutOff => {
+                self.world.partition(&[voter], outage_us);
+                outage_us
             }
-            Fault::PlannedSwitchIsOverruled => {
-                self.order(primary, Packet::SwitchTo(replicas[replicas.len() - 1]));
-                return second_failover_us + GRACE_MS * MS + 3 * SECOND;
+            Fault::SentinelIsInACrashLoop => {
+                (replica != primary).then(|| self.crash(replica));
+                for _ in 0..4 {
+                    self.kill_sentinel(voter);
+                    self.pass_up_to(4 * SECOND);
+                    self.replace_sentinel(voter, primary);
+                    self.pass_up_to(5 * SECOND);
+                }
+                (replica != primary).then(|| self.restart(replica));
+                0
+            }
+            Fault::AllSentinelsAreReplaced => {
+                setup.voters().for_each(|id| self.kill_sentinel(id));
+                self.pass(outage_us);
+                setup.voters().for_each(|id| self.replace_sentinel(id, primary));
+                GRACE_US
+            }
+            Fault::IdleCommands => {
+                let view = View { primary: voter, epoch: 9 };
+                for _ in 0..10 {
+                    self.order(primary, Packet::Takeover);
+                    self.order(
+                        primary,
+                        Packet::Request(0, Request::Hello { run_id: 0, view, election: 9 }),
+                    );
+                    self.pass(SECOND);
+                }
+                0
+            }
+            Fault::PlannedSwitch | Fault::PlannedSwitchIsOverruled => {
+                let other = synced.iter().copied().find(|&id| id != successor);
+                let is_overruled = fault == Fault::PlannedSwitchIsOverruled;
+                self.world.favourite = other.filter(|_| is_overruled).unwrap_or(successor);
+                self.order(primary, Packet::SwitchTo(successor));
+                0
             }
             Fault::PrimaryIsCutOff => {
                 let mut side = vec![primary];
-                side.extend((setup.replicas == 2 && self.world.chance(0.5)).then_some(replica));
+                side.extend((setup.replicas > 1 && self.world.chance(0.5)).then_some(replica));
                 let has_sentinel =
-                    setup.deployment == Deployment::Sentinels && self.world.chance(0.5);
-                side.extend(has_sentinel.then_some(voter));
+                    setup.deployment == Deployment::Sentinels && setup.other_voters > 2;
+                side.extend((has_sentinel && self.world.chance(0.5)).then_some(voter));
                 self.world.partition(&side, outage_us);
-                return failover_us + 2 * SECOND;
+                outage_us
+            }
+            Fault::OnlyTheVotersAreCutOff => {
+                setup.voters().for_each(|voter| self.world.cut(primary, voter, outage_us));
+                outage_us
             }
             Fault::PrimaryFreezes => {
                 self.world.stall(primary, outage_us);
-                return failover_us + 2 * SECOND;
+                outage_us
             }
             Fault::PrimaryRestartsCleanly => {
-                self.servers.get_mut(&primary).unwrap().shut_down(&mut self.world);
-                self.crash(primary);
+                let with_replica = setup.replicas > 1 && self.world.chance(0.3);
+                self.stop(primary);
+                with_replica.then(|| self.stop(replica));
                 self.pass(outage_us);
                 self.restart(primary);
-                return GRACE_MS * MS + 8 * SECOND;
+                with_replica.then(|| self.restart(replica));
+                0
             }
             Fault::PrimaryCrashes | Fault::PrimaryLosesItsFolder => {
                 self.crash(primary);
@@ -210,19 +242,38 @@ impl Run {
                     self.server(primary).module.host.disk.folder().files.clear();
                 }
                 self.restart(primary);
-                return GRACE_MS * MS + 8 * SECOND;
+                0
             }
             Fault::ForcedFailover => {
                 let is_cluster = setup.deployment == Deployment::Cluster;
                 self.order(if is_cluster { replica } else { voter }, Packet::ForceFailover);
-                return GRACE_MS * MS + 8 * SECOND;
+                0
+            }
+            Fault::TakeoverInAPartition => {
+                self.world.partition(&[primary], 2 * GRACE_US);
+                self.pass_up_to(4 * SECOND);
+                self.order(replica, Packet::Takeover);
+                2 * GRACE_US
+            }
+            Fault::FailBack => {
+                // The successor's long leases die with it, as its second fault.
+                self.world.setup.long_share = 0.0;
+                let frozen_us = setup.detection_us + GRACE_US + 8 * SECOND;
+                self.world.stall(primary, frozen_us);
+                self.pass(frozen_us);
+                self.crash(replica);
+                self.pass(setup.detection_us + 2 * GRACE_US);
+                self.restart(replica);
+                self.history.long_leases.clear();
+                0
             }
             Fault::PlannedSwitchInGrace => {
                 self.bounce(primary);
-                self.pass(2 * SECOND + SECOND / 2);
+                self.pass(2 * SECOND + SECOND / 2 + setup.full_sync_us);
                 self.pass_up_to(3 * SECOND);
-                self.order(primary, Packet::SwitchTo(setup.favourite));
-                return GRACE_MS * MS + 3 * SECOND;
+                self.world.favourite = successor;
+                self.order(primary, Packet::SwitchTo(successor));
+                0
             }
             Fault::SlotMovesInGrace => {
                 self.bounce(primary);
@@ -233,14 +284,14 @@ impl Run {
                 for id in [primary, SLOT_TAKER] {
                     self.server(id).bus.as_mut().unwrap().slot_has_moved = true;
                 }
-                return GRACE_MS * MS;
+                0
             }
             Fault::ClockSteps => {
                 let most_us = if self.world.chance(0.5) { 2 * SECOND } else { 60 * SECOND };
                 self.server(primary).wall_clock_lead_us += self.world.pick(-most_us / 4..most_us);
-                return GRACE_MS * MS + 3 * SECOND;
+                GRACE_US
             }
-        }
-        outage_us + 6 * SECOND
+        };
+        self.pass(rest_us + 6 * SECOND);
     }
 }

@@ -34,6 +34,7 @@ pub struct Service {
     /// When a server was last ready to grant.
     pub open_at_us: i64,
     pub longest_pause_us: i64,
+    /// From a long grant that was held back to the next that was answered.
     pub longest_wait_us: i64,
     pub failed_refreshes: usize,
 }

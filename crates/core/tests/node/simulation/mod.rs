@@ -8,80 +8,123 @@ mod clients;
 mod faults;
 mod history;
 mod replication;
+mod run;
 mod sentinel;
 mod server;
+mod setup;
 mod world;
 
 use faults::Fault::{self, *};
-use faults::Run;
 use redis_semaphore_core::Guard;
-use world::{Deployment, MS, SECOND, World};
+use run::Run;
+use setup::{Deployment, Oddity};
+use world::{MS, World};
 
-const SCHEDULES_PER_FAULT: u64 = 50;
+const SCHEDULES_PER_FAULT: u64 = 60;
 /// A search for two holders ends at the first that it finds.
-const SCHEDULES_SEARCHED: u64 = 1_000;
+const SCHEDULES_SEARCHED: u64 = 2_000;
 
-/// The faults that must cost nothing, in any deployment.
-const HARMLESS: [Fault; 6] =
-    [SlowCommand, ReplicaDies, ReplicaFreezes, ReplicaLags, ReplicaIsCutOff, PlannedSwitch];
-/// The faults that may pause grants, in any deployment.
-const HARMFUL: [Fault; 7] = [
-    PrimaryRestartsCleanly,
+const FAULTS: [Fault; 24] = [
+    SlowCommand,
+    SlowCommandsBesideADeadReplica,
+    ReplicaDies,
+    ReplicaFreezes,
+    ReplicaLags,
+    ReplicaIsCutOff,
+    VoterIsCutOff,
+    SentinelIsInACrashLoop,
+    AllSentinelsAreReplaced,
+    IdleCommands,
+    PlannedSwitch,
     PrimaryIsCutOff,
+    OnlyTheVotersAreCutOff,
     PrimaryFreezes,
+    PrimaryRestartsCleanly,
     PrimaryCrashes,
     PrimaryLosesItsFolder,
+    ForcedFailover,
+    TakeoverInAPartition,
+    FailBack,
     PlannedSwitchInGrace,
+    SlotMovesInGrace,
+    PlannedSwitchIsOverruled,
     ClockSteps,
 ];
 
+/// Each with its seed, and whether the deployment settled again.
 fn runs(
     deployment: Deployment,
     fault: Fault,
     ignored: Option<Guard>,
     count: u64,
-) -> impl Iterator<Item = (u64, Run)> {
-    (0..count).map(move |seed| {
-        let mut run = Run::new(World::new(deployment, ignored, seed));
-        run.play(fault);
-        (seed, run)
+) -> impl Iterator<Item = (u64, Run, bool)> {
+    (0..count).filter_map(move |seed| {
+        let world = World::new(deployment, ignored, seed);
+        let mut run = fault.can_strike(&world.setup).then(|| Run::new(world))?;
+        let has_settled = run.play(fault);
+        Some((seed, run, has_settled))
     })
 }
 
+/// Whether the primary must go on serving: nobody replaced it, and all along either a majority of its
+/// voters backed it or all its replicas followed it.
+fn must_keep_serving(run: &Run, fault: Fault) -> bool {
+    let setup = run.world.setup;
+    let has_sentinels = setup.deployment == Deployment::Sentinels;
+    // Hellos that come faster than a timer's jitter can't be told from a burst, and prove nothing.
+    let voters_prove = !has_sentinels || setup.hello_period_us >= 500 * MS;
+    let has_a_voter_to_spare = setup.other_voters > if has_sentinels { 2 } else { 1 };
+    let all_follow = setup.replicas > 0 && setup.oddity != Oddity::FirstSync;
+    let was_replaced = run.world.promotions > usize::from(fault == PlannedSwitch);
+    !was_replaced
+        && voters_prove
+        && match fault {
+            SlowCommand | SlowCommandsBesideADeadReplica | IdleCommands => true,
+            ReplicaDies | ReplicaFreezes | ReplicaLags | ReplicaIsCutOff => true,
+            // Behind NAT, the new primary can't tell that Sentinel's own failover has chosen it.
+            PlannedSwitch => setup.oddity != Oddity::Nat,
+            // A cluster node that is in a minority stops by itself.
+            VoterIsCutOff => has_a_voter_to_spare || has_sentinels && all_follow,
+            SentinelIsInACrashLoop => has_a_voter_to_spare,
+            AllSentinelsAreReplaced => all_follow && setup.oddity != Oddity::Nat,
+            _ => false,
+        }
+}
+
 /// The promise that a run broke, if any.
-fn broken_promise(run: &Run, fault: Fault) -> Option<&'static str> {
-    let service = run.history.service;
-    let is_harmless = HARMLESS.contains(&fault) || fault == VoterIsCutOff;
-    // A long grant waits until a silent replica is out of sync, which may take a Sentinel's next hello.
-    let longest_wait_us = match run.world.setup.deployment {
-        Deployment::Sentinels => 2_700 * MS,
-        _ => 2_200 * MS,
-    };
+fn broken_promise(run: &Run, fault: Fault, has_settled: bool) -> Option<&'static str> {
+    let (service, setup) = (run.history.service, run.world.setup);
+    let must_serve = must_keep_serving(run, fault);
+    let loses_a_replica =
+        must_serve && setup.long_share == 1.0 && [ReplicaDies, ReplicaFreezes].contains(&fault);
+    let can_resume = setup.deployment != Deployment::Sentinels || setup.hello_period_us >= 500 * MS;
     let promises = [
         (run.history.overlap.is_none(), "a mutex had two holders"),
-        (run.world.now_us - service.open_at_us < SECOND, "grants did not resume"),
-        (!is_harmless || service.failed_refreshes == 0, "a refresh failed"),
-        (!is_harmless || service.longest_pause_us <= 2 * SECOND, "grants paused for over 2 s"),
-        (!is_harmless || service.longest_wait_us <= longest_wait_us, "an answer was held too long"),
+        (has_settled || !can_resume, "grants did not resume"),
+        (!must_serve || service.failed_refreshes == 0, "a refresh failed"),
+        // After a slow command, a primary that rests on its Sentinels needs their next hello.
+        (!must_serve || service.longest_pause_us <= 2_300 * MS, "grants paused for over 2.3 s"),
+        (!loses_a_replica || service.longest_wait_us <= 4_500 * MS, "long leases waited too long"),
     ];
     promises.into_iter().find_map(|(is_kept, broken)| (!is_kept).then_some(broken))
 }
 
-fn check(deployment: Deployment, faults: &[&[Fault]]) {
+fn check(deployment: Deployment, faults: &[Fault]) {
     let mut failures = Vec::new();
     let count =
         std::env::var("SCHEDULES").map_or(SCHEDULES_PER_FAULT, |text| text.parse().unwrap());
     let only = std::env::var("FAULT").unwrap_or_default();
-    for &fault in
-        faults.iter().copied().flatten().filter(|fault| format!("{fault:?}").contains(&only))
-    {
-        let mut broken = runs(deployment, fault, None, count).filter_map(|(seed, run)| {
-            let (promise, history) = (broken_promise(&run, fault)?, run.history);
-            let facts = (history.overlap, history.service, run.world.setup);
-            Some(format!("{fault:?}, seed {seed}: {promise}: {facts:?}"))
-        });
-        if let Some(first) = broken.next() {
-            failures.push(format!("{first}, and {} more", broken.count()));
+    for &fault in faults.iter().filter(|fault| format!("{fault:?}").contains(&only)) {
+        let mut broken = std::collections::BTreeMap::new();
+        for (seed, run, has_settled) in runs(deployment, fault, None, count) {
+            if let Some(promise) = broken_promise(&run, fault, has_settled) {
+                let facts = (run.history.overlap, run.history.service, run.world.setup);
+                broken.entry(promise).or_insert((format!("{facts:?}"), Vec::new())).1.push(seed);
+            }
+        }
+        for (promise, (facts, seeds)) in broken {
+            failures
+                .push(format!("{fault:?}: {promise}, with seeds {seeds:?}. The first: {facts}"));
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
@@ -89,34 +132,42 @@ fn check(deployment: Deployment, faults: &[&[Fault]]) {
 
 #[test]
 fn a_primary_with_replicas_keeps_its_promises() {
-    check(Deployment::Replicas, &[&HARMLESS, &HARMFUL]);
+    check(Deployment::Replicas, &FAULTS);
 }
 
 #[test]
-fn sentinels_keep_the_promises() {
-    let own = [VoterIsCutOff, ForcedFailover, PlannedSwitchIsOverruled];
-    check(Deployment::Sentinels, &[&HARMLESS, &HARMFUL, &own]);
+fn sentinels_keep_the_promises_beside_a_healthy_primary() {
+    check(Deployment::Sentinels, &FAULTS[..11]);
+}
+
+#[test]
+fn sentinels_keep_the_promises_when_the_primary_fails() {
+    check(Deployment::Sentinels, &FAULTS[11..]);
 }
 
 #[test]
 fn a_cluster_keeps_the_promises() {
-    let own = [VoterIsCutOff, ForcedFailover, SlotMovesInGrace];
-    check(Deployment::Cluster, &[&HARMLESS, &HARMFUL, &own]);
+    check(Deployment::Cluster, &FAULTS);
 }
 
 fn assert_overlap_without(guard: Guard, deployment: Deployment, faults: &[Fault]) {
     for &fault in faults {
         let overlaps = runs(deployment, fault, Some(guard), SCHEDULES_SEARCHED)
-            .any(|(_, run)| run.history.overlap.is_some());
+            .any(|(_, run, _)| run.history.overlap.is_some());
         assert!(overlaps, "{fault:?} with {deployment:?} needs no {guard:?}");
     }
 }
 
 #[test]
 fn without_the_primarys_lease_a_replaced_primary_makes_a_second_holder() {
-    let faults = [PrimaryIsCutOff, PrimaryFreezes, PrimaryCrashes, ForcedFailover];
+    let faults =
+        [PrimaryIsCutOff, OnlyTheVotersAreCutOff, PrimaryFreezes, PrimaryCrashes, ForcedFailover];
     assert_overlap_without(Guard::PrimaryLease, Deployment::Sentinels, &faults);
-    assert_overlap_without(Guard::PrimaryLease, Deployment::Cluster, &[PrimaryIsCutOff]);
+    assert_overlap_without(
+        Guard::PrimaryLease,
+        Deployment::Cluster,
+        &[PrimaryIsCutOff, TakeoverInAPartition],
+    );
 }
 
 #[test]
@@ -130,7 +181,11 @@ fn without_confirmation_a_lost_long_lease_is_granted_again() {
 fn without_the_grace_period_a_forgotten_lease_is_granted_again() {
     let faults = [PrimaryCrashes, PrimaryLosesItsFolder, PlannedSwitchInGrace, ClockSteps];
     assert_overlap_without(Guard::Grace, Deployment::Replicas, &faults);
-    assert_overlap_without(Guard::Grace, Deployment::Sentinels, &[PrimaryIsCutOff, ForcedFailover]);
+    assert_overlap_without(
+        Guard::Grace,
+        Deployment::Sentinels,
+        &[PrimaryIsCutOff, ForcedFailover, FailBack],
+    );
     assert_overlap_without(Guard::Grace, Deployment::Cluster, &[PrimaryIsCutOff, SlotMovesInGrace]);
 }
 

@@ -1,15 +1,19 @@
 //! A server with the module: the real node and its journal, among simulated replication and gossip.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 
-use redis_semaphore_core::leadership::{Hello, SentinelConfig};
-use redis_semaphore_core::{Action, Event, Now, Overheard};
+use redis_semaphore_core::leadership::{Hello, SentinelConfig, SentinelConnections};
+use redis_semaphore_core::{Action, Event, Now};
 
 use super::bus::Bus;
 use super::clients::Clients;
 use super::history::History;
 use super::replication::{News, Replication};
-use super::world::{GRACE_MS, Id, Item, MS, NAMES, OUTSIDE, Packet, SECOND, TTL_MS, View, World};
+use super::setup::Oddity;
+use super::world::{
+    GRACE_MS, Id, Item, MS, NAMES, OUTSIDE, Packet, Reply, Request, SECOND, TTL_MS, World,
+};
 use crate::host::{MemoryHost, Replicated};
 use crate::server::{self, TICK_US, usual_start};
 
@@ -20,7 +24,11 @@ pub struct Server {
     pub replication: Replication,
     pub bus: Option<Bus>,
     pub module: server::Server,
+    /// Its machine still runs, and refuses connections.
+    pub is_refusing: bool,
     clients: Clients,
+    /// The Sentinels' run ids, by connection.
+    sentinel_links: BTreeMap<u64, u64>,
     alarm_at_us: i64,
 }
 
@@ -48,7 +56,9 @@ impl Server {
             replication,
             bus,
             module,
+            is_refusing: false,
             clients,
+            sentinel_links: BTreeMap::new(),
             alarm_at_us: 0,
         }
     }
@@ -57,6 +67,7 @@ impl Server {
         self.update_host(world);
         self.module.save();
         self.module.shut_down();
+        self.carry_out(world);
     }
 
     /// It comes up in the role that it last had, with what it last saved.
@@ -64,6 +75,7 @@ impl Server {
         self.replication = Replication::new(self.id, self.replication.upstream, world);
         self.bus = self.bus.as_ref().map(|bus| Bus::new(self.id, bus.view, world));
         self.clients = Clients::default();
+        self.sentinel_links.clear();
         self.is_up = true;
         self.update_host(world);
         self.module.restart();
@@ -79,13 +91,24 @@ impl Server {
             }
             _ => {}
         }
-        if !self.is_up {
-            return;
+        match &packet {
+            &Packet::Request(link, _) if !self.is_up && self.is_refusing => {
+                return world.send(self.id, from, Packet::Reply(link, Reply::Reset));
+            }
+            &Packet::Sync { link, .. } if !self.is_up && self.is_refusing => {
+                return world.send(self.id, from, Packet::Hangup(link));
+            }
+            _ if !self.is_up => return,
+            Packet::Request(link, request)
+                if !self.answer_sentinel(from, *link, request, world) =>
+            {
+                return;
+            }
+            _ => self.update_host(world),
         }
-        self.update_host(world);
         match packet {
             Packet::Tick => {
-                self.replication.tick(world);
+                self.replication.tick(&self.module.host, world);
                 self.bus.iter_mut().for_each(|bus| bus.tick(world));
                 self.take_news(world);
                 self.module.tick();
@@ -96,33 +119,32 @@ impl Server {
             Packet::ClientsTurn if self.serves(world) => {
                 self.clients.take_turn(&mut self.module, world, history);
             }
-            Packet::Connect => self.module.overhear(Overheard::SentinelConnected),
-            Packet::Hello(view) => {
-                self.module.overhear(hello(from, view));
-                self.replication.append(Item::Hello(from, view), world);
+            Packet::Request(_, hello @ Request::Hello { .. }) => {
+                self.overhear(&hello, world);
+                self.replication.append(Item::Hello(hello), world);
             }
-            Packet::Ping => {
-                let is_primary = self.replication.is_primary();
-                world.send(self.id, from, Packet::Pong { is_primary });
+            Packet::Request(_, Request::ReplicaOf(upstream)) => {
+                self.replication.follow(upstream, true, world);
+                // Sentinel also has every connection closed.
+                self.sentinel_links.clear();
             }
-            Packet::ReplicaOf(upstream) => {
-                if upstream.is_none() {
-                    self.module.overhear(Overheard::ReplicaOfNoOne);
-                }
-                self.replication.follow(upstream, world);
-                // Sentinel also has every connection closed, so all of them connect anew.
-                world.deliver_after(TICK_US, from, self.id, Packet::Connect);
-            }
+            Packet::Takeover if self.bus.is_none() => self.replication.follow(None, false, world),
             Packet::Module(message) => {
                 self.module.event(Event::Message { sender: NAMES[from], message });
             }
-            Packet::Gossip { .. }
+            Packet::Gossip(_)
+            | Packet::Fail(_)
+            | Packet::Takeover
             | Packet::VoteRequest { .. }
             | Packet::Vote { .. }
             | Packet::ForceFailover => {
                 let bus = self.bus.as_mut().expect("only a cluster has a bus");
                 if let Some(primary) = bus.handle(from, packet, world) {
-                    self.replication.follow(Some(primary).filter(|&id| id != self.id), world);
+                    self.replication.follow(
+                        Some(primary).filter(|&id| id != self.id),
+                        false,
+                        world,
+                    );
                 }
             }
             _ => self.replication.handle(from, packet, &self.module.host, world),
@@ -133,6 +155,46 @@ impl Server {
         self.clients.read_replies(&mut self.module, history);
     }
 
+    /// Says whether the module may have to know of the request.
+    fn answer_sentinel(
+        &mut self,
+        from: Id,
+        link: u64,
+        request: &Request,
+        world: &mut World,
+    ) -> bool {
+        let reply = match *request {
+            Request::Connect { run_id } => {
+                self.sentinel_links.insert(link, run_id);
+                return false;
+            }
+            Request::Close => {
+                self.sentinel_links.remove(&link);
+                return false;
+            }
+            // Any client may publish, and takes no reply here.
+            _ if from == OUTSIDE => return true,
+            _ if !self.sentinel_links.contains_key(&link) => Reply::Reset,
+            Request::Ping => Reply::Pong,
+            Request::Info => Reply::Info(self.replication.report(world)),
+            Request::Hello { .. } => Reply::Published,
+            Request::ReplicaOf(_) | Request::IsDown { .. } => Reply::Done,
+        };
+        let matters = matches!(reply, Reply::Published | Reply::Done);
+        world.send(self.id, from, Packet::Reply(link, reply));
+        matters
+    }
+
+    fn overhear(&mut self, request: &Request, world: &World) {
+        if let &Request::Hello { run_id, view, election } = request
+            && self.module.node.needs().hears_hellos
+        {
+            let config = SentinelConfig { address: NAMES[view.primary].into(), epoch: view.epoch };
+            let hello = Hello { sentinel: run_id.to_string().into(), config, election };
+            self.module.event(Event::Hello(hello, world.now_us));
+        }
+    }
+
     /// Lets the node see the server as it now is.
     fn update_host(&mut self, world: &mut World) {
         world.now_us = world.now_us.max(self.module.now_us());
@@ -141,7 +203,14 @@ impl Server {
         host.is_replica = !self.replication.is_primary();
         host.writes_are_paused = self.replication.is_primary() && !self.replication.takes_writes();
         host.position = self.replication.position();
-        host.replicas = self.replication.online(now);
+        host.replicas = self.replication.connected(world);
+        let mut named: Vec<_> =
+            self.sentinel_links.values().map(|id| id.to_string().into()).collect();
+        named.sort_unstable();
+        named.dedup();
+        let address = if world.setup.oddity == Oddity::Nat { "private" } else { NAMES[self.id] };
+        host.sentinels =
+            SentinelConnections { named, unnamed: 0, own_addresses: vec![address.into()] };
         if let Some(bus) = &self.bus {
             host.layout = bus.layout(world);
             host.refuses_writes = !bus.serves_slot(world);
@@ -154,26 +223,25 @@ impl Server {
             self.update_host(world);
             let module = &mut self.module;
             match news {
-                News::Promoted(inherited) => {
+                News::Promoted { inherited, in_transaction } => {
                     module.host.inherited = inherited;
-                    module.event(Event::Promoted);
+                    module.event(Event::Promoted { in_transaction });
                 }
                 News::Demoted => {
                     module.event(Event::Demoted);
                     self.clients.disconnect(module);
                 }
-                News::ReplicaJoined => module.event(Event::ReplicaJoined),
+                News::ReplicaJoined { in_promotion } => {
+                    module.event(Event::ReplicaJoined { in_promotion })
+                }
                 News::ReplicaLeft => module.event(Event::ReplicaLeft),
-                News::FailoverRequest(at) => module.overhear(Overheard::FailoverRequest(at)),
+                News::PrimaryLeft(notice) => module.event(Event::PrimaryLeft(notice)),
                 News::Item(Item::Snapshot(keys)) => _ = module.host.keyspace.replace(keys),
                 News::Item(Item::Module(Replicated::Write(name, keys))) => {
                     module.host.put(&name, *keys)
                 }
-                News::Item(Item::Module(Replicated::Notice(notice))) => {
-                    module.overhear(Overheard::GraceNotice(notice));
-                }
-                News::Item(Item::Module(Replicated::GetAck)) => {}
-                News::Item(Item::Hello(from, view)) => module.overhear(hello(from, view)),
+                News::Item(Item::Hello(hello)) => self.overhear(&hello, world),
+                News::Item(_) => {}
             }
             self.carry_out(world);
         }
@@ -212,9 +280,4 @@ impl Server {
 fn clock(wall_clock_lead_us: i64, world: &World) -> Now {
     let unix_us = 1_800_000_000 * SECOND + world.now_us + wall_clock_lead_us;
     Now { unix_us, steady_us: world.now_us, lag_ms: 0 }
-}
-
-fn hello(sentinel: Id, View { primary, epoch }: View) -> Overheard {
-    let config = SentinelConfig { address: NAMES[primary].into(), epoch };
-    Overheard::SentinelHello(Hello { sentinel: NAMES[sentinel].into(), config, election: epoch })
 }

@@ -8,6 +8,7 @@ use rand::{Rng, SeedableRng};
 use redis_semaphore_core::Guard;
 use redis_semaphore_core::leadership::{MARGIN_MS, Message, Position};
 
+use super::setup::{Deployment, Setup};
 use crate::host::{Keyspace, Replicated};
 
 pub const MS: i64 = 1_000;
@@ -15,55 +16,13 @@ pub const SECOND: i64 = 1_000_000;
 pub const GRACE_MS: i64 = 13_000;
 pub const TTL_MS: i64 = GRACE_MS - MARGIN_MS;
 
-/// Node 0 begins as the primary, and 1 and 2 as its replicas. The voters follow.
+/// Node 0 begins as the primary, and the next three as its replicas. The voters follow.
 pub type Id = usize;
-pub const FIRST_VOTER: Id = 3;
+pub const FIRST_VOTER: Id = 4;
 /// The sender of what clients and operators do.
-pub const OUTSIDE: Id = 6;
-const NODES: usize = 7;
-pub const NAMES: [&str; 6] = ["a", "b", "c", "x", "y", "z"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deployment {
-    Replicas,
-    Sentinels,
-    Cluster,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Setup {
-    pub deployment: Deployment,
-    pub ignored: Option<Guard>,
-    pub replicas: usize,
-    /// The replica that is promoted, if it can be.
-    pub favourite: Id,
-    pub first_epoch: u64,
-    /// `down-after-milliseconds` or `cluster-node-timeout`.
-    pub detection_us: i64,
-    pub repl_timeout_us: i64,
-    pub most_latency_us: i64,
-    /// How likely a client is to take a long lease at each of its turns.
-    pub long_share: f64,
-}
-
-impl Setup {
-    pub fn shard(&self) -> Range<Id> {
-        0..self.replicas + 1
-    }
-
-    pub fn voters(&self) -> Range<Id> {
-        let count = match self.deployment {
-            Deployment::Replicas => 0,
-            Deployment::Sentinels => 3,
-            Deployment::Cluster => 2,
-        };
-        FIRST_VOTER..FIRST_VOTER + count
-    }
-
-    pub fn nodes(&self) -> impl Iterator<Item = Id> + use<> {
-        self.shard().chain(self.voters())
-    }
-}
+pub const OUTSIDE: Id = 9;
+const NODES: usize = 10;
+pub const NAMES: [&str; 9] = ["a", "b", "c", "d", "v", "w", "x", "y", "z"];
 
 /// Whom a node takes for the primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,9 +36,54 @@ pub struct View {
 pub enum Item {
     Snapshot(Keyspace),
     Module(Replicated),
-    Hello(Id, View),
+    Ping,
+    Hello(Request),
 }
 
+/// What a Sentinel sends, to a server or to another Sentinel.
+#[derive(Clone, Debug)]
+pub enum Request {
+    Connect { run_id: u64 },
+    Close,
+    Ping,
+    Info,
+    Hello { run_id: u64, view: View, election: u64 },
+    ReplicaOf(Option<Id>),
+    IsDown { primary: Id, epoch: u64, wants_vote: bool },
+}
+
+#[derive(Clone, Debug)]
+pub enum Reply {
+    /// The connection was refused, or has been closed.
+    Reset,
+    Pong,
+    Info(Report),
+    Published,
+    Done,
+    IsDown {
+        is_down: bool,
+        vote: Option<(Id, u64)>,
+    },
+}
+
+/// A server's `INFO replication`.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub upstream: Option<Id>,
+    pub offset: i64,
+    pub unlinked_us: i64,
+    pub replicas: Vec<Id>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Gossip {
+    pub view: View,
+    pub slot_has_moved: bool,
+    pub failing: Vec<Id>,
+    pub is_ping: bool,
+}
+
+/// A number in a packet is that of its connection.
 #[derive(Clone, Debug)]
 pub enum Packet {
     Tick,
@@ -89,26 +93,33 @@ pub enum Packet {
     SwitchTo(Id),
     /// `SENTINEL FAILOVER` or `CLUSTER FAILOVER FORCE`.
     ForceFailover,
+    /// `CLUSTER FAILOVER TAKEOVER`, or `REPLICAOF NO ONE`.
+    Takeover,
 
     Sync {
+        link: u64,
+        stream: u64,
         failover: Option<Position>,
     },
+    /// It keeps the connection alive while a snapshot is made.
+    Newline(u64),
     Stream {
-        stream: u32,
+        link: u64,
+        stream: u64,
         offset: i64,
         item: Item,
     },
-    Ack(i64),
-    Hangup,
-
-    Connect,
-    Hello(View),
-    Ping,
-    Pong {
-        is_primary: bool,
+    Ack {
+        link: u64,
+        offset: i64,
     },
-    ReplicaOf(Option<Id>),
+    Hangup(u64),
 
+    Request(u64, Request),
+    Reply(u64, Reply),
+
+    Gossip(Gossip),
+    Fail(Id),
     VoteRequest {
         against: Id,
         epoch: u64,
@@ -116,10 +127,6 @@ pub enum Packet {
     },
     Vote {
         epoch: u64,
-    },
-    Gossip {
-        view: View,
-        slot_has_moved: bool,
     },
     Module(Message),
 }
@@ -136,6 +143,9 @@ pub struct World {
     pub setup: Setup,
     pub now_us: i64,
     pub random: SmallRng,
+    /// The replica that is promoted, if it can be.
+    pub favourite: Id,
+    pub promotions: usize,
     queue: BTreeMap<(i64, u64), (Id, Id, Packet)>,
     sent: u64,
     links: [[Link; NODES]; NODES],
@@ -146,20 +156,25 @@ pub struct World {
 impl World {
     pub fn new(deployment: Deployment, ignored: Option<Guard>, seed: u64) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
-        let replicas = random.random_range(1..=2);
-        let setup = Setup {
-            deployment,
-            ignored,
-            replicas,
-            favourite: 1,
-            first_epoch: random.random_range(0..2),
-            detection_us: random.random_range(3 * SECOND..8 * SECOND),
-            repl_timeout_us: [6, 60][random.random_range(0..2)] * SECOND,
-            most_latency_us: [1, 10, 60][random.random_range(0..3)] * MS,
-            long_share: [0.0, 0.1, 1.0][random.random_range(0..3)],
-        };
+        let setup = Setup::draw(deployment, ignored, &mut random);
         let (queue, links, reads_at_us) = Default::default();
-        Self { setup, now_us: 0, random, queue, sent: 0, links, reads_at_us }
+        Self {
+            setup,
+            now_us: 0,
+            random,
+            favourite: 1,
+            promotions: 0,
+            queue,
+            sent: 0,
+            links,
+            reads_at_us,
+        }
+    }
+
+    /// A number that no other call gives.
+    pub fn serial(&mut self) -> u64 {
+        self.sent += 1;
+        self.sent
     }
 
     pub fn pick(&mut self, range: Range<i64>) -> i64 {
