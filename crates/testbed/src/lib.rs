@@ -23,4 +23,5 @@ pub use proxy::Proxy;
 pub use reply::Reply;
 pub use sentinel::Sentinels;
 pub use server::{Launch, Server};
+pub use shim::Disk;
 pub use wait::{PATIENCE, wait_for, wait_until};

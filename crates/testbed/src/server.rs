@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::shim::{Field, Shim};
+use crate::shim::{Disk, Field, Shim};
 use crate::{Connection, Port, paths, wait_for, wait_until};
 
 const BASE_CONFIG: &str = "save \"\"
@@ -34,7 +34,8 @@ pub struct Launch {
     /// Arguments after the config file, such as `--sentinel`.
     pub args: Vec<String>,
     pub env: Vec<(String, OsString)>,
-    /// Allows [`Server::step_clock`] and a [`Partition`](crate::Partition). It needs Linux.
+    /// Allows [`Server::step_clock`], [`Server::set_disk`] and a [`Partition`](crate::Partition). It
+    /// needs Linux.
     pub shimmed: bool,
     /// Configures the server like one that other machines can reach, though none can.
     pub seems_reachable: bool,
@@ -219,6 +220,16 @@ impl Server {
         self.shim().set(Field::ClockOffsetMs, self.shim().get(Field::ClockOffsetMs) + ms);
         // Valkey reads the wall clock only once a millisecond.
         thread::sleep(Duration::from_millis(2));
+    }
+
+    /// Breaks or mends the disk under the module's journal. The state outlasts a restart.
+    pub fn set_disk(&self, disk: Disk) {
+        self.shim().set(Field::Disk, disk as i64);
+    }
+
+    /// How many of the server's threads are waiting for a [`Disk::Hung`].
+    pub fn hung_disk_calls(&self) -> i64 {
+        self.shim().get(Field::HungCalls)
     }
 
     pub(crate) fn shim(&self) -> &Arc<Shim> {

@@ -1,13 +1,19 @@
-/* Preloaded into a server, this lets a test step its wall clock and cut it off from other servers.
- * The test's settings are in the file $TESTBED_CONTROL; shim.rs writes it. */
+/* Preloaded into a server, this lets a test step its wall clock, cut it off from other servers and
+ * break the disk under the module's journal. The test's settings are in the file $TESTBED_CONTROL;
+ * shim.rs writes it. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/filter.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdarg.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -22,6 +28,8 @@ static volatile struct {
     /* 1 or 2 in a partition, and otherwise 0. */
     int64_t side;
     int64_t side_in_force;
+    int64_t disk;
+    int64_t hung_calls;
 } *control;
 
 static __typeof__(clock_gettime) *real_clock_gettime;
@@ -115,4 +123,71 @@ int epoll_wait(int poller, struct epoll_event *events, int most, int timeout_ms)
     }
     control->side_in_force = side;
     return real_epoll_wait(poller, events, most, timeout_ms);
+}
+
+/* The disk. Its faults touch only the journal's files, except that a hung disk holds up every sync. */
+
+/* In the order of `Disk` in shim.rs. */
+enum { HEALTHY, FOLDER_READ_ONLY, READ_ONLY, HUNG };
+
+static int disk(void) { return control ? control->disk : HEALTHY; }
+
+static int is_journal(const char *path) { return strstr(path, ".marker") != NULL; }
+
+static void wait_for_disk(void) {
+    if (disk() != HUNG) return;
+    __sync_fetch_and_add(&control->hung_calls, 1);
+    while (disk() == HUNG) usleep(1000);
+    __sync_fetch_and_sub(&control->hung_calls, 1);
+}
+
+/* Waits for a hung disk. If the change is refused, it sets errno and returns 1. */
+static int refuses_change(const char *path, int changes_folder) {
+    if (!is_journal(path)) return 0;
+    wait_for_disk();
+    if (disk() == READ_ONLY) {
+        errno = EROFS;
+        return 1;
+    }
+    if (disk() == FOLDER_READ_ONLY && changes_folder) {
+        errno = EACCES;
+        return 1;
+    }
+    return 0;
+}
+
+int open64(const char *path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    int has_mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
+    mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
+    va_end(rest);
+    int writes = (flags & O_ACCMODE) != O_RDONLY;
+    if (writes && refuses_change(path, (flags & O_CREAT) && access(path, F_OK))) return -1;
+    return openat64(AT_FDCWD, path, flags, mode);
+}
+
+int unlink(const char *path) { return refuses_change(path, 1) ? -1 : unlinkat(AT_FDCWD, path, 0); }
+
+int rename(const char *from, const char *to) {
+    return refuses_change(from, 1) ? -1 : renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
+ssize_t write(int fd, const void *bytes, size_t length) {
+    if (disk() != HEALTHY) {
+        char link[32], path[PATH_MAX] = "";
+        snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+        if (readlink(link, path, sizeof path - 1) > 0 && refuses_change(path, 0)) return -1;
+    }
+    return syscall(SYS_write, fd, bytes, length);
+}
+
+int fsync(int fd) {
+    wait_for_disk();
+    return syscall(SYS_fsync, fd);
+}
+
+int fdatasync(int fd) {
+    wait_for_disk();
+    return syscall(SYS_fdatasync, fd);
 }

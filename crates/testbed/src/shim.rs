@@ -1,4 +1,5 @@
-//! The test's end of `shim.c`, which steps a server's clock and partitions it. It needs Linux.
+//! The test's end of `shim.c`, which steps a server's clock, partitions it and breaks its disk. It
+//! needs Linux.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -14,8 +15,23 @@ pub enum Field {
     ClockOffsetMs,
     Side,
     SideInForce,
+    Disk,
+    HungCalls,
 }
 
+/// How the disk treats the module's journal. File permissions would not stop a test that runs as root.
+#[derive(Clone, Copy, Debug)]
+pub enum Disk {
+    Healthy,
+    /// No file can be made, removed or renamed, but those that exist take writes.
+    FolderReadOnly,
+    /// Nothing can be changed.
+    ReadOnly,
+    /// Every change and every sync blocks its thread until the disk is given another state.
+    Hung,
+}
+
+const FIELDS: u64 = Field::HungCalls as u64 + 1;
 const FIELD_BYTES: u64 = 8;
 
 /// The compiled shim. Its bytes are kept in memory, because a temporary folder in a static would
@@ -41,7 +57,7 @@ impl Shim {
         let folder = TempDir::with_prefix("semaphore-shim-").unwrap();
         fs::write(folder.path().join("shim.so"), &*LIBRARY).unwrap();
         let control = File::create_new(folder.path().join("control")).unwrap();
-        control.set_len(3 * FIELD_BYTES).unwrap();
+        control.set_len(FIELDS * FIELD_BYTES).unwrap();
         Self { control, folder }
     }
 
