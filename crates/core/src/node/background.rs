@@ -43,6 +43,8 @@ pub(super) struct Batches {
     /// on keyspace events tell of them. Those cost every such write on the server, and can't be turned off.
     pub watches_keys: bool,
     polled_at_us: i64,
+    /// No event tells of a write from before the events began, so one more poll follows that moment.
+    has_made_last_poll: bool,
 }
 
 /// Finds the long leases and the crowds that came with the data: by replication, from a file, or with
@@ -134,8 +136,12 @@ impl Node {
         let leases = self.leases.len() as i64;
         self.batches.watches_keys |= leases > LEASES_POLLED;
         let polled_since_us = self.now.steady_us - self.batches.polled_at_us;
-        if !self.batches.watches_keys && leases > 0 && polled_since_us >= leases * POLL_PER_LEASE_US
-        {
+        let poll_is_due = match self.batches.watches_keys {
+            true => !self.batches.has_made_last_poll,
+            false => polled_since_us >= leases * POLL_PER_LEASE_US,
+        };
+        self.batches.has_made_last_poll = self.batches.watches_keys;
+        if poll_is_due && leases > 0 {
             self.batches.polled_at_us = self.now.steady_us;
             self.leases.sweep(Scope::All);
         }
