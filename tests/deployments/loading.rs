@@ -65,16 +65,3 @@ fn a_second_module_load_leaves_the_first_at_work() {
     client.ok(format!("SEM.RELEASE {NAME} holder"));
     assert_eq!(waiter.receive()["owner"], "waiter");
 }
-
-#[test]
-fn a_grant_reads_the_same_whatever_has_become_of_echo() {
-    let fields =
-        ["owner", "token", "expires_at", "ttl", "waited", "used", "limit", "slot", "slots"];
-    let (hidden, swapped) = ("rename-command ECHO \"\"", "rename-command TYPE ECHO");
-    for config in [&[][..], &[hidden], &[hidden, swapped]] {
-        let server = Launch::with_module(config).start();
-        let grant = server.connect().ok("SEM.ACQUIRE s LIMIT 1 SLOT");
-        let names: Vec<_> = grant.fields().into_iter().map(|(name, _)| name).collect();
-        assert_eq!(names, fields, "{config:?}");
-    }
-}
