@@ -9,8 +9,7 @@ use testbed::{Launch, Server, paths, wait_until};
 use crate::support::*;
 
 fn files(server: &Server) -> Vec<PathBuf> {
-    let paths = fs::read_dir(server.dir()).unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.extension().is_some_and(|ending| ending == "marker")).collect()
+    files_ending_in("marker", server.dir())
 }
 
 /// The file comes from a server that was killed after these calls, the first of them in database 3:
@@ -60,6 +59,48 @@ fn a_torn_record_costs_only_itself_and_a_torn_stop_is_a_crash() {
         assert_persists(&mut server.connect(), token);
         assert!(server.log().contains("grace period after a restart that may have lost leases"));
     }
+}
+
+/// Crashes a server that has three long leases, and changes its journal where `text` stands. Asserts
+/// that the next start reports the damage and keeps the file, and gives the leases that it still has.
+fn kept_after_damage(text: &str, change: fn(&mut [u8])) -> Vec<&'static str> {
+    let names = ["first", "second", "third"];
+    let mut server = Server::with(&[LONG_GRACE]);
+    for name in names {
+        server.connect().ok(format!("SEM.ACQUIRE {name} LIMIT 1 OWNER a PERSIST"));
+    }
+    server.kill();
+    let [file] = &files(&server)[..] else { panic!("{:?}", files(&server)) };
+    let mut bytes = fs::read(file).unwrap();
+    let at = bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap();
+    change(&mut bytes[at..at + text.len()]);
+    fs::write(file, &bytes).unwrap();
+
+    server.restart();
+    let mut client = server.connect();
+    assert_in_grace(&mut client, "restart");
+    let warning =
+        format!("{}\" is damaged or in a newer format", file.file_name().unwrap().display());
+    assert!(server.log().contains(&warning), "{}", server.log());
+    assert_eq!(client.info_int("semaphore_damaged_journals"), 1);
+    wait_until("the file is renamed", || !file.exists());
+    assert_eq!(fs::read(file.with_extension("damaged")).unwrap(), bytes);
+
+    // The leases are in the new journal by now, and the renamed file is not read again.
+    let mut client = crash(&mut server);
+    assert_eq!(client.info_int("semaphore_damaged_journals"), 0);
+    names.into_iter().filter(|name| client.ok(format!("SEM.STATUS {name}"))["used"] == 1).collect()
+}
+
+#[test]
+fn a_flipped_bit_is_reported_and_costs_only_its_record() {
+    assert_eq!(kept_after_damage("second", |name| name[0] ^= 1), ["first", "third"]);
+}
+
+#[test]
+fn a_newer_format_is_reported_and_its_readable_leases_are_kept() {
+    let kept = kept_after_damage("journal 1", |line| line.copy_from_slice(b"journal 2"));
+    assert_eq!(kept, ["first", "second", "third"]);
 }
 
 #[test]
@@ -131,4 +172,31 @@ fn servers_that_share_a_folder_keep_out_of_each_others_files() {
     assert_eq!(hold(&mut neighbour.connect(), "a")["used"], 1);
     crashed.restart();
     assert_persists(&mut crashed.connect(), token);
+}
+
+#[test]
+fn servers_that_share_a_folder_and_both_crash_each_get_their_own_leases_back() {
+    let first = Server::with(&[BRIEF_GRACE]);
+    let args = vec!["--dir".into(), first.dir().to_str().unwrap().into()];
+    let second = Launch { args, ..Launch::with_module(&[BRIEF_GRACE]) }.start();
+    let mut servers = [first, second];
+    let take = |server: &Server| {
+        let call = format!("SEM.ACQUIRE {NAME} LIMIT 1 OWNER {} PERSIST BLOCK 0", server.port());
+        server.connect().ok(call)["token"].clone()
+    };
+    let tokens = servers.each_ref().map(take);
+    for order in [[0, 1], [1, 0]] {
+        servers.iter_mut().for_each(Server::kill);
+        for index in order {
+            servers[index].restart();
+            let mut client = servers[index].connect();
+            // By then it has removed the files that it takes for its own.
+            wait_for_reason(&mut client, "none");
+            client.ok("SEM.ACQUIRE synced LIMIT 1 OWNER a PERSIST BLOCK 0");
+            let status = client.ok(format!("SEM.STATUS {NAME} FULL"));
+            let [lease] = status["leases"].list() else { panic!("{status:?}") };
+            assert_eq!(lease["owner"].text(), servers[index].port().to_string());
+            assert_eq!(lease["token"], tokens[index]);
+        }
+    }
 }

@@ -2,6 +2,8 @@
 
 mod clock;
 mod cluster;
+mod crowds;
+mod disk;
 mod example_config;
 mod grace;
 mod inboxes;

@@ -101,8 +101,21 @@ impl Lapse {
 
 /// The files by which the module tells a crash from a first start.
 pub fn markers(dir: &Path) -> usize {
-    let files = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    files.filter(|path| path.extension().is_some_and(|ending| ending == "marker")).count()
+    files_ending_in("marker", dir).len()
+}
+
+pub fn files_ending_in(extension: &str, dir: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|ending| ending == extension)).collect()
+}
+
+/// Runs the calls in one transaction, where none waits for the disk, and gives their replies.
+#[track_caller]
+pub fn transaction(client: &mut Connection, calls: impl IntoIterator<Item = String>) -> Vec<Reply> {
+    let lines = ["MULTI".into()].into_iter().chain(calls).chain(["EXEC".into()]);
+    let replies = client.pipeline(lines).pop().unwrap().list().to_vec();
+    assert_eq!(replies.iter().find(|reply| reply.is_nil() || reply.code().is_some()), None);
+    replies
 }
 
 /// Compiles one of this folder's C files to a shared library in `dir`.
