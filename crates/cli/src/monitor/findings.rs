@@ -126,6 +126,15 @@ fn of_module(facts: &Facts) -> Vec<Finding> {
              spare; the server's log has the error",
         ));
     }
+    if facts.field("semaphore_damaged_journals").is_some_and(|count| count != "0") {
+        found.push(Unsafe.finding(
+            "the module found a journal that is damaged or in a newer format, so long leases may \
+             have been lost",
+            "check that every job with a long lease still holds it (`redis-sem status`); the \
+             server's log names the file, which stays in `dir` with the ending .damaged, and the \
+             next restart clears this finding",
+        ));
+    }
     if facts.field("semaphore_failover_grace_ms") == Some("0") {
         found.push(Unsafe.finding(
             "grace periods are off, so a crash or a failover can give one permit to two holders",

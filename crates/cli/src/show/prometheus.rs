@@ -18,15 +18,17 @@ const GAUGES: [(&str, &str, Reading); 6] = [
 ];
 
 /// Fields of `INFO semaphore`. One that ends in `_ms` is given in seconds.
-const NODE_GAUGES: [(&str, &str); 12] = [
+const NODE_GAUGES: [(&str, &str); 14] = [
     ("waiters", "Waits on this node."),
     ("bound_leases", "Live leases that end with their connection."),
     ("long_leases", "Live leases that are longer than the grace period."),
+    ("indexed_leases", "Leases that the module tracks in memory: long, bound or an inbox's."),
     ("inboxes", "Open inboxes."),
     ("inbox_events", "Events that inboxes have yet to deliver."),
     ("grace_ms", "Time left of the longest grace period."),
     ("failover_grace_ms", "The length of a whole grace period."),
     ("crash_detection", "1 if the module can write to its folder."),
+    ("damaged_journals", "Journals that the module could not read whole when it was loaded."),
     ("wait_p50_ms", "The median of recent waits that ended in a grant."),
     ("wait_p90_ms", "The 90th percentile of recent waits that ended in a grant."),
     ("wait_p99_ms", "The 99th percentile of recent waits that ended in a grant."),

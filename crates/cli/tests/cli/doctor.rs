@@ -60,6 +60,26 @@ fn a_folder_that_takes_no_writes_is_unsafe() {
 }
 
 #[test]
+fn a_damaged_journal_is_unsafe_until_the_next_restart() {
+    let mut server = Server::with(&["semaphore.failover-grace 1"]);
+    server.connect().ok(format!("SEM.ACQUIRE {NAME} LIMIT 1 OWNER a PERSIST"));
+    server.kill();
+    let mut files = fs::read_dir(server.dir()).unwrap().map(|entry| entry.unwrap().path());
+    let journal = files.find(|path| path.extension().is_some_and(|it| it == "marker")).unwrap();
+    let mut bytes = fs::read(&journal).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&journal, bytes).unwrap();
+    server.restart();
+    let problem = format!("unsafe on {}: the module found a journal", address(&server));
+    finds(&server.url(), "", &[&problem, "with the ending .damaged"]);
+
+    wait_until("the file is renamed", || journal.with_extension("damaged").exists());
+    server.shut_down("SAVE");
+    server.restart();
+    passes(&server.url(), "");
+}
+
+#[test]
 fn replicas_are_checked_from_any_member() {
     let (primary, bare) = (Server::start(), Launch::bare(&[]).start());
     let other = Server::with(&["semaphore.default-ttl 5000"]);
