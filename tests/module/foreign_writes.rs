@@ -190,7 +190,7 @@ fn a_flush_just_after_a_save_wakes_the_waiters_of_many_semaphores() {
     redis.pipeline((0..201).map(ask));
     let waiters: Vec<_> = (0..201).map(|index| server.park(ask(index))).collect();
     redis.ok("SAVE");
-    assert!(redis.call("SEM.ACQUIRE s0 LIMIT 1 BLOCK 450").is_nil(), "time for a review");
+    assert!(redis.call("SEM.ACQUIRE s0 LIMIT 1 BLOCK 450").is_nil(), "time to recheck the queues");
     redis.ok("FLUSHALL");
     for mut waiter in waiters {
         assert!(waiter.receive()["waited"].int() < 25_000);
