@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use testbed::{Cluster, Launch, PATIENCE, Sentinels, Server, paths, wait_until};
+use testbed::{Cluster, Launch, Sentinels, Server, TIMEOUT, paths, wait_until};
 
 /// The `redis-sem` under test.
 pub fn program() -> PathBuf {
@@ -16,7 +16,7 @@ pub fn bash(script: &str, redis_sem: &Path) -> Command {
     let ours = [redis_sem, &paths::cli()].map(|program| program.parent().unwrap().to_owned());
     let path = env::var_os("PATH").unwrap();
     let mut command = Command::new("timeout");
-    command.args([&(3 * PATIENCE).as_secs().to_string(), "bash", "-ec", script]);
+    command.args([&(3 * TIMEOUT).as_secs().to_string(), "bash", "-ec", script]);
     command.env("PATH", env::join_paths(ours.into_iter().chain(env::split_paths(&path))).unwrap());
     command
 }

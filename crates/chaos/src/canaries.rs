@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use testbed::{PATIENCE, wait_for};
+use testbed::{TIMEOUT, wait_for};
 
 use crate::client::{Client, SHORT_TIMEOUT};
 use crate::context::Context;
@@ -53,7 +53,7 @@ impl<'a> Canaries<'a> {
             group: (kinds[0] == CanaryKind::Group).then_some(Group { id: 0, limit: 1 }),
             options: String::new(),
         };
-        let Outcome::Granted(grants) = Client::new(self.context, PATIENCE).acquire(&request) else {
+        let Outcome::Granted(grants) = Client::new(self.context, TIMEOUT).acquire(&request) else {
             return None;
         };
         let complete = grants.iter().zip(kinds).filter(|&(_, kind)| kind != CanaryKind::Growth);
@@ -102,7 +102,7 @@ impl<'a> Canaries<'a> {
 
     /// Refreshes the canary until `stop`, and stays with the same server until that sends it away.
     pub fn keep_alive(&self, mut canary: Grant, stop: &AtomicBool) -> Grant {
-        let (mut client, ttl) = (Client::new(self.context, PATIENCE), canary.ttl);
+        let (mut client, ttl) = (Client::new(self.context, TIMEOUT), canary.ttl);
         let can_grow = canary.permits < canary.semaphore.limit;
         while !stop.load(Ordering::Relaxed) {
             client.refresh(&mut canary, ttl);

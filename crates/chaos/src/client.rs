@@ -9,7 +9,7 @@ use crate::request::{Outcome, Request};
 use crate::route::{Exchange, Route};
 
 /// A client with this timeout gives up on a frozen primary, and turns to its successor. One with
-/// [`testbed::PATIENCE`] waits, and so reads what the old primary replies when it wakes.
+/// [`testbed::TIMEOUT`] waits, and so reads what the old primary replies when it wakes.
 pub const SHORT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Client<'a> {

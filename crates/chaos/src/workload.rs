@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedMutRandom, IndexedRandom};
-use testbed::PATIENCE;
+use testbed::TIMEOUT;
 
 use crate::client::{Client, SHORT_TIMEOUT};
 use crate::context::Context;
@@ -74,7 +74,7 @@ impl<'a> Worker<'a> {
         random: StdRng,
     ) -> Self {
         let rediscovers = number.is_multiple_of(2);
-        let client = Client::new(context, if rediscovers { SHORT_TIMEOUT } else { PATIENCE });
+        let client = Client::new(context, if rediscovers { SHORT_TIMEOUT } else { TIMEOUT });
         let inbox = (number % 4 < 2).then(Inbox::default);
         Self { workload, client, inbox, rediscovers, waiting_since: now(), random }
     }

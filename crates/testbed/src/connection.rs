@@ -2,7 +2,7 @@ use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::time::Duration;
 
-use crate::{PATIENCE, Reply};
+use crate::{Reply, TIMEOUT};
 
 /// A plain connection that never retries or redirects, and can send without waiting for the reply.
 pub struct Connection {
@@ -14,7 +14,7 @@ impl Connection {
     pub fn open(port: u16) -> io::Result<Self> {
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         Ok(Self { socket, parser: redis::Parser::new() })
     }
 

@@ -24,4 +24,4 @@ pub use reply::Reply;
 pub use sentinel::Sentinels;
 pub use server::{Launch, Server};
 pub use shim::Disk;
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{TIMEOUT, wait_for, wait_until};

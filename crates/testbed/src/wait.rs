@@ -2,7 +2,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// How long anything may take before the test fails. Generous, since it never measures speed.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `probe` gives a value.
 #[track_caller]
@@ -12,7 +12,7 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting: {what}");
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting: {what}");
         thread::sleep(
             (started.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(50)),
         );

@@ -9,7 +9,7 @@ use std::thread;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use testbed::{PATIENCE, Server, wait_until};
+use testbed::{Server, TIMEOUT, wait_until};
 
 use self::active::ActiveFault;
 use crate::canaries::{Canaries, CanaryKind};
@@ -55,7 +55,7 @@ impl<'a> Nemesis<'a> {
         let (ordinary, long) =
             (Ttl::Ms(context.settings.ttl_ms()), Ttl::Ms(context.settings.grace_ms() + 3000));
         let mut persistent = canaries.take([CanaryKind::Group, CanaryKind::Growth], Ttl::Persist);
-        canaries.grow(&mut Client::new(context, PATIENCE), &mut persistent[1]);
+        canaries.grow(&mut Client::new(context, TIMEOUT), &mut persistent[1]);
         let mut idle = canaries.take([CanaryKind::Slots], long).to_vec();
         idle.extend(canaries.take([CanaryKind::Mutex], ordinary));
         let refreshed_canaries = [
@@ -124,11 +124,11 @@ impl<'a> Nemesis<'a> {
     /// holding it.
     fn revoke(&self, canary: &Grant) {
         let line = format!("SEM.REVOKE {} {}", canary.semaphore.name, canary.owner);
-        Client::new(self.context, PATIENCE).call(&line);
+        Client::new(self.context, TIMEOUT).call(&line);
     }
 
     fn release(&self, canaries: impl IntoIterator<Item = Grant>) {
-        Client::new(self.context, PATIENCE).release(canaries.into_iter().collect());
+        Client::new(self.context, TIMEOUT).release(canaries.into_iter().collect());
     }
 }
 

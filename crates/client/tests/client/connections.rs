@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use redis_semaphore_client::Error;
-use testbed::{Connection, PATIENCE, Proxy, Server, wait_until};
+use testbed::{Connection, Proxy, Server, TIMEOUT, wait_until};
 
 use crate::support::*;
 
@@ -52,7 +52,7 @@ async fn be_a_crowd(url: &str, mut observer: Connection) {
         let successors = waiters.await.unwrap().unwrap();
         try_join_all(successors.into_iter().map(|permit| permit.release())).await.unwrap();
     };
-    tokio::time::timeout(PATIENCE, crowd).await.unwrap();
+    tokio::time::timeout(TIMEOUT, crowd).await.unwrap();
 }
 
 #[test]
