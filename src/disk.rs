@@ -1,4 +1,4 @@
-//! The journal's files, and the two threads that work on them so that the server never waits for them.
+//! The journal's files, and the two threads that work on them so that a slow disk holds up no client.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
@@ -6,8 +6,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use redis_semaphore_core::journal::{Disk, DiskJob, DiskReport, FileId, Stamp};
 use rustix::fs::{FlockOperation, fcntl_lock};
@@ -15,9 +15,13 @@ use rustix::io::Errno;
 
 use crate::server::{Worker, wake_event_loop};
 
+/// A write goes to the kernel's cache, which takes microseconds unless the disk is in trouble.
+const MOMENT: Duration = Duration::from_millis(3);
+
 #[derive(Default)]
 pub struct DiskThreads {
     reports: Arc<Mutex<Vec<DiskReport>>>,
+    has_reported: Arc<Condvar>,
     /// A write needn't wait for a sync, which takes far longer. Each starts with its first job.
     writer: Option<Worker>,
     syncer: Option<Worker>,
@@ -33,12 +37,19 @@ impl DiskThreads {
             }
         }
         let (files, reports) = (Arc::clone(files), Arc::clone(&self.reports));
+        let (has_reported, is_awaited) = (Arc::clone(&self.has_reported), job.is_awaited);
         let report = move |report| {
             lock(&reports).push(report);
+            has_reported.notify_one();
             wake_event_loop();
         };
         if let Some(thread) = thread {
             thread.run(move || job.run(&*files, report));
+        }
+        if is_awaited {
+            let is_written = |report: &DiskReport| matches!(report, DiskReport::Written(_));
+            let is_pending = |reports: &mut Vec<DiskReport>| !reports.iter().any(is_written);
+            drop(self.has_reported.wait_timeout_while(lock(&self.reports), MOMENT, is_pending));
         }
     }
 

@@ -15,7 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 use uuid::Uuid;
 
 use crate::disk::Files;
-use crate::server::{Context, KeyAccess, KeyScan, Str};
+use crate::server::{self, Context, KeyAccess, KeyScan, Str};
 use crate::settings;
 use crate::store::{self, KeyNames, Keys, Namer, OWNERS_SUFFIX};
 
@@ -170,6 +170,10 @@ impl Host for Server<'_> {
                 Access::Write => self.context.may_write(names.phantoms()),
                 Access::Read | Access::Peek => self.context.may_read(names.phantoms()),
             }
+    }
+
+    fn has_spare_memory(&self) -> bool {
+        server::used_memory_ratio() < 0.9
     }
 
     fn user_may_read(&self, user: &User, name: &Name) -> bool {

@@ -36,6 +36,7 @@ required! {
     RedisModule_GetContextFlags RedisModule_GetCurrentUserName
     RedisModule_GetModuleUserFromUserName
     RedisModule_GetSelectedDb RedisModule_GetServerInfo RedisModule_GetServerVersion
+    RedisModule_GetUsedMemoryRatio
     RedisModule_HashGet RedisModule_HashSet RedisModule_HoldString RedisModule_InfoAddFieldCString
     RedisModule_InfoAddFieldLongLong RedisModule_InfoAddSection RedisModule_IsKeysPositionRequest
     RedisModule_KeyAtPosWithFlags RedisModule_KeyType RedisModule_LoadConfigs RedisModule_Log

@@ -128,6 +128,12 @@ impl Context {
     }
 }
 
+/// The share of `maxmemory` that is in use, or 0 if there is no such limit.
+pub fn used_memory_ratio() -> f32 {
+    // SAFETY: it takes no arguments.
+    unsafe { api!(RedisModule_GetUsedMemoryRatio()) }
+}
+
 fn log(context: *mut raw::RedisModuleCtx, level: &CStr, message: &str) {
     let length = message.len().min(1024) as c_int;
     // SAFETY: the context is live or null, and the format reads `length` bytes of the message as data.

@@ -1,5 +1,8 @@
 //! Leases that no grace period would outlast.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use testbed::{Proxy, Server, wait_until};
 
 use crate::support::*;
@@ -134,4 +137,20 @@ fn one_that_was_released_before_a_clean_stop_does_not_come_back_from_an_older_sn
     persist(&mut client);
     client.pipeline(["SAVE", &format!("SEM.RELEASE {NAME} long")]);
     assert_eq!(hold(&mut stop_and_start(&mut server, ""), "next")["used"], 1);
+}
+
+#[test]
+fn releases_that_a_client_sends_as_it_exits_all_take_effect() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.pipeline(
+        (0..20).map(|owner| format!("SEM.ACQUIRE {NAME} LIMIT 20 OWNER {owner} PERSIST")),
+    );
+    assert_eq!(status(&mut client)["holders"], 20);
+    let releases: String = (0..20).map(|owner| format!("SEM.RELEASE {NAME} {owner}\r\n")).collect();
+    TcpStream::connect(("127.0.0.1", server.port()))
+        .unwrap()
+        .write_all(releases.as_bytes())
+        .unwrap();
+    wait_until("all are released", || status(&mut client)["holders"] == 0);
 }

@@ -88,6 +88,10 @@ pub enum Command {
 }
 
 impl Command {
+    pub(crate) fn only_reads(&self) -> bool {
+        matches!(self, Self::Check(_) | Self::Status(_))
+    }
+
     /// The semaphores that it reads or writes.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
         let (name, parts) = match self {

@@ -43,6 +43,8 @@ pub trait Host: Clock {
     fn writes_are_paused(&self) -> bool;
     /// Whether the server would accept a client's read or write of this semaphore's keys just now.
     fn accepts(&self, name: &Name, access: Access) -> bool;
+    /// Whether a tenth of `maxmemory` is free.
+    fn has_spare_memory(&self) -> bool;
 
     fn user_may_read(&self, user: &User, name: &Name) -> bool;
     /// Whether the client that is being replied to still has the permissions that it acquired with.

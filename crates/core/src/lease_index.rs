@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use crate::command::{Attachments, Recipient};
 use crate::journal::{Journal, Record};
-use crate::ledger::{Ending, LeaseEvent};
+use crate::ledger::{Ending, LeaseEvent, SlotOwners};
 use crate::{BATCH, EventKind, FOREVER, Lease, LeaseId, Name, Now, Owner, Token, UnixMs};
 
 /// After a sweep, the same one doesn't begin again for this long for each entry that it compared. So
@@ -68,6 +68,7 @@ struct Damage {
     restored_to: Option<Owner>,
     /// A lease ended in the keys meanwhile, and only a sweep can tell whether that was the index's lease.
     needs_sweep: bool,
+    slot_owners: SlotOwners,
 }
 
 /// What the keys say of a lease that a sweep asks about.
@@ -342,7 +343,7 @@ impl LeaseIndex {
             Some((_, false)) => {}
             None => {
                 next_step_us += sweep.compared * REST_PER_ENTRY_US;
-                if sweep.copy.is_some() && sweep.copy == journal.awaited_copy() && !sweep.must_run {
+                if sweep.copy.is_some() && sweep.copy == journal.awaited_copy() {
                     journal.copy_is_complete();
                 }
                 if let Scope::Semaphore(name) = &scope
@@ -417,7 +418,15 @@ impl LeaseIndex {
 impl LeaseIndex {
     /// Its restore begins, or begins again.
     pub fn mark_damaged(&mut self, name: &Name) {
-        self.damaged.entry(name.clone()).or_default().restored_to = None;
+        let damage = self.damaged.entry(name.clone()).or_default();
+        damage.restored_to = None;
+        damage.slot_owners = None;
+    }
+
+    pub fn swap_slot_owners(&mut self, name: &Name, slot_owners: &mut SlotOwners) {
+        if let Some(damage) = self.damaged.get_mut(name) {
+            std::mem::swap(&mut damage.slot_owners, slot_owners);
+        }
     }
 
     /// The wall clock has stepped forward, which ends leases early in every semaphore's keys.
@@ -478,9 +487,18 @@ impl LeaseIndex {
     }
 
     /// One database was emptied, or all, or this server has become a replica. Nothing is to be restored
-    /// there. It takes time in proportion to the damaged semaphores.
-    pub fn forget_damage(&mut self, db: Option<i32>) {
+    /// there, and the sweep that drops those entries doesn't rest first. It takes time in proportion to
+    /// the damaged semaphores.
+    pub fn keys_are_gone(&mut self, db: Option<i32>) {
         self.damaged.retain(|name, _| db.is_some_and(|db| name.db() != db));
+        let first = LeaseId::before_all_of(&Name::new(db.unwrap_or(0), b""));
+        let first = self.entries.range(first..).next();
+        if first.is_some_and(|(id, _)| db.is_none_or(|db| id.name.db() == db)) {
+            self.sweep(Scope::All);
+            self.sweeps_by_time.retain(|(_, scope)| *scope != Scope::All);
+            self.sweeps_by_time.insert((0, Scope::All));
+            self.sweeps.entry(Scope::All).or_default().at = None;
+        }
     }
 
     /// The permits of a semaphore's first batch of long leases.

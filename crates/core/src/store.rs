@@ -39,6 +39,22 @@ pub struct Lease {
     pub details: Details,
 }
 
+impl Lease {
+    /// Whether this stored lease is that one, and lacks nothing of it.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        (other.details.token.is_none() || self.details.token == other.details.token)
+            && self.expires_at >= other.expires_at
+            && self.details.permits >= other.details.permits
+            && self.details.is_revoked >= other.details.is_revoked
+    }
+
+    /// Whether it is the grant with this token, or an earlier one that older data still shows. One that
+    /// has no token may be a later lease.
+    pub(crate) fn is_no_later_than(&self, token: Token) -> bool {
+        self.details.token.is_some_and(|own| own <= token)
+    }
+}
+
 impl Default for Details {
     fn default() -> Self {
         Self {

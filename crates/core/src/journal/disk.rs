@@ -39,6 +39,8 @@ pub struct DiskJob {
     /// Whether the file stays if it takes not even its header. An empty one is still the sign of a crash.
     pub(super) keeps_empty_file: bool,
     pub(super) bytes: Vec<u8>,
+    /// This turn's replies should leave after the write, if that takes no more than a moment.
+    pub is_awaited: bool,
     pub(super) sync: Option<SyncJob>,
 }
 

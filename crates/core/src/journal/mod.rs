@@ -73,6 +73,7 @@ pub(crate) struct Journal {
     retired: Vec<Retired>,
 
     buffer: Vec<u8>,
+    buffer_is_awaited: bool,
     /// Marks, each no higher than the one before.
     appended: i64,
     written: i64,
@@ -111,6 +112,7 @@ impl Journal {
             lingering: take(&mut recovery.lingering),
             retired: Vec::new(),
             buffer: Vec::new(),
+            buffer_is_awaited: false,
             appended: 0,
             written: 0,
             synced: 0,
@@ -160,6 +162,11 @@ impl Journal {
     /// The mark of the records so far.
     pub fn mark(&self) -> i64 {
         self.appended
+    }
+
+    /// A reply that doesn't wait for the records so far should still not overtake them.
+    pub fn write_before_replies(&mut self) {
+        self.buffer_is_awaited = true;
     }
 
     /// A call waits for the records so far to be synced.
@@ -304,6 +311,8 @@ impl Journal {
         if self.buffer.len() > MOST_BUFFERED_BYTES {
             self.fail(ErrorKind::TimedOut.into(), now);
         }
+        // Behind a write that is still under way, the disk is too slow to wait for.
+        let is_awaited = take(&mut self.buffer_is_awaited);
         if !self.has_job(now) {
             return None;
         }
@@ -318,6 +327,7 @@ impl Journal {
             header: take(&mut self.must_create).then_some(header),
             keeps_empty_file: self.written == 0,
             bytes: take(&mut self.buffer),
+            is_awaited,
             sync,
         })
     }

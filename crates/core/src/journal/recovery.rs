@@ -126,6 +126,11 @@ impl Recovery {
             // A file of this very run is from before the module was last unloaded.
             let is_this_run = file.name.run_id == me.run_id;
             recovery.last_run = if is_this_run { LastRun::Clean } else { file.judge(loaded) };
+            // Data that the last stop saved shows no lease that had ended by then.
+            let was_saved = is_this_run || matches!(file.stop, Some(Stop::Saved { .. }));
+            if was_saved && recovery.last_run == LastRun::Clean {
+                recovery.ended.clear();
+            }
             verdicts.insert(&file.name.run_id, recovery.last_run);
             if is_this_run {
                 recovery.sentinels = None;
@@ -176,7 +181,11 @@ impl Recovery {
     }
 
     fn end(&mut self, id: LeaseId, token: Option<Token>) {
-        self.held.remove(&id);
+        // A start repeats the ends of earlier leases, whose owners may hold again by now.
+        let is_later = |held: &Lease| token.is_some() && held.details.token > token;
+        if !self.held.get(&id).is_some_and(is_later) {
+            self.held.remove(&id);
+        }
         self.ended.extend(token.map(|token| (id, token)));
     }
 }

@@ -362,18 +362,17 @@ impl<S: Store> Ledger<S> {
     }
 }
 
+/// Who has each slot, once a restore has needed to know. Finding out reads every lease, so it is kept from
+/// one batch to the next.
+pub(crate) type SlotOwners = Option<BTreeMap<i64, Owner>>;
+
 /// Putting back leases that the keys lost in a crash, an eviction or a step of the clock.
 impl<S: Store> Ledger<S> {
     /// Their holders are at work, so the leases go back whatever the limit.
-    pub fn restore(&mut self, leases: &[(Owner, Lease)]) {
-        let mut slot_owners = None;
+    pub fn restore(&mut self, leases: &[(Owner, Lease)], slot_owners: &mut SlotOwners) {
         for (owner, lease) in leases {
             let stored = self.store.details(owner);
-            let is_there = self.lease(owner, lease.details.token).is_some_and(|there| {
-                there.expires_at >= lease.expires_at
-                    && there.details.permits >= lease.details.permits
-                    && there.details.is_revoked >= lease.details.is_revoked
-            });
+            let is_there = self.lease(owner, None).is_some_and(|there| there.covers(lease));
             let is_over =
                 stored.token > lease.details.token || lease.expires_at <= self.now.lapsed_until();
             if is_there || is_over {

@@ -12,7 +12,7 @@ use super::Node;
 use crate::calls::State;
 use crate::lease_index::{Finding, Scope};
 use crate::view::View;
-use crate::{Access, Action, BATCH, Error, Host, Key, LeaseId, Name};
+use crate::{Access, Action, BATCH, CallId, Command, Error, Host, Key, LeaseId, Name};
 
 /// How long a batch of steps or of wake-ups goes on before the server's clients get a turn.
 const BATCH_US: i64 = 1_000;
@@ -68,6 +68,7 @@ pub(super) struct Evictions {
     round: BTreeSet<Name>,
     /// Something has happened since the last round that was not that round's doing. Where long leases
     /// alone fill the memory, each round evicts others, and an idle server would never come to rest.
+    /// So a round needs either this or spare memory.
     pub may_restore: bool,
 }
 
@@ -149,7 +150,7 @@ impl Node {
         if !evictions.waiting.is_empty()
             && evictions.round.is_empty()
             && self.now.steady_us >= evictions.next_round_us
-            && take(&mut evictions.may_restore)
+            && (take(&mut evictions.may_restore) || host.has_spare_memory())
         {
             evictions.round = take(&mut evictions.waiting);
         }
@@ -272,6 +273,8 @@ impl Node {
         }
         if !is_restore {
             self.resume(host, &name);
+        } else if !self.leases.is_damaged(&name) {
+            self.run_deferred(host, &name, Command::only_reads);
         }
         self.advance_multi_acquires(host);
     }
@@ -287,10 +290,13 @@ impl Node {
         let mut active = self.active.get_mut(name).filter(|_| is_restored);
         let reclaims: Vec<_> =
             iter::from_fn(|| active.as_mut()?.reclaims.pop_front()).take(BATCH).collect();
+        let mut slot_owners = None;
+        self.leases.swap_slot_owners(name, &mut slot_owners);
         self.write(host, name, |semaphore| {
-            semaphore.catch_up(&reclaims, &lost);
+            semaphore.catch_up(&reclaims, &lost, &mut slot_owners);
             Ok(())
         })?;
+        self.leases.swap_slot_owners(name, &mut slot_owners);
         if is_damaged && is_restored && reclaims.len() < BATCH {
             self.leases.end_damage(name);
         } else if is_damaged {
@@ -303,8 +309,18 @@ impl Node {
     fn resume(&mut self, host: &impl Host, name: &Name) {
         let Some(active) = self.active.get_mut(name) else { return };
         self.to_advance.extend(iter::from_fn(|| active.to_advance.pop_front()).take(BATCH));
-        let ready = if active.has_weighted_backlog { 0 } else { active.deferred.len() };
-        let deferred: Vec<_> = active.deferred.drain(..ready.min(DEFERRED_PER_WAKEUP)).collect();
+        self.run_deferred(host, name, |_| true);
+    }
+
+    /// Runs the first few deferred commands, as far as they are ones that `may_run`.
+    fn run_deferred(&mut self, host: &impl Host, name: &Name, may_run: fn(&Command) -> bool) {
+        let Some(active) = self.active.get_mut(name) else { return };
+        let is_ready = |id: &&CallId| match self.calls.state(**id) {
+            Some(State::Deferred(deferred)) => !active.has_weighted_backlog && may_run(&deferred.1),
+            _ => true,
+        };
+        let ready = active.deferred.iter().take(DEFERRED_PER_WAKEUP).take_while(is_ready).count();
+        let deferred: Vec<_> = active.deferred.drain(..ready).collect();
         self.active.schedule(name, None, self.now);
         for id in deferred {
             if matches!(self.calls.state(id), Some(State::Deferred(_)))

@@ -260,7 +260,8 @@ impl Node {
         Ok(self.reply_once(durability, call, caller, Reply::Integer(resized.to)))
     }
 
-    /// A fault that lost the release of a long lease would bring it back for long.
+    /// A fault that lost the release of a long lease would bring it back for long. Without replicas the
+    /// call still doesn't block, since a client may send many and close its connection at once.
     fn release(
         &mut self,
         host: &impl Host,
@@ -268,14 +269,32 @@ impl Node {
         caller: &Caller,
         lease: &LeaseRef,
     ) -> Result<Progress, Error> {
+        if lease.token.is_none() {
+            self.cancel_deferred_acquires(lease);
+        }
         let was_long = self.is_long(lease);
         let ended = self.write(host, &lease.name, |semaphore| Ok(semaphore.release(lease)))?;
-        let durability = if self.leadership.has_replicas() {
-            Durability::Replicated
-        } else {
-            Durability::Written
+        if ended && was_long {
+            self.journal.write_before_replies();
+        }
+        let must_wait = ended && was_long && self.leadership.has_replicas();
+        Ok(self.reply_once(must_wait.then_some(Durability::Replicated), call, caller, ended.into()))
+    }
+
+    /// A release ends its owner's wait, and these are about to become one.
+    fn cancel_deferred_acquires(&mut self, lease: &LeaseRef) {
+        let Some(active) = self.active.get(&lease.name) else { return };
+        let is_owners = |&id: &CallId| match self.calls.state(id) {
+            Some(State::Deferred(it)) => {
+                matches!(&it.1, Command::Acquire(it) if it.owner == lease.owner)
+            }
+            _ => false,
         };
-        Ok(self.reply_once((ended && was_long).then_some(durability), call, caller, ended.into()))
+        for id in active.deferred.iter().copied().filter(is_owners).collect::<Vec<_>>() {
+            if let Some(call) = self.calls.remove(id) {
+                self.answer(id, call.recipient, Ok(Reply::Nil));
+            }
+        }
     }
 
     fn revoke(

@@ -185,8 +185,8 @@ impl Node {
         self.pace.demoted_at_us = Some(self.now.steady_us);
         self.run.is_saved = false;
         self.fail_listeners(Error::Demoted);
-        self.leases.forget_damage(None);
-        self.recheck_everything();
+        self.leases.keys_are_gone(None);
+        self.active.recheck_all();
         self.on_leadership_changed();
     }
 

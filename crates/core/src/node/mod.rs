@@ -162,8 +162,8 @@ impl Node {
             Event::KeyChanged(name) => self.on_key_changed(name),
             Event::KeyEvicted(candidates) => self.on_eviction(host, candidates),
             Event::Flushed { db } => {
-                self.leases.forget_damage(db);
-                self.recheck_everything();
+                self.leases.keys_are_gone(db);
+                self.active.recheck_all();
             }
             Event::DatabasesSwapped => {
                 self.recheck_everything();

@@ -4,7 +4,7 @@
 use super::Node;
 use crate::journal::{Journal, LastRun, Loaded, Record, Recovery, Stop};
 use crate::lease_index::Scope;
-use crate::{Guard, Host, LogLevel, Now, Reason, Start};
+use crate::{Access, Guard, Host, LeaseId, LogLevel, Now, Reason, Start};
 
 /// How long a stop searches for a live lease: if nothing was saved, and otherwise.
 const THOROUGH_SEARCH_US: i64 = 500_000;
@@ -124,7 +124,7 @@ impl Node {
             let since_us = began_us + (owed_ms - grace_ms).max(0) * 1000;
             self.leadership.started(reason, since_us, recovery.sentinels.clone(), self.now);
             if self.guards(Guard::Journal) {
-                self.recover_leases(recovery, last_run != LastRun::Clean);
+                self.recover_leases(host, recovery, last_run != LastRun::Clean);
             }
             self.on_replicas_changed(host, true);
         }
@@ -133,16 +133,22 @@ impl Node {
         self.log_disk_failure();
     }
 
-    /// It takes time in proportion to the journal.
-    fn recover_leases(&mut self, recovery: Recovery, keys_may_lack_them: bool) {
-        for (lease, token) in recovery.ended {
-            // The older data may be loaded again after another crash, so the new file needs this too.
-            self.journal.append(&Record::dropped(&lease, Some(token)));
-            self.leases.mark_damaged(&lease.name);
-            self.active.reclaim(&lease.name, lease.owner, token, self.now);
+    /// Only semaphores whose keys differ from the journal count as damaged. It takes time in proportion
+    /// to the journal.
+    fn recover_leases(&mut self, host: &impl Host, recovery: Recovery, keys_may_lack_them: bool) {
+        let stored = |node: &Self, id: &LeaseId| {
+            node.view(host, &id.name, Access::Peek).ok()?.lease(&id.owner, None)
+        };
+        for (id, token) in recovery.ended {
+            if stored(self, &id).is_some_and(|lease| lease.is_no_later_than(token)) {
+                // The older data may be loaded again after another crash, so the new file needs this too.
+                self.journal.append(&Record::dropped(&id, Some(token)));
+                self.leases.mark_damaged(&id.name);
+                self.active.reclaim(&id.name, id.owner, token, self.now);
+            }
         }
         for (id, lease) in recovery.held {
-            if keys_may_lack_them {
+            if keys_may_lack_them && !stored(self, &id).is_some_and(|it| it.covers(&lease)) {
                 self.leases.mark_damaged(&id.name);
                 self.active.tidy_by(&id.name, self.now.steady_us, self.now);
             }

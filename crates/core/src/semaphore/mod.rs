@@ -11,12 +11,12 @@ use std::sync::Arc;
 pub(crate) use acquire::{Admission, acquire, advance};
 
 use crate::bounds::CROWD;
-use crate::ledger::{LEAST_SLACK_MS, Ledger, Repair};
+use crate::ledger::{LEAST_SLACK_MS, Ledger, Repair, SlotOwners};
 use crate::queue::{Queue, Wait};
 use crate::tokens::TokenFloor;
 use crate::{
-    BATCH, CallId, Error, FOREVER, Grant, GroupId, Key, Lease, LeaseRef, MAX_PERMITS, Name, Now,
-    Owner, Pause, Reason, Store, Token, Ttl, UnixMs,
+    BATCH, CallId, Error, Grant, GroupId, Key, Lease, LeaseRef, MAX_PERMITS, Name, Now, Owner,
+    Pause, Reason, Store, Token, Ttl, UnixMs,
 };
 
 /// What the node's settings and its leadership ask of an operation on one semaphore.
@@ -178,20 +178,19 @@ impl<'a, S: Store> Semaphore<'a, S> {
 
     /// What a wake-up does: releases the grants that were taken back, puts back the leases that the
     /// keys lost, and settles.
-    pub fn catch_up(&mut self, reclaims: &[(Owner, Token)], lost: &[(Owner, Lease)]) {
+    pub fn catch_up(
+        &mut self,
+        reclaims: &[(Owner, Token)],
+        lost: &[(Owner, Lease)],
+        slot_owners: &mut SlotOwners,
+    ) {
         // A timer can come again at once, and may share its turn with a large command.
         self.most_served = BATCH / 4;
         // The lost leases go back before the totals are checked, which would drop what is left of them.
-        self.ledger.restore(lost);
+        self.ledger.restore(lost, slot_owners);
         self.ledger.tidy();
         for (owner, token) in reclaims {
-            // Older data may show the lease as it was before its owner renewed it, or without its token,
-            // which an eviction took. That one is left to lapse, if it can: it may be a later lease.
-            let is_it = |lease: &Lease| match lease.details.token {
-                Some(stored) => stored <= *token,
-                None => lease.expires_at >= FOREVER,
-            };
-            if self.ledger.lease(owner, None).is_some_and(|lease| is_it(&lease)) {
+            if self.ledger.lease(owner, None).is_some_and(|lease| lease.is_no_later_than(*token)) {
                 self.ledger.release(owner, None);
             }
         }

@@ -283,3 +283,23 @@ fn a_listen_gives_at_most_two_thousand_grants_however_many_names_each_has() {
         );
     }
 }
+
+#[test]
+fn a_release_cancels_its_owners_acquire_that_waits_for_a_purge() {
+    let mut server = Server::new();
+    server.checks_invariants = false;
+    let limit = 2 * CROWD + 300;
+    for owner in 0..300 {
+        server.take(&S, &format!("live{owner}"), &request(limit, 20_000));
+    }
+    for owner in 0..CROWD {
+        server.take(&S, &owner.to_string(), &Request { permits: Some(2), ..request(limit, 10) });
+    }
+    server.host.pass(20_000);
+    let all_the_rest = Request { permits: Some(2 * CROWD), ..request(limit, 1_000) };
+    assert_eq!(server.command(1, &Command::Acquire(acquire(&S, "me", &all_the_rest))), None);
+    assert_eq!(server.call(&Command::Release(lease(&S, "me"))), Ok(false.into()));
+    server.wait(100);
+    assert_eq!(server.replies, [(1, Ok(Reply::Nil))]);
+    assert_eq!(server.status(&S).used, 300);
+}

@@ -43,6 +43,7 @@ pub struct MemoryHost {
     pub writes_are_paused: bool,
     pub refuses_writes: bool,
     pub refused_probes: Cell<usize>,
+    pub has_spare_memory: bool,
     pub is_reachable: bool,
     pub position: Position,
     /// What follows that position, if the test passes it on to replicas.
@@ -141,6 +142,10 @@ impl Host for MemoryHost {
         let is_refused = is_elsewhere || self.refuses_writes && access == Access::Write;
         self.refused_probes.set(self.refused_probes.get() + usize::from(is_refused));
         !is_refused
+    }
+
+    fn has_spare_memory(&self) -> bool {
+        self.has_spare_memory
     }
 
     fn user_may_read(&self, _: &User, _: &Name) -> bool {

@@ -6,7 +6,9 @@ use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem, StorageFull};
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use redis_semaphore_core::{BATCH, Command, Error, Key, Name, Reason, Reply, Request, Store, Ttl};
+use redis_semaphore_core::{
+    BATCH, Command, Error, Event, Key, Name, Reason, Reply, Request, Store, Ttl,
+};
 
 use crate::host::MemoryHost;
 use crate::server::{GRACE_MS, Server, acquire, brief, lease, name, request, seeded, usual_start};
@@ -300,6 +302,90 @@ fn crash_after_crash_is_followed_by_the_longest_grace_period_that_was_in_force()
     }
 }
 
+#[test]
+fn the_end_of_an_owners_earlier_lease_never_ends_its_later_one() {
+    let (mut server, s) = (Server::new(), name("s"));
+    persist(&mut server, "s", "x");
+    server.save();
+    server.call(&Command::Release(lease(&s, "x"))).unwrap();
+    persist(&mut server, "s", "x");
+    // The first of these runs dies before it has copied any lease to its own file.
+    server.host.open_us = 10_000;
+    server.restart();
+    server.restart();
+    server.host.open_us = 0;
+    server.wait(1_000);
+    assert_eq!(holders(&mut server, "s"), 1);
+}
+
+#[test]
+fn a_lease_whose_keys_were_away_for_a_while_lasts_through_a_clean_restart() {
+    let (mut server, s) = (Server::new(), name("s"));
+    server.take(&s, "x", &request(1, GRACE_MS + 1_000));
+    let keys = server.host.keyspace.take();
+    server.wait(2_000);
+    server.host.keyspace.replace(keys);
+    server.save();
+    server.shut_down();
+    server.restart();
+    server.wait(1_000);
+    assert_eq!(holders(&mut server, "s"), 1);
+}
+
+#[test]
+fn after_a_crash_the_keys_decide_where_they_lack_nothing() {
+    let (mut server, s) = (Server::new(), name("s"));
+    persist(&mut server, "s", "x");
+    server.save();
+    server.restart();
+    server.meddle(&s, |keys| keys.remove_owner(b"x"));
+    server.wait(1_000);
+    assert_eq!(holders(&mut server, "s"), 0);
+}
+
+#[test]
+fn an_evicted_lease_returns_by_itself_once_there_is_memory_for_it() {
+    let (mut server, s) = (Server::new(), name("s"));
+    persist(&mut server, "s", "x");
+    for _ in 0..2 {
+        server.evict(&s, Key::Owners);
+        server.wait(2_000);
+    }
+    assert!(server.host.keys(&s).keys.owners.is_empty());
+    server.host.has_spare_memory = true;
+    server.wait(200);
+    assert_eq!(server.host.keys(&s).keys.owners.len(), 1);
+}
+
+#[test]
+fn a_read_that_waits_for_a_restore_is_answered_though_the_server_refuses_writes() {
+    let mut server = Server::new();
+    server.checks_invariants = false;
+    (0..600).for_each(|owner| _ = persist_among_many(&mut server, owner));
+    server.host.refuses_writes = true;
+    server.restart();
+    assert_eq!(holders(&mut server, "s"), 600);
+}
+
+fn persist_among_many(server: &mut Server, owner: usize) -> i64 {
+    server.take(&name("s"), &owner.to_string(), &request(1_000, -1)).token
+}
+
+#[test]
+fn the_journal_is_compacted_however_often_its_leases_must_be_checked() {
+    let mut server = Server::new();
+    server.checks_invariants = false;
+    (0..500).for_each(|owner| _ = persist_among_many(&mut server, owner));
+    server.host.open_us = 100;
+    server.restart();
+    for _ in 0..500 {
+        server.event(Event::DatabasesSwapped);
+        server.host.pass(10_000);
+        server.turn();
+    }
+    assert_eq!(server.host.disk.journals().len(), 1);
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Acquire,
@@ -308,7 +394,7 @@ enum Step {
     Reset,
     Zrem,
     Evict(Key),
-    StepClock,
+    JumpClock,
     Wait(i64),
     Disk(&'static str),
     Save,
@@ -320,7 +406,7 @@ fn step() -> impl Strategy<Value = (Step, Name, &'static str)> {
         8 => Just(Step::Acquire),
         2 => select(&[Ttl::Persist, Ttl::Millis(20)][..]).prop_map(Step::Refresh),
         3 => Just(Step::Release),
-        2 => select(vec![Step::Reset, Step::Zrem, Step::StepClock]),
+        2 => select(vec![Step::Reset, Step::Zrem, Step::JumpClock]),
         1 => select(&Key::ALL[..]).prop_map(Step::Evict),
         3 => select(&[1, 150, 1_200, 3_100][..]).prop_map(Step::Wait),
         3 => select(&["stalls", "fills", "works", "works"][..]).prop_map(Step::Disk),
@@ -347,7 +433,9 @@ fn apply(
     let mut call = |server: &mut Server, command, ends: bool| {
         beliefs.remove(&id);
         let was_sound = is_sound(server);
-        match server.call(&command) {
+        let outcome = server.call(&command);
+        server.settle();
+        match outcome {
             Ok(Reply::Granted(_) | Reply::Integer(-1)) => _ = beliefs.insert(id.clone(), true),
             Ok(Reply::Integer(1)) if ends && was_sound => _ = beliefs.insert(id.clone(), false),
             _ => {}
@@ -376,7 +464,7 @@ fn apply(
             server.meddle(&name, |keys| keys.remove_owner(owner.as_bytes()));
         }
         Step::Evict(key) => server.evict(&name, key),
-        Step::StepClock => server.host.step_wall_clock(5_000_000),
+        Step::JumpClock => server.host.step_wall_clock(5_000_000),
         Step::Wait(ms) => server.wait(ms),
         Step::Disk(state) => {
             server.disk_is_stalled = state == "stalls";
@@ -384,7 +472,11 @@ fn apply(
             // A failure makes the journal begin a new file, which has the leases and not their ends.
             beliefs.retain(|_, is_held| *is_held || state != "fills");
         }
-        Step::Save => server.save(),
+        Step::Save => {
+            // A read restores what was evicted. A lease that is saved without its token is never ended.
+            ["s", "t"].into_iter().for_each(|it| _ = server.status(&crate::server::name(it)));
+            server.save();
+        }
         Step::Restart(how) => {
             match how {
                 "stop" => server.shut_down(),
