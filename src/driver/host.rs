@@ -193,6 +193,10 @@ impl Host for Server<'_> {
             }
     }
 
+    fn has_spare_memory(&self) -> bool {
+        server::used_memory_ratio() < 0.9
+    }
+
     fn user_may_read(&self, user: &User, name: &Name) -> bool {
         let user = user.as_deref().map(Str::new);
         self.context.may_see(user.as_ref(), &self.resources.key_names(name).keys())

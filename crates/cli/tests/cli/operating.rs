@@ -50,6 +50,7 @@ fn watch_goes_on_through_an_outage() {
     server.kill();
     wait_until("it tells of the outage", || watch.stderr().contains("cannot reach"));
     server.restart();
+    server.connect().ok("SEM.ENDGRACE");
     occupy(&server);
     watch.wait_for_output("\"holders\":1");
 }
