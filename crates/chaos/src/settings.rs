@@ -50,7 +50,6 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Guard {
     /// A primary never doubts its role
-    #[value(name = "mandate")]
     PrimaryLease,
     /// Long leases are answered without the replicas
     Confirmation,
