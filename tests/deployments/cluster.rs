@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn a_semaphore_needs_a_hash_tag_and_lives_in_that_tags_slot() {
-    let cluster = Cluster::start(&[LONG_GRACE, PATIENT_NODES]);
+    let cluster = Cluster::start(&[LONG_GRACE, LONG_NODE_TIMEOUT]);
     for name in ["jobs", "{}jobs", "jobs{"] {
         let mut client = cluster.nodes[cluster.primary_of(name)].connect();
         for call in [format!("SEM.ACQUIRE {name} LIMIT 1"), format!("SEM.STATUS {name}")] {
@@ -60,7 +60,7 @@ fn a_failover_that_loses_writes_pauses_that_shard_alone() {
 
 #[test]
 fn a_manual_failover_keeps_the_leases_and_sends_the_waiters_away() {
-    let cluster = Cluster::start(&[LONG_GRACE, PATIENT_NODES]);
+    let cluster = Cluster::start(&[LONG_GRACE, LONG_NODE_TIMEOUT]);
     let home = cluster.primary_of(NAME);
     let token = hold(&mut cluster.nodes[home].connect(), "holder")["token"].int();
     let mut waiter = cluster.nodes[home].park(wait_as("waiter"));

@@ -59,7 +59,7 @@ impl<'a> Move<'a> {
 
 #[test]
 fn a_slot_on_the_move_answers_tryagain_and_its_waiters_get_moved() {
-    let cluster = Cluster::start(&[PATIENT_NODES]);
+    let cluster = Cluster::start(&[LONG_NODE_TIMEOUT]);
     let mut from = cluster.primary_of(NAME);
     let token = hold(&mut cluster.nodes[from].connect(), "holder")["token"].int();
     for order in [[":owners", ":fencing", ""], ["", ":fencing", ":owners"]] {
@@ -87,7 +87,7 @@ fn a_slot_on_the_move_answers_tryagain_and_its_waiters_get_moved() {
 
 #[test]
 fn a_crash_is_noticed_on_a_node_that_only_imported_its_leases() {
-    let mut cluster = Cluster::start(&[LONG_GRACE, PATIENT_NODES]);
+    let mut cluster = Cluster::start(&[LONG_GRACE, LONG_NODE_TIMEOUT]);
     let from = cluster.primary_of(NAME);
     let to = (from + 1) % 3;
     hold(&mut cluster.nodes[from].connect(), "holder");
@@ -144,7 +144,7 @@ struct Load {
 
 /// Has `move_slot` take slot 0 from node to node while clients contend for a semaphore in it.
 fn under_load(move_slot: impl Fn(&Cluster, usize, usize)) {
-    let (cluster, load) = (Cluster::start(&[PATIENT_NODES]), Load::default());
+    let (cluster, load) = (Cluster::start(&[LONG_NODE_TIMEOUT]), Load::default());
     assert_eq!(slot_of(&cluster, FIRST), 0);
     // One permit is held throughout, so a node that forgot it would let one more in.
     let keeper = format!("SEM.ACQUIRE {FIRST} LIMIT 1 OWNER keeper TTL {LONG} BLOCK 0");

@@ -4,9 +4,6 @@ use testbed::{Sentinels, Server, wait_until};
 
 use crate::support::*;
 
-/// Sentinels that are quick to give up on a node would add failovers of their own on a busy machine.
-const NOT_ELIGIBLE: &str = "replica-priority 0";
-
 /// Lets the Sentinels replace the failed primary, this once.
 fn fail_over(set: &Sentinels) -> &Server {
     set.nodes[1].connect().ok("CONFIG SET replica-priority 1");

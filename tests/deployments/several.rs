@@ -39,7 +39,7 @@ fn long_leases_come_back_after_a_crash_with_their_groups_slots_and_growth() {
 
 #[test]
 fn in_a_cluster_the_names_share_a_slot_and_move_with_it() {
-    let cluster = Cluster::start(&[BRIEF_GRACE, PATIENT_NODES]);
+    let cluster = Cluster::start(&[BRIEF_GRACE, LONG_NODE_TIMEOUT]);
     let (home, away) = (cluster.primary_of(NAME), (cluster.primary_of(NAME) + 1) % 3);
     let mut client = cluster.nodes[home].connect();
     for other in ["{other}", "jobs"] {

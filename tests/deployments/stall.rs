@@ -5,9 +5,9 @@ use testbed::{Server, wait_until};
 use crate::support::*;
 
 /// Freezes `primary` for a second, by another server's clock, and runs `meanwhile`.
-fn stall(primary: &Server, witness: &Server, meanwhile: impl FnOnce()) {
+fn stall(primary: &Server, bystander: &Server, meanwhile: impl FnOnce()) {
     primary.freeze();
-    let mut clock = witness.connect();
+    let mut clock = bystander.connect();
     let until = clock.now_ms() + 1000;
     wait_for_clock(&mut clock, until);
     meanwhile();
@@ -52,9 +52,9 @@ fn the_requests_in_its_buffers_get_nothing_before_it_has_heard_from_its_replica(
 
 #[test]
 fn a_server_without_replicas_has_nothing_to_doubt() {
-    let (server, witness) = (Server::start(), Server::start());
+    let (server, bystander) = (Server::start(), Server::start());
     let mut client = server.connect();
     client.ok("PING");
-    stall(&server, &witness, || client.send(format!("SEM.ACQUIRE {NAME} LIMIT 1")));
+    stall(&server, &bystander, || client.send(format!("SEM.ACQUIRE {NAME} LIMIT 1")));
     assert_eq!(client.receive()["used"], 1);
 }

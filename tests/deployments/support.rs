@@ -13,7 +13,20 @@ pub const LONG: i64 = 600_000;
 /// For tests that end the grace period themselves.
 pub const LONG_GRACE: &str = "semaphore.failover-grace 600000";
 /// For a cluster that must not take a busy machine for a failure.
-pub const PATIENT_NODES: &str = "cluster-node-timeout 15000";
+pub const LONG_NODE_TIMEOUT: &str = "cluster-node-timeout 15000";
+/// Sentinels that are quick to give up on a node would add failovers of their own on a busy machine.
+pub const NOT_ELIGIBLE: &str = "replica-priority 0";
+
+/// Takes an ordinary lease of [`NAME`], once the primary has this many voters and they all back it.
+pub fn hold_under_voters(primary: &Server, voters: i64) -> Connection {
+    let mut client = primary.connect();
+    wait_until("its voters back it", || {
+        ["voters", "voters_backing"].map(|field| client.info_int(&format!("semaphore_{field}")))
+            == [voters; 2]
+    });
+    client.ok(format!("SEM.ACQUIRE {NAME} LIMIT 9 OWNER holder BLOCK 0"));
+    client
+}
 
 /// A call for the only permit of [`NAME`], which waits for as long as it takes.
 pub fn wait_as(owner: &str) -> String {

@@ -138,7 +138,7 @@ fn under_sentinel() {
             restart_replica(replica);
             load.assert_flows();
         }
-        let new = switch_under_sentinel(&mut group, 0);
+        let new = switch_under_sentinel("Upgrade a primary under Sentinel", &mut group, 0);
         assert_grants(&group.nodes[new]);
     });
     assert!(group.nodes.iter().all(|node| version(node) > old_version));

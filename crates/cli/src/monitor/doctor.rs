@@ -82,6 +82,11 @@ fn describe((address, facts): &Node) -> [Option<String>; 4] {
 fn as_text(nodes: &[Node], findings: &[Finding]) -> String {
     let cells = |node| describe(node).map(|cell| harmless(cell.as_deref().unwrap_or("-")));
     let mut text = table::table(&["NODE", "ROLE", "SERVER", "MODULE"], nodes.iter().map(cells));
+    for (address, facts) in nodes {
+        if let Some(lease) = facts.as_ref().ok().and_then(Facts::primary_lease) {
+            text += &format!("\n{}: {lease}\n", harmless(address));
+        }
+    }
     for Finding { severity, nodes, problem, fix } in findings {
         let place =
             if nodes.is_empty() { String::new() } else { format!(" on {}", nodes.join(", ")) };
@@ -95,8 +100,13 @@ fn as_text(nodes: &[Node], findings: &[Finding]) -> String {
 }
 
 fn as_json(nodes: &[Node], findings: &[Finding]) -> String {
-    let nodes = nodes.iter().map(describe).map(|[node, role, server, module]| {
-        json!({ "node": node, "role": role, "server": server, "module": module })
+    let nodes = nodes.iter().map(|whole| {
+        let [node, role, server, module] = describe(whole);
+        let mut object = json!({ "node": node, "role": role, "server": server, "module": module });
+        if let Some(lease) = whole.1.as_ref().ok().and_then(Facts::primary_lease) {
+            object["primary_lease"] = json!(lease);
+        }
+        object
     });
     let findings = findings.iter().map(|Finding { severity, nodes, problem, fix }| {
         json!({ "severity": severity.word(), "nodes": nodes, "problem": problem, "fix": fix })

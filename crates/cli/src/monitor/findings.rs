@@ -68,6 +68,35 @@ impl Facts {
         self.info.get(name).map(String::as_str)
     }
 
+    fn count(&self, name: &str) -> i64 {
+        self.field(name).and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+
+    /// What a primary's lease rests on, if it has voters or replicas.
+    pub fn primary_lease(&self) -> Option<String> {
+        let [voters, backing, in_sync, out_of_sync, age_ms] = [
+            "voters",
+            "voters_backing",
+            "replicas_in_sync",
+            "replicas_out_of_sync",
+            "proof_age_ms",
+        ]
+        .map(|field| self.count(&format!("semaphore_{field}")));
+        let replicas = format!("{in_sync} of {} replicas are in sync", in_sync + out_of_sync);
+        let proof = match age_ms {
+            ..0 => "it has no proof".into(),
+            _ => format!("its proof is {:.1} s old", age_ms as f64 / 1000.0),
+        };
+        let mut text = match voters {
+            0 => format!("it has no voters, and {replicas}"),
+            _ => format!("{backing} of {voters} voters back it, {replicas}, and {proof}"),
+        };
+        if self.count("semaphore_long_leases") > 0 {
+            text += ". Keep `dir` on a volume: replicas alone don't protect its long leases";
+        }
+        (self.is_primary() && voters + in_sync + out_of_sync > 0).then_some(text)
+    }
+
     fn setting(&self, name: &str) -> Option<&String> {
         self.settings.as_ref().ok()?.get(name)
     }
@@ -85,8 +114,13 @@ pub fn of(nodes: &[(String, Result<Facts, Error>)], user: Option<&str>) -> Vec<F
     let mut all = Vec::<Finding>::new();
     for (address, facts) in nodes {
         let own = match facts {
-            Ok(facts) => [of_module(facts), of_settings(facts), of_permissions(facts, user)],
-            Err(error) => [vec![unchecked(error)], vec![], vec![]],
+            Ok(facts) => [
+                of_module(facts),
+                of_primary_lease(facts),
+                of_settings(facts),
+                of_permissions(facts, user),
+            ],
+            Err(error) => [vec![unchecked(error)], vec![], vec![], vec![]],
         };
         for finding in own.into_iter().flatten() {
             match all.iter_mut().find(|earlier| earlier.problem == finding.problem) {
@@ -141,12 +175,49 @@ fn of_module(facts: &Facts) -> Vec<Finding> {
             format!("`CONFIG SET semaphore.failover-grace -1`, {PERSIST_IT}"),
         ));
     }
-    if facts.is_primary() && facts.field("semaphore_grace_ms").is_some_and(|left| left != "0") {
-        let reason = facts.field("semaphore_grace_reason").unwrap_or("see the log");
+    let awaited = facts.field("semaphore_waiting_for").filter(|&awaited| awaited != "none");
+    let reason = facts.field("semaphore_grace_reason").unwrap_or("see the log");
+    // The next function explains a doubt.
+    let is_explained = awaited.is_some() && reason == "role_in_doubt";
+    if facts.is_primary() && facts.count("semaphore_grace_ms") > 0 && !is_explained {
         found.push(Warning.finding(
             format!("a grace period is holding grants back ({reason})"),
             "wait it out, or run `redis-sem endgrace` if no earlier holder can still be at work",
         ));
+    }
+    found
+}
+
+fn of_primary_lease(facts: &Facts) -> Vec<Finding> {
+    const ENDGRACE: &str = "run `redis-sem endgrace` once no other server can be the primary";
+    let mut found = Vec::new();
+    if !facts.is_primary() {
+        return found;
+    }
+    let stopped = |why: &str| format!("it neither grants nor refreshes, because {why}");
+    match facts.field("semaphore_waiting_for") {
+        Some("voters") => found.push(Warning.finding(
+            stopped("no majority of its Sentinels or the cluster's primaries backs it"),
+            format!("bring them back; if they are gone for good, {ENDGRACE}"),
+        )),
+        Some("demotion") => found.push(Warning.finding(
+            stopped("the Sentinels name another primary"),
+            "wait until they make it a replica; if the address that they name is its own, set \
+             replica-announce-ip and replica-announce-port to it",
+        )),
+        Some("replicas_after_stop") => found.push(Warning.finding(
+            stopped("a replica could still take over from its last stop"),
+            format!("start its replicas, or wait for one grace period, or {ENDGRACE}"),
+        )),
+        _ if facts.count("semaphore_voters_backing") < facts.count("semaphore_voters")
+            || facts.count("semaphore_replicas_out_of_sync") > 0 =>
+        {
+            found.push(Warning.finding(
+                "a voter or a replica is missing, so one more fault may stop the primary",
+                format!("bring it back; if it is gone for good, {ENDGRACE}"),
+            ));
+        }
+        _ => {}
     }
     found
 }

@@ -18,7 +18,7 @@ const GAUGES: [(&str, &str, Reading); 6] = [
 ];
 
 /// Fields of `INFO semaphore`. One that ends in `_ms` is given in seconds.
-const NODE_GAUGES: [(&str, &str); 14] = [
+const NODE_GAUGES: [(&str, &str); 19] = [
     ("waiters", "Waits on this node."),
     ("bound_leases", "Live leases that end with their connection."),
     ("long_leases", "Live leases that are longer than the grace period."),
@@ -29,6 +29,11 @@ const NODE_GAUGES: [(&str, &str); 14] = [
     ("failover_grace_ms", "The length of a whole grace period."),
     ("crash_detection", "1 if the module can write to its folder."),
     ("damaged_journals", "Journals that the module could not read whole when it was loaded."),
+    ("voters", "The Sentinels, or the primaries of a cluster of two shards or more."),
+    ("voters_backing", "The voters that back this primary."),
+    ("replicas_in_sync", "Replicas that long leases wait for."),
+    ("replicas_out_of_sync", "Other replicas that could be promoted."),
+    ("proof_age_ms", "The age of the proof that it is the primary, or below 0 if there is none."),
     ("wait_p50_ms", "The median of recent waits that ended in a grant."),
     ("wait_p90_ms", "The 90th percentile of recent waits that ended in a grant."),
     ("wait_p99_ms", "The 99th percentile of recent waits that ended in a grant."),

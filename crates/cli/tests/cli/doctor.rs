@@ -124,6 +124,24 @@ fn a_dead_replica_is_found_through_the_sentinels() {
 }
 
 #[test]
+fn a_primary_shows_what_its_lease_rests_on_and_what_it_waits_for() {
+    let mut group = Sentinels::start(&["replica-priority 0"]);
+    let url = group.nodes[0].url();
+    let shows = |texts: &[&str]| {
+        wait_until(texts[0], || {
+            let (_, report) = doctor(&url, "");
+            texts.iter().all(|text| report.contains(text))
+        });
+    };
+    group.nodes[0].connect().ok(format!("SEM.ACQUIRE {NAME} LIMIT 1 OWNER a PERSIST BLOCK 0"));
+    shows(&["3 of 3 voters back it, 2 of 2 replicas are in sync, and its proof is", "on a volume"]);
+    group.nodes[2].kill();
+    shows(&["1 of 2 replicas", "one more fault may stop the primary"]);
+    group.sentinels.iter_mut().for_each(Server::kill);
+    shows(&["0 of 3 voters", "no majority of its Sentinels", "redis-sem endgrace"]);
+}
+
+#[test]
 fn a_cluster_is_checked_with_the_replicas_that_it_has_given_up() {
     let mut cluster = Cluster::start(&[]);
     let url = cluster.nodes[3].url();

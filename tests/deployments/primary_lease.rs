@@ -4,18 +4,6 @@ use testbed::{Cluster, Connection, Launch, Partition, Sentinels, Server, wait_un
 
 use crate::support::*;
 
-/// Sentinels that are quick to give up on a node would add failovers of their own on a busy machine.
-const NOT_ELIGIBLE: &str = "replica-priority 0";
-
-/// Takes an ordinary lease of [`NAME`], once the primary knows its witnesses.
-fn hold_under_witnesses(primary: &Server) -> Connection {
-    let mut client = primary.connect();
-    let since = client.now_ms();
-    wait_for_clock(&mut client, since + 2500);
-    client.ok(format!("SEM.ACQUIRE {NAME} LIMIT 9 OWNER holder BLOCK 0"));
-    client
-}
-
 /// For a primary that has just lost its role, or its proof of it.
 #[track_caller]
 fn assert_stops(client: &mut Connection) {
@@ -27,7 +15,7 @@ fn assert_stops(client: &mut Connection) {
     assert_eq!(client.call(format!("SEM.REFRESH {NAME} holder")).code(), Some("TRYAGAIN"));
 }
 
-/// For a primary whose replicas have just died. It lasts longer than a mandate does.
+/// For a primary whose replicas have just died. It lasts longer than the primary's lease does.
 #[track_caller]
 fn assert_goes_on(client: &mut Connection) {
     let until = client.now_ms() + 6000;
@@ -42,7 +30,7 @@ fn assert_goes_on(client: &mut Connection) {
 #[test]
 fn a_primary_that_is_cut_off_from_its_sentinels_stops_until_it_hears_them_again() {
     let set = Sentinels::launch(&Launch::shimmed(&[NOT_ELIGIBLE]));
-    let mut client = hold_under_witnesses(&set.nodes[0]);
+    let mut client = hold_under_voters(&set.nodes[0], 3);
     let cut = Partition::around(
         &[set.nodes[0].port(), set.nodes[2].port(), set.sentinels[0].port()],
         set.servers(),
@@ -56,7 +44,7 @@ fn a_primary_that_is_cut_off_from_its_sentinels_stops_until_it_hears_them_again(
 #[test]
 fn a_primary_that_sentinel_failover_replaces_answers_no_long_lease() {
     let set = Sentinels::start(&[NOT_ELIGIBLE]);
-    let mut client = hold_under_witnesses(&set.nodes[0]);
+    let mut client = hold_under_voters(&set.nodes[0], 3);
     set.nodes[1].connect().ok("CONFIG SET replica-priority 1");
     let mut sentinel = set.sentinels[0].connect();
     wait_until("Sentinel finds a replica", || {
@@ -72,7 +60,7 @@ fn a_primary_that_sentinel_failover_replaces_answers_no_long_lease() {
 #[test]
 fn a_primary_that_comes_back_after_it_was_replaced_grants_nothing_though_it_stopped_cleanly() {
     let mut set = Sentinels::start(&[NOT_ELIGIBLE, "save 3600 1"]);
-    hold_under_witnesses(&set.nodes[0]);
+    hold_under_voters(&set.nodes[0], 3);
     set.nodes[0].shut_down("");
     set.nodes[1].connect().ok("CONFIG SET replica-priority 1");
     assert_eq!(set.successor_of(0), 1);
@@ -86,7 +74,7 @@ fn a_primary_that_comes_back_after_it_was_replaced_grants_nothing_though_it_stop
 #[test]
 fn under_sentinel_it_goes_on_without_its_replicas_and_one_sentinel() {
     let mut set = Sentinels::start(&[NOT_ELIGIBLE]);
-    let mut client = hold_under_witnesses(&set.nodes[0]);
+    let mut client = hold_under_voters(&set.nodes[0], 3);
     set.nodes[1].kill();
     set.nodes[2].freeze();
     set.sentinels[0].kill();
@@ -96,7 +84,7 @@ fn under_sentinel_it_goes_on_without_its_replicas_and_one_sentinel() {
 #[test]
 fn endgrace_lets_a_primary_go_on_whose_sentinels_and_replicas_were_all_taken_away() {
     let mut set = Sentinels::start(&[NOT_ELIGIBLE]);
-    let mut client = hold_under_witnesses(&set.nodes[0]);
+    let mut client = hold_under_voters(&set.nodes[0], 3);
     set.sentinels.iter_mut().chain(&mut set.nodes[1..]).for_each(Server::kill);
     wait_for_reason(&mut client, "role_in_doubt");
     assert_eq!(client.ok("SEM.ENDGRACE"), 1);
@@ -107,7 +95,7 @@ fn endgrace_lets_a_primary_go_on_whose_sentinels_and_replicas_were_all_taken_awa
 fn in_a_cluster_it_stops_long_before_the_node_timeout_but_goes_on_without_its_replica() {
     let mut cluster = Cluster::launch(&Launch::shimmed(&["cluster-node-timeout 60000"]));
     let home = cluster.primary_of(NAME);
-    let mut client = hold_under_witnesses(&cluster.nodes[home]);
+    let mut client = hold_under_voters(&cluster.nodes[home], 3);
     let cut = Partition::around(&[cluster.nodes[home].port()], &cluster.nodes);
     assert_stops(&mut client);
     cut.heal();
