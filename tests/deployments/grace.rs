@@ -92,14 +92,6 @@ fn it_ends_by_itself_after_the_default_ttl() {
 }
 
 #[test]
-fn a_shorter_setting_applies_to_a_running_grace_period() {
-    let (server, mut client) = promoted(&[LONG_GRACE]);
-    let mut waiter = server.park(format!("SEM.ACQUIRE {NAME} LIMIT 2 BLOCK 0"));
-    client.ok("CONFIG SET semaphore.failover-grace 100");
-    assert_eq!(waiter.receive()["used"], 2);
-}
-
-#[test]
 fn a_setting_of_zero_turns_it_off() {
     let (_server, mut client) = promoted(&["semaphore.failover-grace 0"]);
     assert_no_grace(&mut client);

@@ -159,8 +159,7 @@ fn a_stop_during_grace_has_one_and_a_stop_after_it_has_none() {
     assert_in_grace(&mut stop_and_start(&mut server, ""), "restart");
     let mut client = crash(&mut server);
     assert_in_grace(&mut client, "restart");
-    client.ok("CONFIG SET semaphore.failover-grace 1");
-    wait_until("the grace period ends", || status(&mut client)["grace"] == 0);
+    client.ok("SEM.ENDGRACE");
     assert_no_grace(&mut stop_and_start(&mut server, ""));
 }
 

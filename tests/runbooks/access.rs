@@ -147,7 +147,9 @@ fn the_server_beside_a_hosted_redis_serves_over_tls_only() {
         Launch { args: vec!["--port".into(), plain.into()], ..production(&config) }.spawn();
     wait_until("the server is ready", || server.log().contains("Ready to accept"));
 
-    assert!(server.log().contains("no record of a clean stop"));
+    wait_until("it tells of its grace period", || {
+        server.log().contains("no record of a clean stop")
+    });
     assert!(step(&sh[1]).contains("it works"));
     assert!(testbed::Connection::open(server.port()).is_err());
 }

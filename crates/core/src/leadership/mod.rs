@@ -284,10 +284,10 @@ impl Leadership {
         let notice = self.handover.on_promotion(inherited, now);
         let grace_ms = self.grace_ms.max(notice.map_or(0, |notice| notice.grace_ms));
         self.grace.begin_for_promotion(now.steady_us + grace_ms * 1000);
-        // The old primary takes this server's place among the replicas.
         self.lease.knows_its_replicas = notice.is_some();
         if self.lease.has_voters() {
-            self.lease.replicas.expect(notice.map_or(1, |notice| notice.replicas), now.steady_us);
+            let siblings = notice.map_or(0, |notice| notice.replicas.saturating_sub(1));
+            self.lease.replicas.expect_after_promotion(siblings, now.steady_us);
         }
         self.lease.vouch(now.steady_us);
         self.promotion = Some(Promotion { is_by_failover: false, lease_has_held: true });
@@ -415,7 +415,7 @@ impl Leadership {
         if self.is_primary {
             self.lease.recompute(now.steady_us);
         } else {
-            self.lease.sentinels.admit_newcomers(now.steady_us);
+            self.lease.sentinels.admit_newcomers(now.steady_us, now.steady_us);
         }
     }
 

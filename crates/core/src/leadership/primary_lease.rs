@@ -215,7 +215,7 @@ impl PrimaryLease {
         let voters = Majority::of(&self.backings(now_us));
         if now_us - voters.proof_us < LEASE_US {
             self.knows_its_replicas = true;
-            self.sentinels.admit_newcomers(voters.proof_us);
+            self.sentinels.admit_newcomers(voters.proof_us, now_us);
         }
         // A grace period covers the lease's last seconds, but no long lease that the next primary lacks.
         // So a replica is waited for until its silence is known to be no part of a failover.

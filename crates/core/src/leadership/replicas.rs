@@ -209,6 +209,12 @@ impl Replicas {
         self.count = count;
     }
 
+    /// The old primary could be promoted again too, but has had its fault, and so is not waited for.
+    pub fn expect_after_promotion(&mut self, siblings: usize, now_us: i64) {
+        self.expect(siblings, now_us);
+        self.count += 1;
+    }
+
     /// Stops waiting for those that have been silent since before this time.
     pub fn drop_from_sync(&mut self, before_us: i64) {
         self.states.retain(|_, state| {

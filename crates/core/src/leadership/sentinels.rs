@@ -162,6 +162,7 @@ pub(super) struct Sentinels {
     config_is_ours: bool,
     /// The epoch of a later config, which names another server.
     rival_epoch: Option<u64>,
+    has_been_replica: bool,
     /// Until then a new config is the news of this server's promotion by Sentinel, whatever its address.
     chosen_until_us: Option<i64>,
     /// A hello has come that only a look at the connections can judge.
@@ -174,7 +175,7 @@ pub(super) struct Sentinels {
 /// Who they are.
 impl Sentinels {
     pub fn count(&self) -> usize {
-        self.count.max(self.voters().count())
+        self.count
     }
 
     fn voters(&self) -> impl Iterator<Item = (&SentinelId, &Sentinel)> {
@@ -233,22 +234,32 @@ impl Sentinels {
         }
     }
 
-    /// For when the voters are known to have promoted nobody by `proof_us`. The newcomers become voters,
-    /// and take the places of voters that were silent by then.
-    pub fn admit_newcomers(&mut self, proof_us: i64) {
-        self.count = self.count.max(std::mem::take(&mut self.connected));
-        for sentinel in self.by_id.values_mut().filter(|it| it.standing == Standing::Newcomer) {
-            sentinel.standing = Standing::Voter;
-        }
-        while let Some((id, quietest)) = self.voters().min_by_key(|(_, it)| it.heard_at_us) {
-            let (id, silent_us) = (id.clone(), proof_us - quietest.heard_at_us);
-            let is_spare = self.voters().count() > self.count;
-            if silent_us <= if is_spare { 0 } else { VOTER_TIMEOUT_US } {
-                return;
+    /// For when the voters are known to have promoted nobody by `proof_us`. A newcomer then takes a new
+    /// place, if more Sentinels greet at once than there are places, or that of a voter who was silent by then.
+    pub fn admit_newcomers(&mut self, proof_us: i64, now_us: i64) {
+        let greeting = self.by_id.values().filter(|it| it.config(now_us).is_some()).count();
+        self.count = self.count.max(greeting.min(self.connected));
+        loop {
+            let is_waiting =
+                |it: &Sentinel| it.standing == Standing::Newcomer && it.config(now_us).is_some();
+            let has_place = self.voters().count() < self.count;
+            match self.by_id.values_mut().find(|it| is_waiting(it)) {
+                Some(newcomer) if has_place => newcomer.standing = Standing::Voter,
+                Some(_) if self.drop_a_voter_silent_since(proof_us, now_us) => {}
+                _ => break,
             }
-            self.by_id.remove(&id);
-            self.count -= usize::from(!is_spare);
         }
+        if self.drop_a_voter_silent_since(proof_us - VOTER_TIMEOUT_US, now_us) {
+            self.count -= 1;
+        }
+    }
+
+    fn drop_a_voter_silent_since(&mut self, before_us: i64, now_us: i64) -> bool {
+        let silent = self
+            .voters()
+            .filter(|(_, it)| it.heard_at_us < before_us && it.config(now_us).is_none());
+        let id = silent.min_by_key(|(_, voter)| voter.heard_at_us).map(|(id, _)| id.clone());
+        id.is_some_and(|id| self.by_id.remove(&id).is_some())
     }
 
     /// The Sentinels that still greet become the only voters, and what they name means this server.
@@ -256,7 +267,6 @@ impl Sentinels {
         self.by_id.retain(|_, sentinel| sentinel.config(now_us).is_some());
         self.has_dropped_voters |= self.by_id.len() < self.count;
         self.count = self.by_id.len();
-        self.connected = 0;
         self.config = self.latest_named(now_us).cloned();
         self.config_is_ours = self.config.is_some();
         self.rival_epoch = None;
@@ -344,10 +354,11 @@ impl Sentinels {
             return None;
         }
         // Before the first failover, the primary is the one that the operator told them of.
-        let is_first = known_epoch.is_none() && config.epoch == 0;
-        let was_chosen = self.chosen_until_us.take().is_some_and(|until_us| now_us < until_us);
+        let is_first = config.epoch == 0 && !self.has_been_replica;
+        let was_chosen = config.epoch > 0
+            && self.chosen_until_us.take().is_some_and(|until_us| now_us < until_us);
         let is_ours = is_primary && (self.names_us(config) || is_first || was_chosen);
-        if is_ours || !is_primary {
+        if is_ours || !is_primary || config.epoch == 0 {
             self.config = Some(config.clone());
             self.config_is_ours = is_ours;
             self.rival_epoch = None;
@@ -376,6 +387,7 @@ impl Sentinels {
     /// What they said of this server's last term no longer counts.
     pub fn change_role(&mut self, is_by_sentinel: bool, now_us: i64) {
         self.config_is_ours = false;
+        self.has_been_replica = true;
         self.rival_epoch = None;
         self.chosen_until_us = is_by_sentinel.then_some(now_us + LEASE_US);
         for sentinel in self.by_id.values_mut() {

@@ -174,7 +174,8 @@ impl Node {
         self.run.is_saved = false;
         // The server takes over its slots only after this event.
         self.pace.layout_us = None;
-        self.on_leadership_changed();
+        // The grace period is logged only then, since the same command may yet prove a handover.
+        self.pace.housekeeping_is_due = true;
     }
 
     /// A replica serves no queue, which the rechecks find, and keeps no lease, which the sweep finds.

@@ -1,7 +1,7 @@
 //! Whole deployments in seeded schedules of one fault each. A failure names the seed that repeats it.
 //!
 //! `SCHEDULES=5000` runs that many for each fault, in place of the usual number, and `FAULT=Primary` only
-//! the faults whose names contain that.
+//! the faults whose names contain that. `SEED=7` runs only that schedule, and prints the servers' logs.
 
 mod bus;
 mod clients;
@@ -58,8 +58,10 @@ fn runs(
     ignored: Option<Guard>,
     count: u64,
 ) -> impl Iterator<Item = (u64, Run, bool)> {
-    (0..count).filter_map(move |seed| {
-        let world = World::new(deployment, ignored, seed);
+    let only = std::env::var("SEED").ok().map(|text| text.parse().unwrap());
+    only.map_or(0..count, |seed| seed..seed + 1).filter_map(move |seed| {
+        let mut world = World::new(deployment, ignored, seed);
+        world.is_traced = only.is_some();
         let mut run = fault.can_strike(&world.setup).then(|| Run::new(world))?;
         let has_settled = run.play(fault);
         Some((seed, run, has_settled))
@@ -97,7 +99,9 @@ fn broken_promise(run: &Run, fault: Fault, has_settled: bool) -> Option<&'static
     let must_serve = must_keep_serving(run, fault);
     let loses_a_replica =
         must_serve && setup.long_share == 1.0 && [ReplicaDies, ReplicaFreezes].contains(&fault);
-    let can_resume = setup.deployment != Deployment::Sentinels || setup.hello_period_us >= 500 * MS;
+    // After `FAILOVER`, Sentinel may demote the new primary before it has seen that the old one is none.
+    let can_resume = !run.primaries().is_empty()
+        && (setup.deployment != Deployment::Sentinels || setup.hello_period_us >= 500 * MS);
     let promises = [
         (run.history.overlap.is_none(), "a mutex had two holders"),
         (has_settled || !can_resume, "grants did not resume"),

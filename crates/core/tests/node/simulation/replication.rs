@@ -196,6 +196,7 @@ impl Replication {
         if upstream == self.upstream {
             return;
         }
+        world.trace(self.id, ("follows", upstream));
         self.close_connections(world);
         if upstream.is_some() {
             self.news.push(News::Demoted);

@@ -33,7 +33,9 @@ impl Run {
             };
             world.deliver_after(phase_us, id, id, Packet::Tick);
             if is_sentinel {
+                world.now_us = phase_us;
                 sentinels.insert(id, Sentinel::new(id, view, &mut world));
+                world.now_us = 0;
                 continue;
             }
             world.deliver_after(3 * SECOND, OUTSIDE, id, Packet::ClientsTurn);

@@ -383,6 +383,7 @@ impl Sentinel {
         self.instances.values_mut().for_each(|instance| *instance = Instance::new(world.now_us));
         self.instances.insert(primary, Instance { published_at_us, ..Instance::new(world.now_us) });
         self.view.primary = primary;
+        world.trace(self.id, self.view);
         self.failover = None;
         self.failover_start_us = LONG_AGO;
     }

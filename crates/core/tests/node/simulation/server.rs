@@ -253,6 +253,7 @@ impl Server {
         for item in self.module.host.stream.as_ref().map(|it| it.take()).unwrap_or_default() {
             self.replication.append(Item::Module(item), world);
         }
+        self.module.log.drain(..).for_each(|line| world.trace(self.id, line));
         self.module.host.position = self.replication.position();
         for action in take(&mut self.module.outgoing) {
             let Action::Send(node, message) = action else { continue };

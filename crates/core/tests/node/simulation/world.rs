@@ -146,6 +146,7 @@ pub struct World {
     /// The replica that is promoted, if it can be.
     pub favourite: Id,
     pub promotions: usize,
+    pub is_traced: bool,
     queue: BTreeMap<(i64, u64), (Id, Id, Packet)>,
     sent: u64,
     links: [[Link; NODES]; NODES],
@@ -164,10 +165,17 @@ impl World {
             random,
             favourite: 1,
             promotions: 0,
+            is_traced: false,
             queue,
             sent: 0,
             links,
             reads_at_us,
+        }
+    }
+
+    pub fn trace(&self, node: Id, text: impl std::fmt::Debug) {
+        if self.is_traced {
+            println!("{:8.2} {}: {text:?}", self.now_us as f64 / 1e6, NAMES[node]);
         }
     }
 
