@@ -239,15 +239,14 @@ impl Sentinels {
     pub fn admit_newcomers(&mut self, proof_us: i64, now_us: i64) {
         let greeting = self.by_id.values().filter(|it| it.config(now_us).is_some()).count();
         self.count = self.count.max(greeting.min(self.connected));
-        loop {
-            let is_waiting =
-                |it: &Sentinel| it.standing == Standing::Newcomer && it.config(now_us).is_some();
-            let has_place = self.voters().count() < self.count;
-            match self.by_id.values_mut().find(|it| is_waiting(it)) {
-                Some(newcomer) if has_place => newcomer.standing = Standing::Voter,
-                Some(_) if self.drop_a_voter_silent_since(proof_us, now_us) => {}
-                _ => break,
-            }
+        let is_waiting =
+            |it: &Sentinel| it.standing == Standing::Newcomer && it.config(now_us).is_some();
+        while self.by_id.values().any(is_waiting)
+            && (self.voters().count() < self.count
+                || self.drop_a_voter_silent_since(proof_us, now_us))
+            && let Some(newcomer) = self.by_id.values_mut().find(|it| is_waiting(it))
+        {
+            newcomer.standing = Standing::Voter;
         }
         if self.drop_a_voter_silent_since(proof_us - VOTER_TIMEOUT_US, now_us) {
             self.count -= 1;

@@ -152,7 +152,7 @@ fn while_writes_are_refused_one_try_stands_for_every_semaphore() {
 }
 
 #[test]
-fn all_that_concerns_a_long_lease_is_answered_only_once_it_is_confirmed() {
+fn a_long_lease_is_granted_and_refreshed_only_once_that_is_confirmed() {
     transcript(
         "* disk stalls
          1> acquire short a
@@ -168,8 +168,8 @@ fn all_that_concerns_a_long_lease_is_answered_only_once_it_is_confirmed() {
          2> acquire s b ttl=60000 block=0
          * disk stalls
          1> release s a
-         * disk resumes
          1< ok
+         * disk resumes
          2< granted b",
     );
 }

@@ -180,10 +180,11 @@ impl Replication {
     }
 
     fn drop_replicas(&mut self, must_go: impl Fn(&ReplicaState) -> bool, world: &mut World) {
-        for (id, state) in self.replicas.extract_if(.., |_, state| must_go(state)) {
+        for (&id, state) in self.replicas.iter().filter(|(_, state)| must_go(state)) {
             world.send(self.id, id, Packet::Hangup(state.link));
             self.news.extend(state.syncs_until_us.is_none().then_some(News::ReplicaLeft));
         }
+        self.replicas.retain(|_, state| !must_go(state));
     }
 
     pub fn close_connections(&mut self, world: &mut World) {
