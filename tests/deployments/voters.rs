@@ -145,13 +145,14 @@ fn one_of_two_shards_is_no_majority() {
     let home = cluster.primary_of(NAME);
     let slots = ["0 5460", "5461 10922", "10923 16383"][(home + 1) % 3];
     let [remove, add] = ["DEL", "ADD"].map(|verb| format!("CLUSTER {verb}SLOTSRANGE {slots}"));
-    let epoch = "CLUSTER BUMPEPOCH";
-    // The heir takes the slots from the shard after this one, under an epoch that beats all others.
-    for node in [home, (home + 2) % 3] {
-        let mut node = cluster.nodes[node].connect();
-        wait_until("it has the highest epoch", || node.ok(epoch).text().starts_with("STILL"));
-    }
-    cluster.nodes[(home + 2) % 3].connect().pipeline(["MULTI", &remove, &add, "EXEC"]);
+    // The third shard takes the second one's slots, under an epoch that beats all others.
+    let mut heir = cluster.nodes[(home + 2) % 3].connect();
+    heir.pipeline(["MULTI", "CLUSTER BUMPEPOCH", &remove, &add, "EXEC"]);
+    let mut client = cluster.nodes[home].connect();
+    wait_until("two shards serve every slot", || {
+        let info = client.ok("CLUSTER INFO").text();
+        ["state:ok", "size:2", "slots_ok:16384"].iter().all(|part| info.contains(part))
+    });
     hold_under_voters(&cluster.nodes[home], 2);
     let _cut = Partition::around(&[cluster.nodes[home].port()], &cluster.nodes);
     cluster.nodes[home + 3].connect().ok("CLUSTER FAILOVER TAKEOVER");
