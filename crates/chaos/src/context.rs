@@ -7,9 +7,11 @@ use std::sync::{Mutex, MutexGuard};
 use crate::history::{History, Micros, Ttl};
 use crate::route::Directory;
 use crate::settings::Settings;
+use crate::shape::Shape;
 
 pub struct Context {
     pub settings: Settings,
+    pub shape: Shape,
     pub directory: Directory,
     history: Mutex<History>,
     owners: Mutex<Owners>,
@@ -20,9 +22,10 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(settings: Settings, directory: Directory, history: History) -> Self {
+    pub fn new(settings: Settings, shape: Shape, directory: Directory, history: History) -> Self {
         Self {
             settings,
+            shape,
             directory,
             history: Mutex::new(history),
             owners: Mutex::default(),

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Topology {
-    /// A primary with two replicas, under three Sentinels
+    /// A primary with replicas, under Sentinels
     Sentinel,
-    /// Three primaries with a replica each
+    /// Several primaries, each with replicas
     Cluster,
 }
 
@@ -31,7 +31,7 @@ pub enum Fault {
     Partition,
     /// Cut a primary off for about as long as it takes to notice
     Flap,
-    /// kill -9 a primary and leave it dead for about as long as it takes to notice
+    /// kill -9 or stop a primary, and leave it down for about as long as it takes to notice
     SlowRestart,
     /// SENTINEL FAILOVER (Sentinel only)
     SentinelFailover,
@@ -51,6 +51,8 @@ pub enum Fault {
     MoveSlotInGrace,
     /// FAILOVER under Sentinel, or CLUSTER FAILOVER
     Handover,
+    /// SHUTDOWN SAVE, and start the primary again once it has been replaced
+    CleanFailover,
     /// Move a busy slot (Cluster only)
     MoveSlot,
     /// Keep a primary busy for up to 6 s, without a failover
@@ -61,16 +63,24 @@ pub enum Fault {
     ReplicaDeath,
     /// Cut a replica off from the other servers
     ReplicaPartition,
+    /// kill -9 a Sentinel and start it again with a new id (Sentinel only)
+    SentinelRestart,
 }
 
 impl Fault {
     pub fn all_for(topology: Topology) -> Vec<Self> {
         let applies = |kind: &Self| match kind {
             Self::MoveSlot | Self::MoveSlotInGrace => topology == Topology::Cluster,
-            Self::SentinelFailover => topology == Topology::Sentinel,
+            Self::SentinelFailover | Self::SentinelRestart => topology == Topology::Sentinel,
             _ => true,
         };
         Self::value_variants().iter().copied().filter(applies).collect()
+    }
+
+    /// Whether it lasts until the deployment has replaced the primary by itself.
+    pub(crate) fn awaits_failover(self) -> bool {
+        use Fault::{CleanFailover, Crash, CutAndCrash, CutAndFreeze, Freeze, Partition};
+        matches!(self, Crash | CutAndCrash | Freeze | CutAndFreeze | Partition | CleanFailover)
     }
 
     /// Deals the kinds like a deck of cards, so that even a short run meets each.

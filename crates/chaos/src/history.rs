@@ -84,7 +84,7 @@ pub struct Grant {
     pub group: Option<Group>,
     pub slots: Vec<i64>,
     pub token: i64,
-    /// The server that granted it.
+    /// The server that granted it, or 0 if the client doesn't tell.
     pub port: u16,
     /// `sent + waited`: the server can't have granted it earlier.
     pub not_before: Micros,

@@ -21,6 +21,8 @@ mod run;
 #[cfg(test)]
 mod samples;
 mod settings;
+mod shape;
+mod shipped;
 mod trial;
 mod watchers;
 mod workload;

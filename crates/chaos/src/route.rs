@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use rand::seq::IndexedRandom;
 use testbed::{Connection, Reply, Sentinels};
 
@@ -12,6 +13,17 @@ use crate::history::{Micros, now};
 pub enum Directory {
     Sentinels(Vec<u16>),
     ClusterNodes(Vec<u16>),
+}
+
+impl Directory {
+    /// As the shipped clients take it.
+    pub fn url(&self) -> String {
+        let (Self::Sentinels(ports) | Self::ClusterNodes(ports)) = self;
+        let service = format!("sentinel={}", Sentinels::SERVICE);
+        let service = matches!(self, Self::Sentinels(_)).then_some(service);
+        let others = ports[1..].iter().map(|port| format!("node=127.0.0.1:{port}"));
+        format!("redis://127.0.0.1:{}?{}", ports[0], others.chain(service).join("&"))
+    }
 }
 
 pub struct Exchange {

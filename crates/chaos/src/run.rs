@@ -16,6 +16,7 @@ use crate::evidence::Evidence;
 use crate::fault::{Fault, Topology};
 use crate::history::Ttl;
 use crate::settings::Settings;
+use crate::shape::Shape;
 use crate::trial::{Verdict, trial};
 
 /// Keeps a history short enough to read, and a verdict from coming only at the end of a long run.
@@ -48,10 +49,10 @@ pub fn run(topology: Topology, settings: &Settings) -> Report {
     thread::scope(|scope| {
         for _ in 0..settings.at_once.get() {
             scope.spawn(|| {
-                while let Some((faults, seed)) = next() {
-                    let verdict = trial(topology, settings, &faults, seed);
+                while let Some(Plan { shape, faults, seed }) = next() {
+                    let verdict = trial(shape, settings, &faults, seed);
                     let found = Findings(&verdict.violations, verdict.kept.as_slice());
-                    println!("{topology:?}: {faults:?}: {found}");
+                    println!("{shape}: {faults:?}: {found}");
                     report.lock().unwrap().add(verdict, settings);
                 }
             });
@@ -60,14 +61,36 @@ pub fn run(topology: Topology, settings: &Settings) -> Report {
     Report { took: started.elapsed(), ..report.into_inner().unwrap() }
 }
 
-/// Each trial's faults and seed.
-fn plan(topology: Topology, settings: &Settings) -> Vec<(Vec<Fault>, u64)> {
+/// One trial.
+#[derive(Debug, PartialEq)]
+struct Plan {
+    shape: Shape,
+    faults: Vec<Fault>,
+    seed: u64,
+}
+
+/// A fault that a trial's deployment doesn't allow is left for a later trial.
+fn plan(topology: Topology, settings: &Settings) -> Vec<Plan> {
     let mut random = StdRng::seed_from_u64(settings.seed);
     let mut deck = Fault::all_for(topology);
     deck.retain(|fault| settings.only.is_empty() || settings.only.contains(fault));
-    let faults = Fault::deal(&deck, settings.faults.unwrap_or(deck.len()), &mut random);
-    let length = faults.len().div_ceil(settings.at_once.get()).clamp(1, MOST_FAULTS_IN_A_TRIAL);
-    faults.chunks(length).map(|faults| (faults.to_vec(), random.random())).collect()
+    if settings.shards.is_some() {
+        let pinned = Shape::draw(topology, settings, &mut random.clone());
+        deck.retain(|&fault| pinned.allows(fault));
+    }
+    let mut left = Fault::deal(&deck, settings.faults.unwrap_or(deck.len()), &mut random);
+    let length = left.len().div_ceil(settings.at_once.get()).clamp(1, MOST_FAULTS_IN_A_TRIAL);
+    let mut plans = Vec::new();
+    while !left.is_empty() {
+        let seed = random.random();
+        let shape = Shape::draw(topology, settings, &mut random);
+        let faults: Vec<_> =
+            left.extract_if(.., |fault| shape.allows(*fault)).take(length).collect();
+        if !faults.is_empty() {
+            plans.push(Plan { shape, faults, seed });
+        }
+    }
+    plans
 }
 
 impl Report {
@@ -96,5 +119,35 @@ impl fmt::Display for Findings<'_> {
             write!(out, "\n  {violation}")?;
         }
         kept.iter().try_for_each(|kept| write!(out, "\n  history and logs: {}", kept.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn plans(topology: Topology, options: &str) -> Vec<Plan> {
+        plan(topology, &Settings::parse_from(format!("chaos --seed 1 {options}").split(' ')))
+    }
+
+    #[test]
+    fn the_seed_deals_every_fault_to_a_deployment_that_allows_it() {
+        for (topology, shapes) in [(Topology::Sentinel, 54), (Topology::Cluster, 4)] {
+            let dealt = plans(topology, "--faults 15000");
+            assert_eq!(dealt, plans(topology, "--faults 15000"));
+            assert_eq!(dealt.iter().map(|plan| plan.faults.len()).sum::<usize>(), 15_000);
+            assert_eq!(dealt.iter().unique_by(|plan| plan.shape.to_string()).count(), shapes);
+            assert!(dealt.iter().all(|plan| plan.faults.iter().all(|&it| plan.shape.allows(it))));
+        }
+    }
+
+    #[test]
+    fn options_pin_the_deployment() {
+        let options = "--replicas 1 --sentinels 5 --quorum 4 --hello 300ms";
+        let is_pinned = |plan: &Plan| plan.shape.to_string().ends_with(options);
+        assert!(plans(Topology::Sentinel, options).iter().all(is_pinned));
+        assert_eq!(plans(Topology::Cluster, "--shards 2 --only crash"), []);
     }
 }

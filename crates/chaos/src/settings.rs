@@ -3,6 +3,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::value_parser;
 use humantime::parse_duration;
 
 use crate::fault::Fault;
@@ -30,9 +31,21 @@ pub struct Settings {
     /// The Sentinels' down-after-milliseconds
     #[arg(long, default_value = "1s", value_parser = parse_duration)]
     pub down_after: Duration,
-    /// How often each Sentinel says hello. The module counts on 2s: with less, a flap can exceed the limit
-    #[arg(long, default_value = "2s", value_parser = parse_duration)]
-    pub hello: Duration,
+    /// The replicas of each primary [default: 1 to 3 under Sentinel, and 1 or 2 in a cluster]
+    #[arg(long, value_parser = value_parser!(u8).range(1..))]
+    pub replicas: Option<u8>,
+    /// How many Sentinels there are [default: 1, 3 or 5]
+    #[arg(long, value_parser = value_parser!(u8).range(1..))]
+    pub sentinels: Option<u8>,
+    /// The Sentinels' quorum, or all of them if they are fewer [default: a majority or more]
+    #[arg(long, requires = "sentinels", value_parser = value_parser!(u8).range(1..))]
+    pub quorum: Option<u8>,
+    /// How often each Sentinel says hello. Under 400ms only safety is promised [default: 2s, 1s or 500ms]
+    #[arg(long, value_parser = parse_duration)]
+    pub hello: Option<Duration>,
+    /// A cluster's primaries. Two can't replace each other, so some faults are left out [default: 2 or 3]
+    #[arg(long, value_parser = value_parser!(u8).range(2..))]
+    pub shards: Option<u8>,
     /// The longest job on a mutex. Shorter jobs mean more grants, and more CPU
     #[arg(long, default_value = "100ms", value_parser = parse_duration)]
     pub job: Duration,

@@ -18,11 +18,13 @@ use crate::checker::{Violation, check};
 use crate::client::{Client, SHORT_TIMEOUT};
 use crate::context::Context;
 use crate::deployment::{Deployment, poll};
-use crate::fault::{Fault, Topology};
+use crate::fault::Fault;
 use crate::history::{FinalState, History, now};
 use crate::nemesis::{Nemesis, StopOnDrop};
 use crate::operator::Operator;
 use crate::settings::Settings;
+use crate::shape::Shape;
+use crate::shipped::ShippedWorker;
 use crate::watchers::record_stalls;
 use crate::workload::{Worker, Workload, workloads};
 
@@ -36,12 +38,12 @@ pub struct Verdict {
     pub kept: Option<PathBuf>,
 }
 
-pub fn trial(topology: Topology, settings: &Settings, faults: &[Fault], seed: u64) -> Verdict {
-    let mut deployment = Deployment::start(topology, settings);
+pub fn trial(shape: Shape, settings: &Settings, faults: &[Fault], seed: u64) -> Verdict {
+    let mut deployment = Deployment::start(shape, settings);
     let workloads = workloads(settings);
     let busy = workloads.iter().map(|workload| Arc::clone(&workload.semaphore)).collect();
     let history = History { busy, ..History::default() };
-    let context = Context::new(settings.clone(), deployment.directory(), history);
+    let context = Context::new(settings.clone(), shape, deployment.directory(), history);
     let mut random = StdRng::seed_from_u64(seed);
 
     let mut broke_off = attempt(|| {
@@ -81,6 +83,8 @@ fn under_load(
                 let worker = Worker::new(context, workload, number, StdRng::from_rng(seeds));
                 scope.spawn(|| worker.run(stop));
             }
+            let worker = ShippedWorker::new(context, workload, StdRng::from_rng(seeds));
+            scope.spawn(|| worker.run(stop));
         }
         action();
     });

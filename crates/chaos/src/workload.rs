@@ -15,20 +15,34 @@ use crate::inbox::Inbox;
 use crate::request::{Outcome, Part, Request};
 use crate::settings::Settings;
 
-const BACK_OFF_MS: i64 = 300;
+pub const BACK_OFF_MS: i64 = 300;
 pub const GROUPS: u8 = 3;
-const LONGEST_JOB: Micros = 3000 * MS;
+pub const LONGEST_JOB: Micros = 3000 * MS;
 
 /// A semaphore that its clients keep full.
 pub struct Workload {
     pub semaphore: Arc<Semaphore>,
     pub clients: usize,
-    longest_job: Micros,
+    pub longest_job: Micros,
     /// The semaphores that its clients may take in the same call.
     partners: Vec<Arc<Semaphore>>,
 }
 
-/// The hash tags start out on three different primaries of a cluster.
+impl Workload {
+    /// What to ask for in one call, and the group at its first semaphore.
+    pub fn any_parts(&self, random: &mut StdRng) -> (Vec<Part>, Option<Group>) {
+        let Self { semaphore, partners, .. } = self;
+        let group = Group { id: random.random_range(0..GROUPS), limit: semaphore.limit / 2 + 1 };
+        let group = random.random_ratio(2, 3).then_some(group);
+        let mut parts = vec![any_part(semaphore, group, random)];
+        let count = random.random_range(0..=partners.len());
+        let others: Vec<_> = partners.choose_multiple(random, count).collect();
+        parts.extend(others.into_iter().map(|other| any_part(other, None, random)));
+        (parts, group)
+    }
+}
+
+/// The hash tags start out on different primaries of a cluster that has three.
 pub fn workloads(settings: &Settings) -> [Workload; 6] {
     let job = settings.job.as_micros() as Micros;
     let workload = |name: &str, limit, clients, longest_job| Workload {
@@ -117,15 +131,7 @@ impl<'a> Worker<'a> {
     }
 
     fn any_ttl(&mut self) -> Ttl {
-        let settings = &self.client.context.settings;
-        let (ttl_ms, grace_ms) = (settings.ttl_ms(), settings.grace_ms());
-        match self.random.random_range(0..20) {
-            0 => Ttl::Persist,
-            1 => Ttl::Ms(600_000),
-            2 => Ttl::Ms(self.random.random_range(ttl_ms + 1..=grace_ms * 2)),
-            3..10 => Ttl::Ms(ttl_ms),
-            _ => Ttl::Ms(self.random.random_range(30..=ttl_ms)),
-        }
+        any_ttl(&self.client.context.settings, &mut self.random)
     }
 
     fn ask_and_vanish(&mut self) {
@@ -207,17 +213,22 @@ impl<'a> Worker<'a> {
     }
 
     fn request(&mut self, ttl: Ttl, options: &str) -> Request {
-        let (Workload { semaphore, partners, .. }, random) = (self.workload, &mut self.random);
-        let group = Group { id: random.random_range(0..GROUPS), limit: semaphore.limit / 2 + 1 };
-        let group = random.random_ratio(2, 3).then_some(group);
-        let mut parts = vec![any_part(semaphore, group, random)];
-        let count = random.random_range(0..=partners.len());
-        let others: Vec<_> = partners.choose_multiple(random, count).collect();
-        parts.extend(others.into_iter().map(|other| any_part(other, None, random)));
-        let options = format!("PRIORITY {} {options}", random.random_range(-1..=1));
+        let (parts, group) = self.workload.any_parts(&mut self.random);
+        let options = format!("PRIORITY {} {options}", self.random.random_range(-1..=1));
         let owner = self.client.context.unique("worker");
         let ttl = self.client.context.owners().admit(&owner, ttl);
         Request { parts, owner, ttl, group, options }
+    }
+}
+
+pub fn any_ttl(settings: &Settings, random: &mut StdRng) -> Ttl {
+    let (ttl_ms, grace_ms) = (settings.ttl_ms(), settings.grace_ms());
+    match random.random_range(0..20) {
+        0 => Ttl::Persist,
+        1 => Ttl::Ms(600_000),
+        2 => Ttl::Ms(random.random_range(ttl_ms + 1..=grace_ms * 2)),
+        3..10 => Ttl::Ms(ttl_ms),
+        _ => Ttl::Ms(random.random_range(30..=ttl_ms)),
     }
 }
 

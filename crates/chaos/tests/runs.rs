@@ -18,7 +18,7 @@ fn side_by_side<T: Sync, const N: usize>(cases: [T; N], test: impl Fn(&T) + Sync
 #[test]
 fn the_limit_holds_through_each_fault() {
     side_by_side([Topology::Sentinel, Topology::Cluster], |&topology| {
-        let report = chaos::run(topology, &settings("--at-once 5"));
+        let report = chaos::run(topology, &settings("--at-once 5 --shards 3"));
         println!("{report}");
         assert_eq!(report.violations.first(), None);
         let evidence = report.evidence;
@@ -29,13 +29,14 @@ fn the_limit_holds_through_each_fault() {
         assert!(
             ![long_grants, group_grants, multi_acquire_grants, resizes, inbox_grants].contains(&0)
         );
+        assert!(evidence.tallies.contains_key("grants through the Rust client"));
     });
 }
 
 #[test]
 fn without_any_one_guard_the_checker_finds_the_excess() {
     let cases = [
-        ("mandate", Topology::Sentinel, "partition"),
+        ("primary-lease", Topology::Sentinel, "partition"),
         ("confirmation", Topology::Cluster, "partition"),
         ("journal", Topology::Sentinel, "restart"),
         ("first-start", Topology::Sentinel, "lost-folder"),
@@ -48,7 +49,11 @@ fn without_any_one_guard_the_checker_finds_the_excess() {
         let folder = TempDir::new().unwrap();
         // The canaries' leases must outlast the fault, on a slow machine too.
         let options = format!("--unguarded {guard} --only {fault} --default-ttl 10s --seed 1");
-        let options = format!("{options} --hello 500ms");
+        let deployment = match topology {
+            Topology::Sentinel => "--replicas 2 --sentinels 3 --quorum 2 --hello 500ms",
+            Topology::Cluster => "--shards 3 --replicas 1",
+        };
+        let options = format!("{options} {deployment}");
         let settings = Settings { keep_in: folder.path().into(), ..settings(&options) };
         let report = chaos::run(topology, &settings);
         println!("without {guard}: {report}");

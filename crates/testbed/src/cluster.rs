@@ -2,9 +2,11 @@ use std::time::Duration;
 
 use crate::{Connection, Launch, Port, Server, wait_for, wait_until};
 
-/// A Redis Cluster of three primaries, each with a replica.
+const SLOTS: usize = 16384;
+
+/// A Redis Cluster: three primaries with a replica each, unless it is [sized](Self::launch_sized).
 pub struct Cluster {
-    /// The first three start as primaries, and node `i + 3` as the replica of node `i`.
+    /// The primaries come first. Each later node `i` starts as a replica of node `i % shards`.
     pub nodes: Vec<Server>,
     _bus_ports: Vec<Port>,
 }
@@ -20,7 +22,12 @@ impl Cluster {
 
     /// Starts every node in this way.
     pub fn launch(node: &Launch) -> Self {
-        let bus_ports: Vec<_> = (0..6).map(|_| Port::reserve()).collect();
+        Self::launch_sized(node, 3, 1)
+    }
+
+    /// Like [`Self::launch`], with this many primaries, and this many replicas of each.
+    pub fn launch_sized(node: &Launch, shards: usize, replicas: usize) -> Self {
+        let bus_ports: Vec<_> = (0..shards * (1 + replicas)).map(|_| Port::reserve()).collect();
         let start = |bus: &Port| {
             let bus = format!("cluster-port {}", bus.number());
             let timeout = format!("cluster-node-timeout {}", Self::NODE_TIMEOUT.as_millis());
@@ -28,8 +35,10 @@ impl Cluster {
             node.after(&own).start()
         };
         let nodes: Vec<_> = bus_ports.iter().map(start).collect();
-        for (index, range) in ["0 5460", "5461 10922", "10923 16383"].into_iter().enumerate() {
-            nodes[index].connect().ok(format!("CLUSTER ADDSLOTSRANGE {range}"));
+        let first_slot = |shard| (shard * SLOTS + shards / 2) / shards;
+        for (shard, node) in nodes.iter().enumerate().take(shards) {
+            let (first, last) = (first_slot(shard), first_slot(shard + 1) - 1);
+            node.connect().ok(format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
         }
         for (index, node) in nodes.iter().enumerate() {
             node.connect().ok(format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
@@ -44,24 +53,26 @@ impl Cluster {
             }
         }
         let cluster = Self { nodes, _bus_ports: bus_ports };
-        for primary in 0..3 {
-            let (mut replica, id) = (cluster.nodes[primary + 3].connect(), cluster.id(primary));
+        let followers = || cluster.nodes.iter().zip((0..shards).cycle()).skip(shards);
+        for (replica, primary) in followers() {
+            let (mut replica, id) = (replica.connect(), cluster.id(primary));
             wait_until("the replica knows its primary", || {
                 replica.call(format!("CLUSTER REPLICATE {id}")) == "OK"
             });
         }
-        for primary in 0..3 {
-            cluster.nodes[primary + 3].wait_in_sync(&cluster.nodes[primary]);
+        for (replica, primary) in followers() {
+            replica.wait_in_sync(&cluster.nodes[primary]);
         }
         // Gossip tells that a node is a replica before it tells whose, and a primary ignores the
         // CLUSTER FAILOVER of a replica that it doesn't know as its own.
-        let replicas = [0, 1, 2].map(|primary| format!("slave {}", cluster.id(primary)));
+        let roles =
+            Vec::from_iter((0..shards).map(|primary| format!("slave {}", cluster.id(primary))));
         for node in &cluster.nodes {
             let mut node = node.connect();
             wait_until("every node knows the whole cluster", || {
                 let layout = node.ok("CLUSTER NODES").text();
                 node.ok("CLUSTER INFO").text().contains("cluster_state:ok")
-                    && replicas.iter().all(|replica| layout.contains(replica))
+                    && roles.iter().all(|role| layout.matches(role).count() == replicas)
                     && !layout.contains("disconnected")
             });
         }

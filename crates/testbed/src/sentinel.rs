@@ -1,8 +1,9 @@
+use std::iter;
 use std::time::Duration;
 
 use crate::{Launch, Server, wait_for, wait_until};
 
-/// A primary with two replicas, under three Sentinels.
+/// A primary with replicas, under Sentinels: two and three, unless it is [sized](Self::launch_sized).
 pub struct Sentinels {
     /// The first starts as the primary.
     pub nodes: Vec<Server>,
@@ -22,28 +23,35 @@ impl Sentinels {
 
     /// Starts every node in this way. If they are shimmed, so are the Sentinels.
     pub fn launch(node: &Launch) -> Self {
+        Self::launch_sized(node, 2, 3, 2)
+    }
+
+    /// Like [`Self::launch`], with this many replicas and Sentinels, and this quorum.
+    pub fn launch_sized(node: &Launch, replicas: usize, sentinels: usize, quorum: usize) -> Self {
         let primary = node.clone().start();
         let follow = format!("replicaof 127.0.0.1 {}", primary.port());
         let replica = || node.after(&[&follow]).start();
-        let nodes = vec![primary, replica(), replica()];
+        let nodes: Vec<_> =
+            iter::once(primary).chain(iter::repeat_with(replica).take(replicas)).collect();
         nodes[1..].iter().for_each(|replica| replica.follow(&nodes[0]));
 
         let (service, down_after_ms) = (Self::SERVICE, Self::DOWN_AFTER.as_millis());
         let sentinel = || {
             let config = vec![
-                format!("sentinel monitor {service} 127.0.0.1 {} 2", nodes[0].port()),
+                format!("sentinel monitor {service} 127.0.0.1 {} {quorum}", nodes[0].port()),
                 format!("sentinel down-after-milliseconds {service} {down_after_ms}"),
                 format!("sentinel failover-timeout {service} 3000"),
             ];
             let args = vec!["--sentinel".into()];
             Launch { config, args, shimmed: node.shimmed, ..Launch::bare(&[]) }.start()
         };
-        let sentinels = vec![sentinel(), sentinel(), sentinel()];
+        let sentinels = Vec::from_iter(iter::repeat_with(sentinel).take(sentinels));
         for sentinel in &sentinels {
             let mut sentinel = sentinel.connect();
             wait_until("the Sentinels know every node and each other", || {
                 let known = sentinel.ok(format!("SENTINEL MASTER {service}"));
-                known["num-slaves"].int() == 2 && known["num-other-sentinels"].int() == 2
+                known["num-slaves"].int() == replicas as i64
+                    && known["num-other-sentinels"].int() == sentinels.len() as i64 - 1
             });
         }
         Self { nodes, sentinels }

@@ -2,17 +2,17 @@
 
 pub mod cluster;
 pub mod node;
-mod sentinel;
+pub mod sentinel;
 
 use std::time::Duration;
 
 use clap::ValueEnum;
 use testbed::{Cluster, Launch, Sentinels, Server, paths, wait_until};
 
-use crate::fault::Topology;
 use crate::history::sleep_ms;
 use crate::route::Directory;
 use crate::settings::Settings;
+use crate::shape::Shape;
 
 pub enum Deployment {
     Sentinel(Sentinels),
@@ -26,7 +26,7 @@ pub struct Shard {
 }
 
 impl Deployment {
-    pub fn start(topology: Topology, settings: &Settings) -> Self {
+    pub fn start(shape: Shape, settings: &Settings) -> Self {
         let config = [
             &format!("semaphore.default-ttl {}", settings.ttl_ms()),
             // A restarted node comes back without the snapshot of its last full sync.
@@ -34,6 +34,8 @@ impl Deployment {
             // A primary that is cut off gives its replicas up within the fault, not after a minute.
             "repl-timeout 6",
             "repl-ping-replica-period 1",
+            // Each shard keeps its replicas, so that it is known when a cluster has settled.
+            "cluster-migration-barrier 1000",
         ];
         let guard = settings.unguarded.and_then(|guard| guard.to_possible_value());
         let node = Launch {
@@ -45,9 +47,15 @@ impl Deployment {
             seems_reachable: true,
             ..Launch::bare(&config)
         };
-        let deployment = match topology {
-            Topology::Sentinel => Self::Sentinel(sentinel::start(&node, settings.hello)),
-            Topology::Cluster => Self::Cluster(Cluster::launch(&node)),
+        let deployment = match shape {
+            Shape::Sentinel { replicas, sentinels, quorum, hello } => {
+                let group = Sentinels::launch_sized(&node, replicas, sentinels, quorum);
+                group.sentinels.iter().for_each(|it| sentinel::set_periods(it, hello));
+                Self::Sentinel(group)
+            }
+            Shape::Cluster { shards, replicas } => {
+                Self::Cluster(Cluster::launch_sized(&node, shards, replicas))
+            }
         };
         deployment.set_slow_detection(false, settings);
         // Nobody has held anything yet, so the grace period of a first start would only take time.
@@ -128,12 +136,12 @@ impl Deployment {
     }
 
     /// Whether all agree on the roles, every replica is in sync and no grace period runs.
-    pub fn is_settled(&self) -> bool {
-        let all_have = |replicas| self.nodes().iter().all(|node| node::is_settled(node, replicas));
-        match self {
-            Self::Sentinel(group) => all_have(2) && sentinel::all_agree(group),
-            Self::Cluster(cluster) => all_have(1) && cluster::all_agree(cluster),
-        }
+    pub fn is_settled(&self, shape: Shape) -> bool {
+        self.nodes().iter().all(|node| node::is_settled(node, shape.replicas()))
+            && match self {
+                Self::Sentinel(group) => sentinel::all_agree(group),
+                Self::Cluster(cluster) => cluster::all_agree(cluster),
+            }
     }
 }
 

@@ -1,20 +1,27 @@
+use std::fs;
 use std::time::Duration;
 
 use itertools::Itertools;
-use testbed::{Launch, Reply, Sentinels, Server};
+use testbed::{Reply, Sentinels, Server};
 
 use super::node::call_until_ok;
 
-pub fn start(node: &Launch, hello: Duration) -> Sentinels {
-    let group = Sentinels::launch(node);
+pub fn set_periods(sentinel: &Server, hello: Duration) {
     let hello_ms = hello.as_millis();
     // With the default periods, each old primary would take 10 s more to be made a replica, and a
     // TILT 30 s to end.
     let periods = format!("info-period 1000 publish-period {hello_ms} tilt-period 3000");
-    for sentinel in &group.sentinels {
-        call_until_ok(sentinel, &format!("SENTINEL DEBUG {periods}"));
-    }
-    group
+    call_until_ok(sentinel, &format!("SENTINEL DEBUG {periods}"));
+}
+
+pub fn restart_with_new_id(sentinel: &mut Server, hello: Duration) {
+    sentinel.kill();
+    let path = sentinel.dir().join("redis.conf");
+    let config = fs::read_to_string(&path).unwrap();
+    let kept = config.lines().filter(|line| !line.starts_with("sentinel myid")).join("\n");
+    fs::write(path, kept).unwrap();
+    sentinel.restart();
+    set_periods(sentinel, hello);
 }
 
 /// Whether the Sentinels name one primary, have no failover under way, and could start one.

@@ -5,15 +5,16 @@ use std::thread;
 
 use rand::Rng;
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedMutRandom, IndexedRandom};
 use testbed::{Partition, Sentinels, Server, wait_for};
 
 use crate::canaries::{Canaries, CanaryKind};
 use crate::context::Context;
 use crate::deployment::node::{self, call_until_ok};
-use crate::deployment::{Deployment, Shard, cluster, poll};
+use crate::deployment::{Deployment, Shard, cluster, poll, sentinel};
 use crate::fault::Fault;
 use crate::history::{Episode, Grant, MS, Micros, Ttl, now, sleep_ms, sleep_until};
+use crate::shape::Shape;
 
 /// How long to watch after a free fault. It exceeds the pause that is allowed, so that a longer
 /// pause shows.
@@ -43,7 +44,7 @@ impl<'a> ActiveFault<'a> {
         // On a busy machine, a failover may have come by itself while the canaries got in.
         let shard = wait_for("the deployment is settled", || {
             let shard = deployment.shard_of(target);
-            (!shard.replicas.is_empty() && deployment.is_settled()).then_some(shard)
+            (!shard.replicas.is_empty() && deployment.is_settled(context.shape)).then_some(shard)
         });
         let port = deployment.nodes()[shard.primary].port();
         let episode = Episode::begin(fault, target, port, now());
@@ -56,7 +57,7 @@ impl<'a> ActiveFault<'a> {
         }
         poll("the deployment settles", || {
             self.look_for_promotion();
-            self.deployment.is_settled()
+            self.deployment.is_settled(self.context.shape)
         });
         self.episode
     }
@@ -162,6 +163,38 @@ impl<'a> ActiveFault<'a> {
 impl ActiveFault<'_> {
     pub fn free_handover(&mut self) {
         self.hand_over();
+        self.watch();
+    }
+
+    /// The time that the deployment takes to replace the primary is the fault's own. No grace period
+    /// may follow, unless that took so long that the proof of the stop had expired.
+    pub fn clean_failover(&mut self) {
+        let began = now();
+        self.primary_mut().shut_down("SAVE");
+        self.await_successor();
+        if now() - began < self.context.settings.grace_ms() * MS {
+            // Until then, clients can't find the successor.
+            match &*self.deployment {
+                Deployment::Sentinel(group) => group.successor_of(self.shard.primary),
+                Deployment::Cluster(cluster) => cluster.primary_of(self.target),
+            };
+            self.episode.blackout = began..now();
+            self.watch();
+        } else {
+            self.episode.variant = Some("replaced after the proof expired");
+        }
+        self.primary_mut().restart();
+    }
+
+    pub fn sentinel_restart(&mut self) {
+        let (Deployment::Sentinel(group), Shape::Sentinel { hello, .. }) =
+            (&mut *self.deployment, self.context.shape)
+        else {
+            unreachable!("not dealt")
+        };
+        sentinel::restart_with_new_id(group.sentinels.choose_mut(self.random).unwrap(), hello);
+        // What the old id last said has to run out.
+        self.wait_ms(4000..5000);
         self.watch();
     }
 
@@ -289,7 +322,11 @@ impl ActiveFault<'_> {
     }
 
     pub fn slow_restart(&mut self) {
-        self.primary_mut().kill();
+        if self.by_chance("after a clean stop") {
+            self.primary_mut().shut_down("SAVE");
+        } else {
+            self.primary_mut().kill();
+        }
         self.wait_until_about_noticed();
         self.primary_mut().restart();
     }
@@ -349,23 +386,23 @@ impl ActiveFault<'_> {
         });
     }
 
-    /// Partitions the primary from the other servers. Under Sentinel, a minority of them may end up
-    /// on its side.
+    /// Partitions the primary from the other servers. Any Sentinels and replicas that a failover can
+    /// do without may end up on its side.
     fn cut_off_primary(&mut self) -> Partition {
+        let sentinels = self.random.random_range(0..=self.context.shape.spare_sentinels());
+        let replicas = self.random.random_range(0..self.shard.replicas.len());
         let mut ports = vec![self.primary().port()];
         if let Deployment::Sentinel(group) = &*self.deployment {
-            let sentinel = group.sentinels.choose(self.random).unwrap().port();
-            let replica = group.nodes[*self.shard.replicas.choose(self.random).unwrap()].port();
-            let minorities = [
-                (None, &[][..]),
-                (Some("with a Sentinel"), &[sentinel]),
-                (Some("with a replica"), &[replica]),
-                (Some("with a Sentinel and a replica"), &[sentinel, replica]),
-            ];
-            let (variant, minority) = *minorities.choose(self.random).unwrap();
-            self.episode.variant = variant;
-            ports.extend(minority);
+            ports.extend(group.sentinels.choose_multiple(self.random, sentinels).map(Server::port));
         }
+        let followers = self.shard.replicas.choose_multiple(self.random, replicas);
+        ports.extend(followers.map(|&index| self.deployment.nodes()[index].port()));
+        self.episode.variant = match (sentinels, replicas) {
+            (0, 0) => None,
+            (_, 0) => Some("with Sentinels"),
+            (0, _) => Some("with replicas"),
+            _ => Some("with Sentinels and replicas"),
+        };
         self.cut_off(&ports)
     }
 

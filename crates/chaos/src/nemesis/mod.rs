@@ -114,10 +114,10 @@ impl<'a> Nemesis<'a> {
             self.release_old_canaries(0);
             wait_until("the long leases end", || self.context.owners().all_are_allowed());
         }
-        if matches!(fault, Fault::Handover | Fault::HandoverInGrace) {
+        if matches!(fault, Fault::Handover | Fault::HandoverInGrace | Fault::CleanFailover) {
             sleep_until(self.last_healed + self.deployment.time_between_elections_ms() * MS);
         }
-        poll("the deployment is settled", || self.deployment.is_settled());
+        poll("the deployment is settled", || self.deployment.is_settled(self.context.shape));
     }
 
     /// Revokes a canary's lease. A revoked lease counts until it ends, so the canary goes on
@@ -154,11 +154,13 @@ fn run_fault(fault: &mut ActiveFault, canaries: &Canaries, leases_end: Micros) -
         Fault::MoveSlotInGrace => fault.move_slot_in_grace(),
         // Sentinel answers FAILOVER with a failover of its own, which is not free.
         Fault::Handover => fault.without_failover(ActiveFault::free_handover),
+        Fault::CleanFailover => fault.clean_failover(),
         Fault::MoveSlot => fault.free_slot_move(),
         Fault::SlowCommand => fault.slow_command(),
         Fault::ReplicaRestart => fault.replica_restart(),
         Fault::ReplicaDeath => fault.replica_death(),
         Fault::ReplicaPartition => fault.replica_partition(),
+        Fault::SentinelRestart => fault.sentinel_restart(),
     }
     latecomers
 }
