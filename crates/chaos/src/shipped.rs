@@ -48,8 +48,15 @@ impl<'a> ShippedWorker<'a> {
         let permit = match request.acquire_timeout(timeout).blocking() {
             Ok(Some(permit)) => permit,
             refusal => {
-                self.context.owners().retire(&owner);
-                refusal.err().inspect(|error| self.note_error(error));
+                let was_revoked = self.context.owners().retire(&owner) < Micros::MAX;
+                match refusal {
+                    // The client asked again for a lease that the operator had revoked meanwhile.
+                    Err(error) if was_revoked && error.code() == Some("SEMHELD") => {
+                        self.context.tally("revoked before the Rust client had it");
+                    }
+                    Err(error) => self.note_error(&error),
+                    Ok(_) => {}
+                }
                 return sleep_ms(self.random.random_range(0..BACK_OFF_MS));
             }
         };
@@ -122,6 +129,10 @@ impl<'a> ShippedWorker<'a> {
         match error {
             Error::Lost(loss @ (Loss::Ended | Loss::Revoked | Loss::Deadline)) => {
                 self.context.tally(format!("losses in the Rust client, {loss:?}"));
+            }
+            // The client refuses a lease that it couldn't keep alive, as a fault may make it.
+            Error::Invalid(reason) if reason.starts_with("the TTL is too short for a server") => {
+                self.context.tally("TTLs too short for the Rust client");
             }
             _ if error.is_transient() => self.context.tally("passing errors in the Rust client"),
             _ => self.context.note_unexpected(format!("the Rust client failed: {error}")),

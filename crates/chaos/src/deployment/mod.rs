@@ -51,6 +51,7 @@ impl Deployment {
             Shape::Sentinel { replicas, sentinels, quorum, hello } => {
                 let group = Sentinels::launch_sized(&node, replicas, sentinels, quorum);
                 group.sentinels.iter().for_each(|it| sentinel::set_periods(it, hello));
+                sentinel::await_hellos(&group, hello);
                 Self::Sentinel(group)
             }
             Shape::Cluster { shards, replicas } => {

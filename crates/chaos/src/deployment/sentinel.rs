@@ -1,10 +1,15 @@
 use std::fs;
+use std::thread;
 use std::time::Duration;
 
 use itertools::Itertools;
 use testbed::{Reply, Sentinels, Server};
 
-use super::node::call_until_ok;
+use super::node::{call_until_ok, info};
+use super::poll;
+
+/// Hellos that come more often than this prove nothing to a primary.
+const SHORTEST_PROVING_PERIOD: Duration = Duration::from_millis(400);
 
 pub fn set_periods(sentinel: &Server, hello: Duration) {
     let hello_ms = hello.as_millis();
@@ -12,6 +17,17 @@ pub fn set_periods(sentinel: &Server, hello: Duration) {
     // TILT 30 s to end.
     let periods = format!("info-period 1000 publish-period {hello_ms} tilt-period 3000");
     call_until_ok(sentinel, &format!("SENTINEL DEBUG {periods}"));
+}
+
+/// Nothing is promised until the Sentinels have greeted the primary, and `SEM.ENDGRACE` would drop
+/// those that haven't from its voters. A lone Sentinel is ready well before its first hello.
+pub fn await_hellos(group: &Sentinels, hello: Duration) {
+    if hello < SHORTEST_PROVING_PERIOD {
+        return thread::sleep(SHORTEST_PROVING_PERIOD * 2);
+    }
+    poll("every Sentinel backs the primary", || {
+        info(&group.nodes[0]).get("semaphore_voters_backing") == Some(group.sentinels.len())
+    });
 }
 
 pub fn restart_with_new_id(sentinel: &mut Server, hello: Duration) {
