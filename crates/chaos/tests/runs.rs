@@ -53,7 +53,10 @@ fn without_any_one_guard_the_checker_finds_the_excess() {
             Topology::Sentinel => "--replicas 2 --sentinels 3 --quorum 2 --hello 500ms",
             Topology::Cluster => "--shards 3 --replicas 1",
         };
-        let options = format!("{options} {deployment}");
+        // On a starved machine a failover may come by itself, and its grace period hides the excess.
+        let needs_failover = matches!(fault, "partition" | "handover-in-grace");
+        let down_after = if needs_failover { "1s" } else { "30s" };
+        let options = format!("{options} {deployment} --down-after {down_after}");
         let settings = Settings { keep_in: folder.path().into(), ..settings(&options) };
         let report = chaos::run(topology, &settings);
         println!("without {guard}: {report}");
