@@ -47,8 +47,10 @@ fn without_any_one_guard_the_checker_finds_the_excess() {
     ];
     side_by_side(cases, |&(guard, topology, fault)| {
         let folder = TempDir::new().unwrap();
+        // With this seed the clock steps by seconds, which the contender can't miss.
+        let seed = if guard == "clock" { 4 } else { 1 };
         // The canaries' leases must outlast the fault, on a slow machine too.
-        let options = format!("--unguarded {guard} --only {fault} --default-ttl 10s --seed 1");
+        let options = format!("--unguarded {guard} --only {fault} --default-ttl 10s --seed {seed}");
         let deployment = match topology {
             Topology::Sentinel => "--replicas 2 --sentinels 3 --quorum 2 --hello 500ms",
             Topology::Cluster => "--shards 3 --replicas 1",
