@@ -18,7 +18,7 @@ fn side_by_side<T: Sync, const N: usize>(cases: [T; N], test: impl Fn(&T) + Sync
 #[test]
 fn the_limit_holds_through_each_fault() {
     side_by_side([Topology::Sentinel, Topology::Cluster], |&topology| {
-        let report = chaos::run(topology, &settings("--at-once 5"));
+        let report = chaos::run(topology, &settings("--at-once 5 --shards 3"));
         println!("{report}");
         assert_eq!(report.violations.first(), None);
         let evidence = report.evidence;
@@ -29,13 +29,14 @@ fn the_limit_holds_through_each_fault() {
         assert!(
             ![long_grants, group_grants, multi_acquire_grants, resizes, inbox_grants].contains(&0)
         );
+        assert!(evidence.tallies.contains_key("grants through the Rust client"));
     });
 }
 
 #[test]
 fn without_any_one_guard_the_checker_finds_the_excess() {
     let cases = [
-        ("mandate", Topology::Sentinel, "partition"),
+        ("primary-lease", Topology::Sentinel, "partition"),
         ("confirmation", Topology::Cluster, "partition"),
         ("journal", Topology::Sentinel, "restart"),
         ("first-start", Topology::Sentinel, "lost-folder"),
@@ -46,9 +47,18 @@ fn without_any_one_guard_the_checker_finds_the_excess() {
     ];
     side_by_side(cases, |&(guard, topology, fault)| {
         let folder = TempDir::new().unwrap();
+        // With this seed the clock steps by seconds, which the contender can't miss.
+        let seed = if guard == "clock" { 4 } else { 1 };
         // The canaries' leases must outlast the fault, on a slow machine too.
-        let options = format!("--unguarded {guard} --only {fault} --default-ttl 10s --seed 1");
-        let options = format!("{options} --hello 500ms");
+        let options = format!("--unguarded {guard} --only {fault} --default-ttl 10s --seed {seed}");
+        let deployment = match topology {
+            Topology::Sentinel => "--replicas 2 --sentinels 3 --quorum 2 --hello 500ms",
+            Topology::Cluster => "--shards 3 --replicas 1",
+        };
+        // On a starved machine a failover may come by itself, and its grace period hides the excess.
+        let needs_failover = matches!(fault, "partition" | "handover-in-grace");
+        let down_after = if needs_failover { "1s" } else { "30s" };
+        let options = format!("{options} {deployment} --down-after {down_after}");
         let settings = Settings { keep_in: folder.path().into(), ..settings(&options) };
         let report = chaos::run(topology, &settings);
         println!("without {guard}: {report}");
