@@ -14,25 +14,25 @@ pub const HELLO_CHANNEL: &[u8] = b"__sentinel__:hello";
 /// Spares every other command on the server the driver's lock.
 static HAS_CANDIDATE: AtomicBool = AtomicBool::new(false);
 
-/// How often `PUBLISH` has run without an error, and how often it was refused.
+/// How often `PUBLISH` has run, and any command has got an error. A `PUBLISH` that was postponed runs
+/// without passing the filter again, and must not be credited to a command that was refused.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Publishes {
-    succeeded: i64,
-    rejected: i64,
+struct Counts {
+    publishes: i64,
+    errors: i64,
 }
 
-impl Publishes {
+impl Counts {
     fn read() -> Self {
-        let [calls, failed, rejected] =
-            server::command_counts("publish", ["calls=", "failed_calls=", "rejected_calls="]);
-        Self { succeeded: calls - failed, rejected }
+        let [errors] = server::statistics(["total_error_replies"]);
+        Self { publishes: server::calls_of("publish"), errors }
     }
 }
 
 #[derive(Default)]
 pub struct Hellos {
     /// The command that is about to run, or has just run, with the time and the statistics before it.
-    candidate: Option<(Hello, i64, Publishes)>,
+    candidate: Option<(Hello, i64, Counts)>,
     accepted: Vec<(Hello, i64)>,
 }
 
@@ -49,7 +49,7 @@ impl Hellos {
     pub fn before_command(&mut self, words: &Words, now_us: i64) {
         self.judge_candidate();
         if is_hello(words) {
-            self.candidate = Hello::parse(words.get(2)).map(|it| (it, now_us, Publishes::read()));
+            self.candidate = Hello::parse(words.get(2)).map(|it| (it, now_us, Counts::read()));
             HAS_CANDIDATE.store(true, Relaxed);
         }
     }
@@ -57,7 +57,7 @@ impl Hellos {
     fn judge_candidate(&mut self) {
         HAS_CANDIDATE.store(false, Relaxed);
         if let Some((hello, at_us, before)) = self.candidate.take()
-            && Publishes::read() == (Publishes { succeeded: before.succeeded + 1, ..before })
+            && Counts::read() == (Counts { publishes: before.publishes + 1, ..before })
         {
             self.accepted.push((hello, at_us));
         }

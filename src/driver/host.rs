@@ -96,11 +96,15 @@ impl Server<'_> {
         self.context.config(name).unwrap_or_else(|| default.into())
     }
 
-    /// Where `SLAVEOF` was renamed, which is the name that Sentinel uses, no user can be ruled out.
+    /// Where `SLAVEOF` was renamed, `INFO` stands in for it: Sentinel needs that too, and it is `@dangerous`.
     fn may_replace_primary(&self, user: &str) -> bool {
-        let words = [b"SLAVEOF".as_slice(), b"NO", b"ONE"].map(Str::new);
-        !self.context.has_command(c"SLAVEOF")
-            || self.context.may_run(Some(&Str::new(user.as_bytes())), &words.each_ref())
+        let words: &[&str] = if self.context.has_command(c"SLAVEOF") {
+            &["SLAVEOF", "NO", "ONE"]
+        } else {
+            &["INFO"]
+        };
+        let words: Vec<_> = words.iter().map(|word| Str::new(word.as_bytes())).collect();
+        self.context.may_run(Some(&Str::new(user.as_bytes())), &Vec::from_iter(&words))
     }
 
     /// How Sentinel knows this server when it has met it as a replica.
@@ -260,19 +264,20 @@ impl Host for Server<'_> {
         if subscribed == Some(0) {
             return found;
         }
-        let mut unprivileged = 0;
+        let mut nameless = 0;
         let mut local_addresses = Vec::new();
         let mut verdicts = BTreeMap::new();
-        for line in self.context.subscribers().unwrap_or_default().lines() {
+        let subscribers = self.context.subscribers();
+        for line in subscribers.iter().flat_map(|list| list.lines()) {
             let field =
                 |name| line.split(' ').find_map(|it| it.strip_prefix(name)).unwrap_or_default();
             let user = field("user=");
             if !*verdicts.entry(user.to_owned()).or_insert_with(|| self.may_replace_primary(user)) {
-                unprivileged += 1;
                 continue;
             }
             let id =
                 field("name=").strip_prefix("sentinel-").and_then(|it| it.strip_suffix("-pubsub"));
+            nameless += usize::from(field("name=").is_empty());
             found.named.extend(id.map(Into::into));
             // A hello has no brackets around an IPv6 address.
             local_addresses.push(field("laddr=").replace(['[', ']'], "").into());
@@ -282,7 +287,8 @@ impl Host for Server<'_> {
         found.named.sort_unstable();
         found.named.dedup();
         if named_connections == 0 {
-            found.unnamed = subscribed.unwrap_or(0).saturating_sub(unprivileged);
+            found.unnamed =
+                subscribed.unwrap_or(0).min(subscribers.map_or(usize::MAX, |_| nameless));
         }
         local_addresses.extend(self.announced_addresses(&local_addresses));
         local_addresses.sort_unstable();

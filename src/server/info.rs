@@ -68,12 +68,10 @@ pub fn statistics<const N: usize>(fields: [&str; N]) -> [i64; N] {
     fields.map(|field| stats.number(field).unwrap_or(0))
 }
 
-/// The numbers after these prefixes in a command's line of `INFO commandstats`.
-pub fn command_counts<const N: usize>(command: &str, prefixes: [&str; N]) -> [i64; N] {
+/// How often this command has run, by `INFO commandstats`.
+pub fn calls_of(command: &str) -> i64 {
     let context = Context::new(std::ptr::null_mut());
     let stats = context.server_info(c"commandstats");
     let line = stats.text(&format!("cmdstat_{command}")).unwrap_or_default();
-    prefixes.map(|prefix| {
-        line.split(',').find_map(|it| it.strip_prefix(prefix)?.parse().ok()).unwrap_or(0)
-    })
+    line.split(',').find_map(|it| it.strip_prefix("calls=")?.parse().ok()).unwrap_or(0)
 }

@@ -41,7 +41,10 @@ impl Grace {
         }
     }
 
+    /// Starts the period of a promotion, or makes it last until then at least.
     pub fn begin_for_promotion(&mut self, end_us: i64) {
+        let end_us =
+            self.promotion.map_or(end_us, |(_, running_end_us)| running_end_us.max(end_us));
         self.promotion = Some((Reason::Promotion, end_us));
     }
 

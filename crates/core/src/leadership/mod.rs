@@ -17,6 +17,7 @@ mod handover;
 mod primary_lease;
 mod replicas;
 mod sentinels;
+mod term;
 mod timing;
 mod voter;
 mod weights;
@@ -26,10 +27,10 @@ pub use cluster::{Layout, Message, NodeId, Position, SlotOwner};
 use grace::Grace;
 use handover::Handover;
 pub use handover::PrimaryNotice;
+use primary_lease::PrimaryLease;
 pub use primary_lease::{Awaited, LeaseReport};
-use primary_lease::{PrimaryLease, Successors};
 pub use replicas::Replica;
-use sentinels::{Decision, Sentinels};
+use sentinels::Decision;
 pub use sentinels::{Hello, KnownSentinels, SentinelConfig, SentinelConnections};
 use serde::{Deserialize, Serialize};
 pub use timing::MARGIN_MS;
@@ -73,6 +74,14 @@ struct Promotion {
     lease_has_held: bool,
 }
 
+/// The primary that this server has replaced, for as long as that one may still be getting proof. That lasts
+/// beyond a moment only if the promotion was forced, and a partition keeps the news from the voters.
+#[derive(Clone, Copy, Debug)]
+struct Predecessor {
+    replaced_at_us: i64,
+    grace_ms: i64,
+}
+
 /// What the other servers were last told.
 #[derive(Debug)]
 struct Told {
@@ -91,6 +100,9 @@ pub struct Leadership {
     lease: PrimaryLease,
     handover: Handover,
     promotion: Option<Promotion>,
+    predecessor: Option<Predecessor>,
+    /// Whether it had proof when it last took writes. A stop may take longer than a proof lasts.
+    served_with_proof: bool,
     clock: ClockWatch,
     weighted: WeightedNames,
     /// Tokens from here on were issued in this term, which has seen those semaphores' weights.
@@ -247,117 +259,6 @@ impl Leadership {
     }
 }
 
-/// The beginning and the end of a term.
-impl Leadership {
-    pub fn new(grace_ms: i64, is_primary: bool, is_cluster: bool, now: Now) -> Self {
-        let mut leadership =
-            Self { grace_ms, is_primary, is_cluster, first_token: now.unix_us, ..Self::default() };
-        leadership.clock.take_step(now);
-        leadership
-    }
-
-    /// The server has come up. A primary that had voters has no proof until it hears from them.
-    pub fn started(&mut self, known: KnownServers, now: Now) {
-        self.lease.sentinels = Sentinels::after_restart(known.sentinels, now.steady_us);
-        if !self.is_primary {
-            return self.lease.sentinels.change_role(false, now.steady_us);
-        }
-        self.lease.replicas.expect(known.replicas, now.steady_us);
-        if let Some((addresses, until)) = known.successors {
-            // A wall clock that was set back must not make the wait endless.
-            let left_ms = (until - now.unix_ms()).min(self.grace_ms.max(MARGIN_MS) * 2);
-            self.lease.successors =
-                Some(Successors { addresses, until_us: now.steady_us + left_ms * 1000 });
-            self.successors_until = until;
-        }
-        self.recompute(now);
-    }
-
-    /// For a start that may have lost leases.
-    pub fn begin_grace(&mut self, reason: Reason, end_us: i64) {
-        self.grace.begin(reason, end_us);
-    }
-
-    /// `inherited` is how much of its old primary's stream it has.
-    pub fn promoted(&mut self, inherited: Position, is_by_sentinel: bool, now: Now) {
-        self.change_role(true, is_by_sentinel, now);
-        let notice = self.handover.on_promotion(inherited, now);
-        let grace_ms = self.grace_ms.max(notice.map_or(0, |notice| notice.grace_ms));
-        self.grace.begin_for_promotion(now.steady_us + grace_ms * 1000);
-        self.lease.knows_its_replicas = notice.is_some();
-        if self.lease.has_voters() {
-            let siblings = notice.map_or(0, |notice| notice.replicas.saturating_sub(1));
-            self.lease.replicas.expect_after_promotion(siblings, now.steady_us);
-        }
-        self.lease.vouch(now.steady_us);
-        self.promotion = Some(Promotion { is_by_failover: false, lease_has_held: true });
-        // Under Sentinel the proof of a stop waits for the news, which voids it on the other replicas.
-        if !self.has_sentinels() {
-            self.accept(self.handover.proof_of_stop());
-        }
-        self.accept(self.handover.proof_of_cluster_failover());
-        self.recompute(now);
-    }
-
-    /// The command that promoted this server came from the old primary, which now follows it.
-    pub fn on_predecessor_joined(&mut self) {
-        if let Some(promotion) = &mut self.promotion {
-            promotion.is_by_failover = true;
-            self.lease.sentinels.inherit_config();
-            self.accept(self.handover.proof_of_failover());
-        }
-    }
-
-    fn accept(&mut self, proof: Option<i64>) {
-        if let Some(end_us) = proof {
-            self.grace.shorten_for_handover(end_us);
-        }
-    }
-
-    /// It has become a replica, or been given another primary. `at` is the end of its own stream.
-    pub fn demoted(&mut self, at: Position, now: Now) {
-        if self.is_primary && self.is_cluster {
-            let left_ms = self.left_ms(now).try_into().unwrap_or(u32::MAX);
-            self.outgoing.push(Outgoing::Send(None, Message::StoodDown { at, left_ms }));
-        }
-        self.change_role(false, false, now);
-        self.grace = Grace::default();
-        self.handover = Handover::default();
-    }
-
-    fn change_role(&mut self, is_primary: bool, is_by_sentinel: bool, now: Now) {
-        self.is_primary = is_primary;
-        self.first_token = now.unix_us;
-        self.told = None;
-        self.promotion = None;
-        self.lease.change_role();
-        self.lease.sentinels.change_role(is_by_sentinel, now.steady_us);
-    }
-
-    /// The server is stopping, and writes nothing more. Says whether its replicas may be told so, once the
-    /// journal has [`Self::known_servers`]. A primary that may have been replaced has nothing to hand over.
-    pub fn hand_over(&mut self, now: Now) -> bool {
-        let addresses = self.lease.replicas.connected();
-        if addresses.is_empty() || self.grace_ms == 0 || !self.lease.is_proven(now.steady_us) {
-            return false;
-        }
-        self.lease.successors = Some(Successors { addresses, until_us: self.grace_end_us(now) });
-        self.successors_until = now.unix_ms() + self.grace_ms;
-        true
-    }
-
-    /// `SEM.ENDGRACE`. Says whether there was anything to end.
-    pub fn end_grace(&mut self, now: Now) -> bool {
-        let was_paused = self.longest_pause(now).is_some();
-        self.grace = Grace::default();
-        if self.is_primary {
-            self.lease.drop_the_silent(now.steady_us);
-            self.recompute(now);
-        }
-        was_paused
-    }
-}
-
 /// What happens to this server.
 impl Leadership {
     pub fn set_grace_ms(&mut self, grace_ms: i64) {
@@ -374,6 +275,11 @@ impl Leadership {
 
     pub fn saw_weights_or_slots(&mut self, name: &Name) {
         self.weighted.add(name);
+    }
+
+    /// At a tick at which the server takes writes.
+    pub fn on_serving(&mut self, now: Now) {
+        self.served_with_proof = self.lease.is_proven(now.steady_us);
     }
 
     pub fn set_tick_us(&mut self, tick_us: i64) {
@@ -414,6 +320,7 @@ impl Leadership {
         }
         if self.is_primary {
             self.lease.recompute(now.steady_us);
+            self.outwait_predecessor(now);
         } else {
             self.lease.sentinels.admit_newcomers(now.steady_us, now.steady_us);
         }
@@ -438,7 +345,7 @@ impl Leadership {
         if self.lease.must_ask_replicas(now_us) {
             self.outgoing.push(Outgoing::AskReplicas);
         }
-        if self.lease.needs_voters(now_us) {
+        if self.lease.needs_voters(now_us) || self.predecessor.is_some() {
             for node in self.lease.peers.take_due(now_us) {
                 self.outgoing
                     .push(Outgoing::Send(Some(node), Message::Question { asked_us: now_us }));
@@ -518,8 +425,12 @@ impl Leadership {
         self.recompute(now);
     }
 
-    pub fn on_sentinel_connections(&mut self, connections: SentinelConnections, now: Now) {
+    pub fn on_sentinel_connections(&mut self, mut connections: SentinelConnections, now: Now) {
         let had_voters = self.has_voters();
+        // Where the server can't tell who is connected, it takes no risk for a promotion that can't happen.
+        if self.is_primary && !had_voters && self.lease.replicas.is_empty() {
+            connections.unnamed = 0;
+        }
         self.lease.sentinels.on_connections(connections, now.steady_us);
         self.on_voters_changed(had_voters, now);
     }

@@ -126,6 +126,16 @@ impl PrimaryLease {
         now_us - Majority::of(&self.backings(now_us)).proof_us < LEASE_US
     }
 
+    /// Whether the primary that this server replaced at that time can get no more proof: the voters have
+    /// turned to this one, or it has come to follow this one with all the other replicas.
+    pub fn has_displaced_predecessor(&self, promoted_at_us: i64, now_us: i64) -> bool {
+        if self.peers.are_voters() {
+            return self.is_backed(now_us);
+        }
+        let all_follow = self.knows_its_replicas && self.replicas.proof_us() > Some(promoted_at_us);
+        !self.has_voters() || all_follow || self.sentinels.majority_names_us(promoted_at_us)
+    }
+
     pub fn report(&self, now_us: i64) -> LeaseReport {
         let backings = self.backings(now_us);
         let replicas_in_sync = self.replicas.count_in_sync();

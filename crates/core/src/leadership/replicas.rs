@@ -3,7 +3,7 @@
 //! A replica is *in sync* while long leases wait for it. One that is out of sync could still be promoted,
 //! so the replicas prove nothing about this server's role unless that one follows too.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::timing::{LEASE_US, NEVER, RENEW_US, REPLICA_TIMEOUT_US};
 
@@ -24,6 +24,9 @@ type ReplicaId = (Box<str>, usize);
 /// Stands for a replica that is known to exist, and has not connected in this term.
 const UNSEEN: &str = "";
 
+/// More than are ever connected at once, so the count stays above theirs.
+const MOST_ADDRESSES: usize = 256;
+
 #[derive(Debug)]
 struct ReplicaState {
     is_in_sync: bool,
@@ -38,8 +41,9 @@ struct ReplicaState {
 #[derive(Debug, Default)]
 pub(super) struct Replicas {
     states: BTreeMap<ReplicaId, ReplicaState>,
-    /// How many could be promoted. One that has left goes on counting, until another takes its place.
+    /// How many could be promoted. Sentinel forgets none, so one that has left goes on counting.
     count: usize,
+    addresses_seen: BTreeSet<Box<str>>,
     /// A time, and an offset that the stream did not reach before it. So a replica that acknowledges the
     /// offset still followed at that time, however long its answer was on the way.
     marks: VecDeque<(i64, i64)>,
@@ -112,16 +116,17 @@ impl Replicas {
         let mut ranked: Vec<_> = connected.iter().collect();
         ranked.sort_unstable_by_key(|replica| (&replica.address, -replica.offset));
         let mut ids = Vec::new();
-        let mut addresses = 0;
         for behind_one_address in ranked.chunk_by(|one, other| one.address == other.address) {
-            addresses += 1;
+            if self.addresses_seen.len() < MOST_ADDRESSES {
+                self.addresses_seen.insert(behind_one_address[0].address.clone());
+            }
             for (rank, replica) in behind_one_address.iter().enumerate() {
                 ids.push((replica.address.clone(), rank));
                 self.update_one((replica.address.clone(), rank), replica, now_us);
             }
         }
         // A dead connection may linger beside its replica's new one, so only the addresses are counted.
-        self.count = self.count.max(addresses);
+        self.count = self.count.max(self.addresses_seen.len());
         for (id, state) in &mut self.states {
             if state.is_connected && !ids.contains(id) {
                 // It may have been promoted just now, however long it was silent before.
@@ -207,6 +212,7 @@ impl Replicas {
             self.states.insert((UNSEEN.into(), rank), state);
         }
         self.count = count;
+        self.addresses_seen.clear();
     }
 
     /// The old primary could be promoted again too, but has had its fault, and so is not waited for.
@@ -226,5 +232,6 @@ impl Replicas {
     /// Nothing is going to promote those that have left.
     pub fn forget_missing(&mut self) {
         self.count = 0;
+        self.addresses_seen.clear();
     }
 }

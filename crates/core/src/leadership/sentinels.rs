@@ -136,8 +136,13 @@ impl Sentinel {
     /// What it names, unless it has fallen silent.
     fn config(&self, now_us: i64) -> Option<&SentinelConfig> {
         let hello = self.last_hello.as_ref()?;
-        let is_on_time = now_us - self.heard_at_us <= HELLO_PERIOD_US + JITTER_US;
-        (self.standing > Standing::Unverified && is_on_time).then_some(&hello.config)
+        self.is_present(now_us).then_some(&hello.config)
+    }
+
+    /// It is a Sentinel, and no hello of its is overdue.
+    fn is_present(&self, now_us: i64) -> bool {
+        self.standing > Standing::Unverified
+            && now_us - self.heard_at_us <= HELLO_PERIOD_US + JITTER_US
     }
 }
 
@@ -163,7 +168,8 @@ pub(super) struct Sentinels {
     /// The epoch of a later config, which names another server.
     rival_epoch: Option<u64>,
     has_been_replica: bool,
-    /// Until then a new config is the news of this server's promotion by Sentinel, whatever its address.
+    /// Sentinel has promoted this server. A new config is the news of that, whatever its address, if it comes
+    /// by this time or leaves no epoch for another failover.
     chosen_until_us: Option<i64>,
     /// A hello has come that only a look at the connections can judge.
     pub needs_connections: bool,
@@ -210,8 +216,9 @@ impl Sentinels {
         self.are_connected = named.len() + unnamed > 0;
         if self.has_dropped_voters {
             named.retain(|id| self.by_id.contains_key(id));
-            unnamed = unnamed.min(self.by_id.len());
         }
+        // A connection without a name may be anybody's, so it counts only for a Sentinel that greets.
+        unnamed = unnamed.min(self.by_id.values().filter(|it| it.last_hello.is_some()).count());
         self.connected = (named.len() + unnamed).min(MOST_SENTINELS);
         if self.count == 0 {
             self.count = self.connected;
@@ -263,7 +270,7 @@ impl Sentinels {
 
     /// The Sentinels that still greet become the only voters, and what they name means this server.
     pub fn trust_those_heard(&mut self, now_us: i64) {
-        self.by_id.retain(|_, sentinel| sentinel.config(now_us).is_some());
+        self.by_id.retain(|_, sentinel| sentinel.is_present(now_us));
         self.has_dropped_voters |= self.by_id.len() < self.count;
         self.count = self.by_id.len();
         self.config = self.latest_named(now_us).cloned();
@@ -288,11 +295,11 @@ impl Sentinels {
         let config = self.latest_named(now_us)?;
         let wait_us = if self.names_us(config) {
             grace_us
-        } else if self.knows_its_address() || self.config.as_ref() == Some(config) {
-            return None;
-        } else {
+        } else if self.may_be_us(config) {
             // Had they meant another server, they would have demoted this one by then.
             DEMOTION_US
+        } else {
+            return None;
         };
         let agreeing = || self.by_id.values().filter(|it| it.config(now_us) == Some(config));
         if self.names_us(config) && agreeing().all(|it| it.standing == Standing::Voter) {
@@ -310,9 +317,20 @@ impl Sentinels {
         self.rival_epoch.is_some()
     }
 
-    fn knows_its_address(&self) -> bool {
-        let config = self.config.as_ref().filter(|_| self.config_is_ours);
-        config.is_some_and(|config| self.own_addresses.contains(&config.address))
+    /// An address that it doesn't know as its own may still be, if it has no record of any, or went by that one.
+    fn may_be_us(&self, config: &SentinelConfig) -> bool {
+        let went_by_it =
+            |known: &SentinelConfig| self.config_is_ours && known.address == config.address;
+        self.config.as_ref().is_none_or(went_by_it)
+    }
+
+    /// Whether a majority of the voters has named it since this time.
+    pub fn majority_names_us(&self, since_us: i64) -> bool {
+        let names_us = |voter: &Sentinel| {
+            voter.heard_at_us > since_us
+                && voter.last_hello.as_ref().is_some_and(|it| self.names_us(&it.config))
+        };
+        self.voters().filter(|(_, voter)| names_us(voter)).count() > self.count / 2
     }
 
     /// Behind NAT a server doesn't know its address. But while the config stays one that was known to mean
@@ -337,8 +355,7 @@ impl Sentinels {
         if backs_us {
             sentinel.backing.said_at_us = sentinel.sent_at_us;
         }
-        self.forget_higher_epoch(now_us);
-        decision
+        decision.or_else(|| self.forget_higher_epoch(now_us))
     }
 
     /// Takes on a config that is newer than the known one. An older one is a Sentinel that lags.
@@ -354,8 +371,9 @@ impl Sentinels {
         }
         // Before the first failover, the primary is the one that the operator told them of.
         let is_first = config.epoch == 0 && !self.has_been_replica;
+        let is_next = known_epoch.is_some_and(|known| config.epoch == known + 1);
         let was_chosen = config.epoch > 0
-            && self.chosen_until_us.take().is_some_and(|until_us| now_us < until_us);
+            && self.chosen_until_us.take().is_some_and(|until_us| now_us < until_us || is_next);
         let is_ours = is_primary && (self.names_us(config) || is_first || was_chosen);
         if is_ours || !is_primary || config.epoch == 0 {
             self.config = Some(config.clone());
@@ -368,19 +386,20 @@ impl Sentinels {
         known_epoch.map(|_| if is_ours { Decision::ForUs } else { Decision::ForAnother })
     }
 
-    /// Sentinels that were set up anew count from 0 again. Once no voter has the known epoch any more,
-    /// theirs is the one that the next failover will exceed.
-    fn forget_higher_epoch(&mut self, now_us: i64) {
-        let Some(latest) = self.latest_named(now_us) else { return };
-        let is_no_higher = |it: &Sentinel| {
-            it.last_hello.as_ref().is_some_and(|it| it.config.epoch <= latest.epoch)
+    /// Sentinels that were set up anew count from 0 again. Once they have all settled on a lower epoch, that
+    /// is the one which the next failover will exceed. If they had chosen another server, this undoes it.
+    fn forget_higher_epoch(&mut self, now_us: i64) -> Option<Decision> {
+        let latest = self.latest_named(now_us)?.clone();
+        let known_epoch = self.rival_epoch.or(self.config.as_ref().map(|known| known.epoch))?;
+        let has_settled = |it: &Sentinel| {
+            it.config(now_us) == Some(&latest) && now_us - it.steady_since_us > LEASE_US
         };
-        let is_lower = self.config.as_ref().is_some_and(|known| latest.epoch < known.epoch);
-        if is_lower && self.voters().all(|(_, voter)| is_no_higher(voter)) {
-            let is_ours = self.names_us(latest);
-            self.config = Some(latest.clone());
-            self.config_is_ours = is_ours;
+        if latest.epoch >= known_epoch || !self.voters().all(|(_, voter)| has_settled(voter)) {
+            return None;
         }
+        self.config_is_ours = self.names_us(&latest);
+        self.config = Some(latest);
+        self.rival_epoch.take_if(|_| self.config_is_ours).map(|_| Decision::ForUs)
     }
 
     /// What they said of this server's last term no longer counts.

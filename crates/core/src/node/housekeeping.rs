@@ -77,6 +77,8 @@ impl Node {
         self.keep_house(host);
         if host.writes_are_paused() {
             self.pace.serving_since_us = self.now.steady_us;
+        } else {
+            self.leadership.on_serving(self.now);
         }
         self.counters.tick(self.now);
         // A semaphore that is due a wake-up may be waiting for us, and not for an unread grant.

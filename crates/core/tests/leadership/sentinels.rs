@@ -1,7 +1,9 @@
 //! The lease of a primary that Sentinels watch.
 
 use redis_semaphore_core::Reason;
-use redis_semaphore_core::leadership::{Awaited, Hello, Leadership, MARGIN_MS};
+use redis_semaphore_core::leadership::{
+    Awaited, Hello, Leadership, MARGIN_MS, SentinelConnections,
+};
 
 use crate::rig::{DOUBT, GRACE_MS, OPEN, Rig, SENTINELS, config};
 
@@ -95,12 +97,12 @@ fn most_of_the_sentinels_stand_in_for_a_dead_replica() {
 }
 
 #[test]
-fn a_replica_that_has_long_been_gone_still_counts_until_another_takes_its_place() {
-    for (is_replaced, state) in [(false, DOUBT), (true, OPEN)] {
+fn a_replica_that_has_long_been_gone_still_counts_until_it_returns() {
+    for (newcomer, state) in [("r3", DOUBT), ("r2", OPEN)] {
         let mut rig = Rig::under_sentinels(&["r1", "r2"]);
         rig.replica_leaves("r2");
         rig.stays(OPEN, 3_600_000);
-        is_replaced.then(|| rig.replica_joins("r3"));
+        rig.replica_joins(newcomer);
         rig.hellos.clear();
         rig.run(4000);
         rig.stays(state, 60_000);
@@ -369,4 +371,54 @@ fn the_lingering_connections_of_dropped_sentinels_count_only_once_they_greet_aga
     rig.sentinels_name("me", 0);
     rig.stays(OPEN, 10_000);
     assert_eq!(rig.leadership.report(rig.now()).voters_backing, 3);
+}
+
+#[test]
+fn a_promotion_that_the_voters_hear_of_late_has_its_grace_period_from_then() {
+    let mut rig = Rig::new(false, false);
+    rig.sentinels_name("old", 0);
+    rig.run(10_000);
+    rig.promote(true);
+    rig.these_name(&["s1"], "me", 1);
+    rig.run(60_000);
+    rig.sentinels_name("me", 1);
+    rig.becomes(OPEN, GRACE_MS - 2_500..=GRACE_MS);
+}
+
+#[test]
+fn behind_nat_a_replaced_primary_never_takes_its_successors_address_for_its_own() {
+    let mut rig = Rig::under_sentinels(&[]);
+    rig.own_address = "private";
+    rig.sentinels_name("successor", 1);
+    rig.becomes(DOUBT, 0..=2000);
+    rig.stays(DOUBT, 600_000);
+}
+
+#[test]
+fn a_failover_that_an_operator_undoes_is_followed_by_a_grace_period() {
+    let mut rig = Rig::under_sentinels(&[]);
+    rig.sentinels_name("other", 1);
+    rig.run(4000);
+    rig.sentinels_name("me", 0);
+    rig.becomes(PROMOTION, 0..=10_000);
+    rig.becomes(OPEN, GRACE_MS..=GRACE_MS);
+}
+
+#[test]
+fn a_second_service_name_with_a_lower_epoch_changes_nothing() {
+    let mut rig = Rig::under_sentinels(&["r1"]);
+    rig.sentinels_name("me", 1);
+    rig.run(2 * GRACE_MS + 1000);
+    for _ in 0..30 {
+        SENTINELS.into_iter().for_each(|sentinel| rig.hears(sentinel, config("me", 0)));
+        rig.stays(OPEN, 2000);
+    }
+}
+
+#[test]
+fn a_nameless_subscriber_that_never_greets_is_no_voter() {
+    let mut rig = Rig::primary(&["r1"]);
+    let connections = SentinelConnections { unnamed: 1, ..SentinelConnections::default() };
+    rig.with(|leadership, now| leadership.on_sentinel_connections(connections, now));
+    assert!(!rig.leadership.has_voters());
 }

@@ -239,3 +239,11 @@ fn sentinels_own_failover_to_another_server_stops_this_one() {
     assert_eq!(rig.long_write(), None);
     rig.stays(DOUBT, 2000);
 }
+
+#[test]
+fn a_stop_that_takes_longer_than_the_lease_still_hands_over() {
+    let mut rig = Rig::under_sentinels(&["r1"]);
+    rig.with(Leadership::on_serving);
+    rig.stalls(10_000);
+    assert!(rig.with(Leadership::hand_over));
+}

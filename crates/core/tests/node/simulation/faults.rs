@@ -37,6 +37,8 @@ pub enum Fault {
     PrimaryLosesItsFolder,
     ForcedFailover,
     TakeoverInAPartition,
+    /// The promoted replica is on the side without a majority.
+    ForcedFailoverInAPartition,
     /// The successor of a frozen primary dies before that has been demoted.
     FailBack,
     /// The grace period of a restart is under way.
@@ -66,6 +68,9 @@ impl Fault {
             PlannedSwitch | PlannedSwitchInGrace => synced > 0,
             VoterIsCutOff | OnlyTheVotersAreCutOff => setup.other_voters > 0,
             SentinelIsInACrashLoop | AllSentinelsAreReplaced => has_sentinels,
+            ForcedFailoverInAPartition => {
+                setup.replicas > 0 && setup.other_voters > if has_sentinels { 2 } else { 1 }
+            }
             ForcedFailover => setup.other_voters > 0 && setup.replicas > 0,
             FailBack => has_sentinels && setup.replicas == 1,
             PlannedSwitchIsOverruled => has_sentinels && synced > 1,
@@ -254,6 +259,18 @@ impl Run {
                 self.pass_up_to(4 * SECOND);
                 self.order(replica, Packet::Takeover);
                 2 * GRACE_US
+            }
+            Fault::ForcedFailoverInAPartition => {
+                // The old primary goes on confirming long leases without that replica.
+                self.world.setup.long_share = 0.0;
+                let is_cluster = setup.deployment == Deployment::Cluster;
+                self.world
+                    .partition(&[replica, if is_cluster { replica } else { voter }], outage_us);
+                match is_cluster {
+                    true => self.order(replica, Packet::Takeover),
+                    false => self.order(voter, Packet::ForceFailover),
+                }
+                outage_us
             }
             Fault::FailBack => {
                 // The successor's long leases die with it, as its second fault.

@@ -24,7 +24,7 @@ const SCHEDULES_PER_FAULT: u64 = 60;
 /// A search for two holders ends at the first that it finds.
 const SCHEDULES_SEARCHED: u64 = 2_000;
 
-const FAULTS: [Fault; 24] = [
+const FAULTS: [Fault; 25] = [
     SlowCommand,
     SlowCommandsBesideADeadReplica,
     ReplicaDies,
@@ -44,6 +44,7 @@ const FAULTS: [Fault; 24] = [
     PrimaryLosesItsFolder,
     ForcedFailover,
     TakeoverInAPartition,
+    ForcedFailoverInAPartition,
     FailBack,
     PlannedSwitchInGrace,
     SlotMovesInGrace,
@@ -100,7 +101,11 @@ fn broken_promise(run: &Run, fault: Fault, has_settled: bool) -> Option<&'static
     let loses_a_replica =
         must_serve && setup.long_share == 1.0 && [ReplicaDies, ReplicaFreezes].contains(&fault);
     // After `FAILOVER`, Sentinel may demote the new primary before it has seen that the old one is none.
-    let can_resume = !run.primaries().is_empty()
+    // Behind NAT without `replica-announce-ip`, the new primary then needs an operator.
+    let is_switch =
+        [PlannedSwitch, PlannedSwitchInGrace, PlannedSwitchIsOverruled].contains(&fault);
+    let can_resume = !(is_switch && setup.oddity == Oddity::Nat)
+        && !run.primaries().is_empty()
         && (setup.deployment != Deployment::Sentinels || setup.hello_period_us >= 500 * MS);
     let promises = [
         (run.history.overlap.is_none(), "a mutex had two holders"),
