@@ -439,15 +439,14 @@ impl Leadership {
     pub fn on_hello(&mut self, hello: Hello, at_us: i64, now: Now) {
         self.recompute(now);
         match self.lease.sentinels.on_hello(hello, self.is_primary, at_us) {
-            Some(Decision::ForUs) => {
-                if self.promotion.as_ref().is_some_and(|promotion| promotion.lease_has_held) {
-                    self.accept(self.handover.proof_of_stop());
-                } else {
-                    // They chose a server that was a primary already, so they had taken another for one.
-                    self.grace.begin(Reason::Promotion, self.grace_end_us(now));
+            Some(Decision::ForUs { is_next }) => match self.promotion.take() {
+                Some(Promotion { lease_has_held: true, .. }) => {
+                    self.accept(self.handover.proof_of_stop())
                 }
-                self.promotion = None;
-            }
+                Some(_) if is_next => {}
+                // They may have taken another server for the primary meanwhile.
+                _ => self.grace.begin(Reason::Promotion, self.grace_end_us(now)),
+            },
             Some(Decision::ForAnother) => {
                 self.handover.forget_stop();
                 self.promotion = None;

@@ -34,6 +34,8 @@ struct ReplicaState {
     has_acknowledged: bool,
     /// It has all that was written before this time, or was not there to be waited for.
     has_until_us: i64,
+    /// It still followed at this time. Its connecting proves nothing, since that may have been held up.
+    followed_at_us: i64,
     /// Since when it has left a question unanswered, or been gone.
     silent_since_us: Option<i64>,
 }
@@ -90,7 +92,7 @@ impl Replicas {
     /// None of them had been promoted by this time. It is `None` if there are none.
     pub fn proof_us(&self) -> Option<i64> {
         let missing = (self.states.len() < self.count).then_some(NEVER);
-        self.states.values().map(|state| state.has_until_us).chain(missing).min()
+        self.states.values().map(|state| state.followed_at_us).chain(missing).min()
     }
 
     pub fn any_is_silent_since(&self, before_us: i64) -> bool {
@@ -102,7 +104,7 @@ impl Replicas {
         self.states.values().filter(|it| it.is_connected && it.is_in_sync == is_in_sync).any(
             |state| {
                 is_in_sync && state.silent_since_us.is_some()
-                    || needs_proof && now_us - state.has_until_us > RENEW_US
+                    || needs_proof && now_us - state.followed_at_us > RENEW_US
             },
         )
     }
@@ -149,6 +151,7 @@ impl Replicas {
             is_connected: true,
             has_acknowledged: false,
             has_until_us: now_us,
+            followed_at_us: NEVER,
             silent_since_us: None,
         });
         state.is_connected = true;
@@ -156,6 +159,7 @@ impl Replicas {
         let reached = self.marks.partition_point(|&(_, offset)| offset <= replica.offset);
         if let Some(&(at_us, _)) = self.marks.range(..reached).next_back() {
             state.has_until_us = state.has_until_us.max(at_us);
+            state.followed_at_us = state.followed_at_us.max(at_us);
         }
         if state.silent_since_us.is_some_and(|since_us| state.has_until_us >= since_us) {
             // It has answered the oldest question. If more was written since, that is waited for next.
@@ -207,6 +211,7 @@ impl Replicas {
                 is_connected: false,
                 has_acknowledged: false,
                 has_until_us: NEVER,
+                followed_at_us: NEVER,
                 silent_since_us: Some(now_us),
             };
             self.states.insert((UNSEEN.into(), rank), state);

@@ -149,8 +149,10 @@ impl Sentinel {
 /// How a hello changes what the Sentinels were known to have decided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Decision {
-    /// A failover has chosen this server.
-    ForUs,
+    /// A failover has chosen this server. If it `is_next`, no epoch is left for one in between.
+    ForUs {
+        is_next: bool,
+    },
     ForAnother,
 }
 
@@ -383,7 +385,8 @@ impl Sentinels {
             // The address may be one of its own that it has yet to see.
             self.needs_connections |= self.rival_epoch.replace(config.epoch) != Some(config.epoch);
         }
-        known_epoch.map(|_| if is_ours { Decision::ForUs } else { Decision::ForAnother })
+        known_epoch
+            .map(|_| if is_ours { Decision::ForUs { is_next } } else { Decision::ForAnother })
     }
 
     /// Sentinels that were set up anew count from 0 again. Once they have all settled on a lower epoch, that
@@ -399,7 +402,9 @@ impl Sentinels {
         }
         self.config_is_ours = self.names_us(&latest);
         self.config = Some(latest);
-        self.rival_epoch.take_if(|_| self.config_is_ours).map(|_| Decision::ForUs)
+        self.rival_epoch
+            .take_if(|_| self.config_is_ours)
+            .map(|_| Decision::ForUs { is_next: false })
     }
 
     /// What they said of this server's last term no longer counts.

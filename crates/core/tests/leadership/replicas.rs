@@ -121,3 +121,17 @@ fn a_replica_in_its_first_sync_could_be_promoted_but_holds_up_no_long_lease() {
     rig.hellos.clear();
     rig.becomes(DOUBT, 0..=4000);
 }
+
+#[test]
+fn a_replica_that_connects_proves_nothing_until_it_has_acknowledged() {
+    let mut rig = Rig::under_sentinels(&["r1"]);
+    rig.is_cut_off();
+    rig.replica_leaves("r1");
+    rig.run(10_000);
+    rig.sentinels_name("me", 0);
+    rig.run(20_000);
+    rig.hellos.clear();
+    rig.run(10_000);
+    rig.replica_begins_its_first_sync("r1");
+    rig.stays(DOUBT, 5000);
+}
