@@ -181,8 +181,7 @@ impl Leadership {
         }
         // The failover that Sentinel still has to make may choose a replica of the old primary's, which
         // this server can't see. So a write waits for as long as the news of that would take.
-        let awaits_sentinel = self.has_sentinels()
-            && self.lease.replicas.count_in_sync() < self.lease.replicas.count()
+        let awaits_sentinel = self.lease.sentinels.name_another_address()
             && self.promotion.as_ref().is_some_and(|promotion| promotion.is_by_failover);
         let settled_us = if awaits_sentinel { now.steady_us - NEWS_US } else { i64::MAX };
         self.lease.replicas.have_until_us().min(settled_us)

@@ -319,6 +319,10 @@ impl Sentinels {
         self.rival_epoch.is_some()
     }
 
+    pub fn name_another_address(&self) -> bool {
+        self.config.as_ref().is_some_and(|config| !self.own_addresses.contains(&config.address))
+    }
+
     /// An address that it doesn't know as its own may still be, if it has no record of any, or went by that one.
     fn may_be_us(&self, config: &SentinelConfig) -> bool {
         let went_by_it =
