@@ -1,12 +1,26 @@
 use itertools::Itertools;
 use testbed::{Cluster, Server};
 
-use super::node::{accepts, call_until_ok, is_primary};
+use super::node::{accepts, call_until_ok, info, is_primary};
 use crate::history::sleep_ms;
 
 /// Whether every node sees the same healthy cluster.
 pub fn all_agree(cluster: &Cluster) -> bool {
     cluster.nodes.iter().map(healthy_layout).all_equal_value().is_ok_and(|layout| layout.is_some())
+}
+
+/// Redis 8 can leave a replica that was away during a failover behind the old primary, for good.
+pub fn flatten_chains(cluster: &Cluster) {
+    let upstream_of = |node: &Server| {
+        let port = info(node).get::<u16>("master_port")?;
+        cluster.nodes.iter().position(|other| other.port() == port)
+    };
+    let upstreams: Vec<_> = cluster.nodes.iter().map(upstream_of).collect();
+    for (node, upstream) in cluster.nodes.iter().zip(&upstreams) {
+        if let Some(primary) = upstream.and_then(|upstream| upstreams[upstream]) {
+            accepts(node, &format!("CLUSTER REPLICATE {}", cluster.id(primary)));
+        }
+    }
 }
 
 /// Each node's id, its primary and its slots, as this node sees them.

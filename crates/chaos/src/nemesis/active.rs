@@ -57,6 +57,9 @@ impl<'a> ActiveFault<'a> {
         }
         poll("the deployment settles", || {
             self.look_for_promotion();
+            if let Deployment::Cluster(nodes) = &*self.deployment {
+                cluster::flatten_chains(nodes);
+            }
             self.deployment.is_settled(self.context.shape)
         });
         self.episode
