@@ -55,6 +55,8 @@ pub(super) struct Search {
     pub is_wanted: bool,
     is_walking: bool,
     found: Vec<Name>,
+    /// A cluster refuses to read these for now, while it is down or their slot moves. A tick tries again.
+    postponed: Vec<Name>,
     /// Within the last semaphore that was found.
     cursor: u64,
 }
@@ -146,6 +148,9 @@ impl Node {
             self.batches.polled_at_us = self.now.steady_us;
             self.leases.sweep(Scope::All);
         }
+        if self.search.found.is_empty() {
+            self.search.found = take(&mut self.search.postponed);
+        }
         let evictions = &mut self.evictions;
         if !evictions.waiting.is_empty()
             && evictions.round.is_empty()
@@ -221,7 +226,7 @@ impl Node {
     }
 
     fn continue_search(&mut self, host: &impl Host) -> bool {
-        if !(self.search.is_walking || self.search.is_wanted) {
+        if !(self.search.is_walking || self.search.is_wanted) && self.search.found.is_empty() {
             return false;
         } else if host.is_replica() {
             self.search = Search::default();
@@ -237,6 +242,14 @@ impl Node {
         // Older data may still show leases that have ended, which must go before any is taken on.
         if self.active.get(&name).is_some_and(|active| !active.reclaims.is_empty()) {
             return false;
+        }
+        if self.is_cluster && !host.accepts(&name, Access::Read) {
+            self.search.found.pop();
+            self.search.cursor = 0;
+            if self.leadership.layout().redirection_of(&name).is_none() {
+                self.search.postponed.push(name);
+            }
+            return true;
         }
         let after = self.now.unix_ms().saturating_add(self.leadership.ordinary_ms());
         let from = take(&mut self.search.cursor);

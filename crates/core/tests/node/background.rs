@@ -1,9 +1,11 @@
 //! The work between commands keeps up with any load, and comes to rest when there is none. Time here is
 //! simulated: opening a semaphore's keys takes 12 µs, about as in Redis.
 
-use redis_semaphore_core::{Acquire, Command, Event, Key, Name, Reason, Reply, Request, Store};
+use redis_semaphore_core::{
+    Acquire, Command, Event, Key, Name, Reason, Reply, Request, Start, Store,
+};
 
-use crate::server::{GRACE_MS, Server, acquire, lease, name, request, waiting};
+use crate::server::{GRACE_MS, Server, acquire, lease, name, request, usual_start, waiting};
 
 fn numbered(number: u64) -> Name {
     name(&format!("order:{number:08}"))
@@ -156,4 +158,21 @@ fn a_server_whose_long_leases_overflow_its_memory_comes_to_rest_and_forgets_none
             Ok(true.into())
         );
     }
+}
+
+#[test]
+fn long_leases_that_came_by_replication_reach_the_journal_though_the_cluster_was_down_at_the_promotion()
+ {
+    let mut primary = Server::new();
+    primary.take(&name("{s}"), "a", &request(1, -1));
+    let mut server = Server::with(Start { is_cluster: true, ..usual_start() });
+    server.wait(200);
+    server.host.keyspace = primary.host.keyspace.clone();
+    server.host.cluster_is_down = true;
+    server.event(Event::Promoted { in_transaction: false });
+    server.wait(500);
+    assert_eq!(server.info().long_leases, 0);
+    server.host.cluster_is_down = false;
+    server.wait(500);
+    assert_eq!(server.info().long_leases, 1);
 }
