@@ -100,16 +100,18 @@ fn broken_promise(run: &Run, fault: Fault, has_settled: bool) -> Option<&'static
     let must_serve = must_keep_serving(run, fault);
     let loses_a_replica =
         must_serve && setup.long_share == 1.0 && [ReplicaDies, ReplicaFreezes].contains(&fault);
-    // After `FAILOVER`, Sentinel may demote the new primary before it has seen that the old one is none.
-    // Behind NAT without `replica-announce-ip`, the new primary then needs an operator.
     let is_switch =
         [PlannedSwitch, PlannedSwitchInGrace, PlannedSwitchIsOverruled].contains(&fault);
-    let can_resume = !(is_switch && setup.oddity == Oddity::Nat)
-        && !run.primaries().is_empty()
-        && (setup.deployment != Deployment::Sentinels || setup.hello_period_us >= 500 * MS);
+    let needs_an_operator = [
+        // After `FAILOVER`, Sentinel may demote the new primary before it has seen that the old one is none.
+        run.primaries().is_empty(),
+        // Behind NAT without `replica-announce-ip`, that primary can't tell that Sentinel has chosen it.
+        is_switch && setup.oddity == Oddity::Nat,
+        setup.deployment == Deployment::Sentinels && setup.hello_period_us < 500 * MS,
+    ];
     let promises = [
         (run.history.overlap.is_none(), "a mutex had two holders"),
-        (has_settled || !can_resume, "grants did not resume"),
+        (has_settled || needs_an_operator.contains(&true), "grants did not resume"),
         (!must_serve || service.failed_refreshes == 0, "a refresh failed"),
         // After a slow command, a primary that rests on its Sentinels needs their next hello.
         (!must_serve || service.longest_pause_us <= 2_300 * MS, "grants paused for over 2.3 s"),
