@@ -258,6 +258,17 @@ fn slow_commands_beside_a_dead_replica_lose_no_refresh() {
 }
 
 #[test]
+fn an_ordinary_refresh_after_a_stall_does_not_wait_for_a_dead_replica_to_be_dropped() {
+    let mut set = Sentinels::start(&[NOT_ELIGIBLE]);
+    set_down_after(&set, 30_000);
+    let mut client = hold_under_voters(&set.nodes[0], 3);
+    // Hellos that a stall holds up keep the replica in sync for longer than a refresh may wait.
+    set.nodes[2].kill();
+    let replies = client.pipeline(["DEBUG SLEEP 3", &format!("SEM.REFRESH {NAME} holder")]);
+    assert!(replies[1].int() > 0);
+}
+
+#[test]
 fn a_sentinel_that_restarts_with_new_ids_stays_one_voter() {
     let mut set = Sentinels::start(&[NOT_ELIGIBLE]);
     let mut client = hold_under_voters(&set.nodes[0], 3);

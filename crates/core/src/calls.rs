@@ -43,8 +43,8 @@ pub(crate) struct Unconfirmed {
     pub mark: i64,
     /// When the command wrote, on the steady clock.
     pub written_at_us: i64,
-    /// After the disk, it waits for the replicas too.
-    pub needs_replicas: bool,
+    /// The replicas must have all that was written until then.
+    pub needs_replicas_us: i64,
     /// What has become of the lease meanwhile. An inbox hears of that only after the grant.
     pub later_events: Vec<InboxEvent>,
 }

@@ -230,7 +230,7 @@ impl Node {
         let durability = if self.is_long(lease) {
             Some(Durability::Confirmed)
         } else if is_in_doubt {
-            Some(Durability::Replicated)
+            Some(Durability::Proven)
         } else {
             was_long.then_some(Durability::Written)
         };

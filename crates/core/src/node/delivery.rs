@@ -22,7 +22,10 @@ pub(super) enum Durability {
     /// In the journal, so that a crash of the process keeps it. This is for the end of a long lease, whose
     /// loss would err on the safe side. So a disk that fails or hangs doesn't fail the call.
     Written,
-    /// That, and on every replica that could be promoted.
+    /// That, and the primary's lease holds again. A grace period covers an ordinary lease from then on, so
+    /// this waits for no replica that has died.
+    Proven,
+    /// In the journal, and on every replica in sync.
     Replicated,
     /// Synced to the disk, and on those replicas.
     Confirmed,
@@ -98,8 +101,7 @@ impl Node {
             }
             State::Unconfirmed(held) => {
                 let may_skip_disk = held.stage == Stage::Written
-                    && (!held.needs_replicas
-                        || held.written_at_us <= self.reached(Stage::Replicated));
+                    && held.needs_replicas_us <= self.reached(Stage::Replicated);
                 self.end_hold(
                     id,
                     call.recipient,
@@ -128,8 +130,13 @@ impl Node {
         if stage == Stage::Synced {
             self.journal.hurry();
         }
-        let needs_replicas = durability != Durability::Written;
-        if needs_replicas {
+        let needs_replicas_us = match durability {
+            Durability::Written => i64::MIN,
+            // Any time at all is confirmed only once the doubt is over.
+            Durability::Proven => i64::MIN + 1,
+            Durability::Replicated | Durability::Confirmed => self.now.steady_us,
+        };
+        if durability != Durability::Written {
             self.pace.replicas_needed_us = self.now.steady_us;
         }
         self.pace.held_this_turn += 1;
@@ -138,7 +145,7 @@ impl Node {
             stage,
             mark: self.journal.mark(),
             written_at_us: self.now.steady_us,
-            needs_replicas,
+            needs_replicas_us,
             later_events: Vec::new(),
         }));
         self.calls.insert(id, Call { recipient, deadline_us: self.now.steady_us + HOLD_US, state });
@@ -171,9 +178,9 @@ impl Node {
             else {
                 return;
             };
-            if held.needs_replicas && held.written_at_us > self.reached(Stage::Replicated) {
+            if held.needs_replicas_us > self.reached(Stage::Replicated) {
                 held.stage = Stage::Replicated;
-                held.mark = held.written_at_us;
+                held.mark = held.needs_replicas_us;
                 self.calls
                     .insert(id, Call { recipient, deadline_us, state: State::Unconfirmed(held) });
             } else {
