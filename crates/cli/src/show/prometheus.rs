@@ -100,10 +100,13 @@ fn node_families(nodes: &[NodeReading]) -> String {
     };
     let counter =
         |(field, help)| each(&format!("{field}_total"), help, &|node| number(node, field));
-    let reasons = nodes.iter().filter_map(|node| {
-        let reason = node.field("semaphore_grace_reason").filter(|&reason| reason != "none")?;
-        Some((format!("{},{}", place(node), label("reason", reason.as_bytes())), 1.0))
-    });
+    let word = |field: &str, help: &str| {
+        let samples = nodes.iter().filter_map(|node| {
+            let word = node.field(&format!("semaphore_{field}")).filter(|&word| word != "none")?;
+            Some((format!("{},{}", place(node), label("reason", word.as_bytes())), 1.0))
+        });
+        family(&format!("node_{field}"), help, samples)
+    };
     [
         each("up", "1 if the node answered.", &|node| Some(node.info.is_some().into())),
         each("primary", "1 for a primary, 0 for a replica.", &|node| {
@@ -112,7 +115,8 @@ fn node_families(nodes: &[NodeReading]) -> String {
         each("module_loaded", "1 if the node has the module.", &|node| {
             Some(node.info.as_ref()?.contains_key("semaphore_waiters").into())
         }),
-        family("node_grace_reason", "1 for what began the grace period under way.", reasons),
+        word("grace_reason", "1 for what began the grace period under way."),
+        word("waiting_for", "1 for what a primary that has stopped is waiting for."),
         NODE_GAUGES.map(gauge).concat(),
         NODE_COUNTERS.map(counter).concat(),
     ]
