@@ -188,7 +188,7 @@ fn a_wait_carries_on_through_a_crash_and_its_grace_period() {
 
 #[test]
 fn a_wait_survives_a_demotion_and_a_try_sits_out_a_short_grace() {
-    let (server, other) = (Server::with(&["semaphore.failover-grace 800"]), Server::start());
+    let [server, other] = [(); 2].map(|()| Server::with(&["semaphore.failover-grace 800"]));
     let client = client(&server.url());
     let semaphore = client.semaphore(NAME);
     ok(semaphore.set_limit(0));

@@ -425,5 +425,7 @@ impl Sentinels {
     /// After `FAILOVER` they go on naming the old primary, which has handed its role to this server.
     pub fn inherit_config(&mut self) {
         self.config_is_ours = self.config.is_some();
+        // If none has greeted yet, it takes the old primary's claim to their first config.
+        self.has_been_replica = self.config.is_some();
     }
 }

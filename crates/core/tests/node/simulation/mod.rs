@@ -174,11 +174,8 @@ fn without_the_primarys_lease_a_replaced_primary_makes_a_second_holder() {
     let faults =
         [PrimaryIsCutOff, OnlyTheVotersAreCutOff, PrimaryFreezes, PrimaryCrashes, ForcedFailover];
     assert_overlap_without(Guard::PrimaryLease, Deployment::Sentinels, &faults);
-    assert_overlap_without(
-        Guard::PrimaryLease,
-        Deployment::Cluster,
-        &[PrimaryIsCutOff, TakeoverInAPartition],
-    );
+    // A cluster's own timeout stops a primary in time for an election, but not for a takeover.
+    assert_overlap_without(Guard::PrimaryLease, Deployment::Cluster, &[TakeoverInAPartition]);
 }
 
 #[test]
