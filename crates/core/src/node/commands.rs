@@ -8,6 +8,7 @@ use super::Node;
 use super::delivery::Durability;
 use crate::calls::{Call, State};
 use crate::command::Recipient;
+use crate::leadership::Awaited;
 use crate::queue::Wait;
 use crate::semaphore::{self, Admission};
 use crate::{
@@ -218,7 +219,10 @@ impl Node {
         lease: &LeaseRef,
         ttl: Option<Ttl>,
     ) -> Result<Progress, Error> {
-        let is_in_doubt = self.role_is_in_doubt();
+        // The wait after a stall comes only while the primary's lease holds, so a refresh needn't share it.
+        let is_safe = self.leadership.has_voters()
+            && self.leadership.awaited(self.now) == Some(Awaited::ReplicasAfterStall);
+        let is_in_doubt = self.role_is_in_doubt() && !is_safe;
         if is_in_doubt && !(caller.can_block && self.leadership.doubt_is_young(self.now)) {
             return Err(Error::RoleInDoubt);
         }
