@@ -6,17 +6,13 @@ use crate::load::{Load, TAGS};
 use crate::manual::Step;
 use crate::support::*;
 
-/// Switches away from the node at `old` by the steps under this heading, and gives the new primary's index.
-pub fn switch_under_sentinel(heading: &'static str, group: &mut Sentinels, old: usize) -> usize {
-    Step::new(heading)
+/// Switches away from the node at `old`, and gives the new primary's index.
+pub fn switch_under_sentinel(group: &mut Sentinels, old: usize) -> usize {
+    Step::new("Switch under Sentinel")
         .node("SENTINEL", &group.sentinels[0])
         .set("SERVICE", Sentinels::SERVICE)
-        .set("REPLICAS", 2)
-        .set("LOG", group.nodes[old].dir().join("server.log").display())
         .run_at(&mut group.nodes[old]);
-    let new = group.successor_of(old);
-    assert_ne!(group.nodes[new].connect().info("semaphore_grace_reason"), "promotion");
-    new
+    group.successor_of(old)
 }
 
 #[test]
@@ -38,7 +34,8 @@ fn without_sentinel_jobs_follow_the_address_to_the_new_primary() {
 fn under_sentinel_no_job_is_lost() {
     let (mut group, url) = sentinels(&production(&[]));
     let load = Load::start(&program(), &url, &TAGS[..1]);
-    let new = switch_under_sentinel("Switch under Sentinel", &mut group, 0);
+    let new = switch_under_sentinel(&mut group, 0);
+    assert_ne!(group.nodes[new].connect().info("semaphore_grace_reason"), "promotion");
     assert_grants(&group.nodes[new]);
     load.finish();
     assert_eq!(group.primary(), new);

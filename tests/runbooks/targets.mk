@@ -1,5 +1,5 @@
 # The previous release, which the tests of upgrades start from.
-PREVIOUS_COMMIT := 5dc4525
+PREVIOUS_COMMIT := d3a9ea4
 PREVIOUS := .tools/previous
 
 .PHONY: test-runbooks

@@ -11,9 +11,6 @@ use crate::manual::Step;
 use crate::support::*;
 use crate::switches::switch_under_sentinel;
 
-/// What the previous release's manual advised for every node with replicas.
-const OLD_ADVICE: &str = "CONFIG SET min-replicas-to-write 1 min-replicas-max-lag 2";
-
 fn previous(file: &str) -> PathBuf {
     let path = paths::root().join(".tools/previous").join(file);
     assert!(path.exists(), "{} is missing: `make test-runbooks` builds it", path.display());
@@ -69,17 +66,6 @@ fn check(url: &str, tags: &[&'static str], upgrade: impl FnOnce(&mut Load)) {
     sem(url, "doctor");
 }
 
-fn drop_old_advice(nodes: &[Server]) {
-    for node in nodes {
-        node.connect().ok(OLD_ADVICE);
-        Step::new("Before the first restart").node("NODE", node).run();
-        assert_eq!(
-            node.connect().ok("CONFIG GET min-replicas-to-write")["min-replicas-to-write"],
-            "0"
-        );
-    }
-}
-
 fn restart_replica(replica: &mut Server) {
     Step::new("Restart a replica").node("REPLICA", replica).run_at(replica);
 }
@@ -111,21 +97,6 @@ fn standalone_without_persistence() {
 }
 
 #[test]
-fn the_previous_release_refuses_format_2_and_leaves_it_alone() {
-    let installation = Installation::of_previous_release();
-    let (new, old) = (Server::start(), installation.launch(&[]).start());
-    new.connect().ok("SEM.ACQUIRE s LIMIT 2 OWNER a GROUP tenant");
-    let mut redis = old.connect();
-    new.connect().ok(format!("MIGRATE 127.0.0.1 {} s 0 5000", old.port()));
-    let before = redis.ok("DEBUG DIGEST");
-    for call in ["SEM.STATUS s", "SEM.ACQUIRE s LIMIT 2", "SEM.RELEASE s a"] {
-        let reply = redis.call(call);
-        assert!(reply.error().contains("format 2, which needs a newer module"), "{reply:?}");
-    }
-    assert_eq!(redis.ok("DEBUG DIGEST"), before);
-}
-
-#[test]
 fn under_sentinel() {
     let installation = Installation::of_previous_release();
     let (mut group, url) = sentinels(&installation.launch(&["appendonly yes"]));
@@ -133,13 +104,13 @@ fn under_sentinel() {
     leave_lasting_state(&group.nodes[0]);
     check(&url, &TAGS[..1], |load| {
         installation.install(paths::module());
-        drop_old_advice(&group.nodes);
         for replica in &mut group.nodes[1..] {
             restart_replica(replica);
             load.assert_flows();
         }
-        let new = switch_under_sentinel("Upgrade a primary under Sentinel", &mut group, 0);
-        assert_grants(&group.nodes[new]);
+        let new = switch_under_sentinel(&mut group, 0);
+        // The previous release hands over no proof.
+        assert_eq!(group.nodes[new].connect().info("semaphore_grace_reason"), "promotion");
     });
     assert!(group.nodes.iter().all(|node| version(node) > old_version));
 }
@@ -153,7 +124,6 @@ fn in_a_cluster() {
     let url = format!("{}?node=127.0.0.1:{}", cluster.nodes[0].url(), cluster.nodes[1].port());
     check(&url, &TAGS, |load| {
         installation.install(paths::module());
-        drop_old_advice(&cluster.nodes);
         let (primaries, replicas) = cluster.nodes.split_at_mut(3);
         replicas.iter_mut().for_each(restart_replica);
         load.assert_flows();

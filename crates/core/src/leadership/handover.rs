@@ -21,6 +21,8 @@ pub struct PrimaryNotice {
     pub grace_ms: i64,
     pub left_ms: i64,
     pub replicas: usize,
+    /// That of the Sentinels' config which it goes by, or 0.
+    pub epoch: u64,
     /// It is stopping, and writes nothing more.
     pub stopped_at: Option<UnixMs>,
 }
@@ -29,20 +31,23 @@ impl PrimaryNotice {
     pub fn parse(name: &str) -> Option<Self> {
         let fields: Vec<_> = name.strip_prefix(NOTICE_PREFIX)?.split(':').collect();
         // A later release may add fields.
-        let [stream, grace_ms, left_ms, replicas, stopped_at, ..] = fields[..] else { return None };
+        let [stream, grace_ms, left_ms, replicas, epoch, stopped_at, ..] = fields[..] else {
+            return None;
+        };
         Some(Self {
             stream: stream.into(),
             grace_ms: grace_ms.parse().ok()?,
             left_ms: left_ms.parse().ok()?,
             replicas: replicas.parse::<u16>().ok()?.into(),
+            epoch: epoch.parse().ok()?,
             stopped_at: stopped_at.parse().ok(),
         })
     }
 
     pub fn text(&self) -> String {
-        let Self { stream, grace_ms, left_ms, replicas, stopped_at } = self;
+        let Self { stream, grace_ms, left_ms, replicas, epoch, stopped_at } = self;
         let stopped_at = stopped_at.map_or("-".into(), |at| at.to_string());
-        format!("{NOTICE_PREFIX}{stream}:{grace_ms}:{left_ms}:{replicas}:{stopped_at}")
+        format!("{NOTICE_PREFIX}{stream}:{grace_ms}:{left_ms}:{replicas}:{epoch}:{stopped_at}")
     }
 }
 
@@ -83,6 +88,11 @@ impl Handover {
         let age_ms = |at: UnixMs| (now.unix_ms() - at).max(now.ms_since(*read_at_us));
         notice.stopped_at = notice.stopped_at.filter(|&at| age_ms(at) < notice.grace_ms);
         Some(notice)
+    }
+
+    /// Whether the Sentinels had replaced the old primary by the time of this epoch.
+    pub fn was_superseded_by(&self, epoch: u64) -> bool {
+        self.notice.as_ref().is_some_and(|(notice, _)| notice.epoch < epoch)
     }
 
     pub fn proof_of_stop(&self) -> Option<i64> {

@@ -157,6 +157,13 @@ impl Leadership {
         Pause::of(DOUBT_MS, Reason::RoleInDoubt)
     }
 
+    /// Whether a doubt keeps it from extending the leases that it knows. The wait after a stall doesn't, as
+    /// long as the voters' proof holds, and a dead replica would otherwise cost every holder its lease.
+    pub fn doubts_refreshes(&mut self, now: Now) -> bool {
+        let has_proof = self.has_voters() && self.lease.awaited == Awaited::ReplicasAfterStall;
+        self.doubt(now).is_some() && !has_proof
+    }
+
     /// Whether the doubt began so lately that proof may well be on its way, as after a slow command.
     pub fn doubt_is_young(&self, now: Now) -> bool {
         self.doubt_since_us.is_some_and(|since_us| now.steady_us - since_us < HOLD_US)
@@ -236,8 +243,14 @@ impl Leadership {
     }
 
     pub fn notice(&self, stream: Box<str>, now: Now) -> PrimaryNotice {
-        let (grace_ms, replicas) = (self.grace_ms, self.lease.replicas.count());
-        PrimaryNotice { stream, grace_ms, left_ms: self.left_ms(now), replicas, stopped_at: None }
+        PrimaryNotice {
+            stream,
+            grace_ms: self.grace_ms,
+            left_ms: self.left_ms(now),
+            replicas: self.lease.replicas.count(),
+            epoch: self.lease.sentinels.epoch(),
+            stopped_at: None,
+        }
     }
 
     fn left_ms(&self, now: Now) -> i64 {
@@ -363,6 +376,7 @@ impl Leadership {
                 self.grace.begin(Reason::Promotion, since_us + grace_us);
             }
             self.lease.sentinels.trust_those_heard(now.steady_us);
+            self.must_tell_again();
         }
     }
 
@@ -437,6 +451,7 @@ impl Leadership {
     /// A hello that the server has accepted. It arrived at `at_us`, which may be a moment ago.
     pub fn on_hello(&mut self, hello: Hello, at_us: i64, now: Now) {
         self.recompute(now);
+        let epoch = self.lease.sentinels.epoch();
         match self.lease.sentinels.on_hello(hello, self.is_primary, at_us) {
             Some(Decision::ForUs { is_next }) => match self.promotion.take() {
                 Some(Promotion { lease_has_held: true, .. }) => {
@@ -451,6 +466,9 @@ impl Leadership {
                 self.promotion = None;
             }
             None => {}
+        }
+        if self.lease.sentinels.epoch() != epoch {
+            self.must_tell_again();
         }
         self.recompute(now);
     }

@@ -140,11 +140,14 @@ impl Replicas {
     }
 
     fn update_one(&mut self, id: ReplicaId, replica: &Replica, now_us: i64) {
-        if !self.states.contains_key(&id) {
-            self.states
-                .first_entry()
-                .filter(|first| &*first.key().0 == UNSEEN)
-                .map(|it| it.remove());
+        // One that was expected is still waited for, though it may first need a snapshot: a failover that is
+        // under way could promote it with the data that it has.
+        if !self.states.contains_key(&id)
+            && let Some(expected) = self.states.first_entry().filter(|it| &*it.key().0 == UNSEEN)
+            && let expected = expected.remove()
+            && !replica.is_online
+        {
+            self.states.insert(id.clone(), expected);
         }
         let state = self.states.entry(id).or_insert(ReplicaState {
             is_in_sync: replica.is_online,

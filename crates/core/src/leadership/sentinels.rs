@@ -169,7 +169,8 @@ pub(super) struct Sentinels {
     config_is_ours: bool,
     /// The epoch of a later config, which names another server.
     rival_epoch: Option<u64>,
-    has_been_replica: bool,
+    /// It has been a replica, so the config from before any failover may mean another server.
+    first_config_may_be_anothers: bool,
     /// Sentinel has promoted this server. A new config is the news of that, whatever its address, if it comes
     /// by this time or leaves no epoch for another failover.
     chosen_until_us: Option<i64>,
@@ -376,7 +377,7 @@ impl Sentinels {
             return None;
         }
         // Before the first failover, the primary is the one that the operator told them of.
-        let is_first = config.epoch == 0 && !self.has_been_replica;
+        let is_first = config.epoch == 0 && !self.first_config_may_be_anothers;
         let is_next = known_epoch.is_some_and(|known| config.epoch == known + 1);
         let was_chosen = config.epoch > 0
             && self.chosen_until_us.take().is_some_and(|until_us| now_us < until_us || is_next);
@@ -414,7 +415,7 @@ impl Sentinels {
     /// What they said of this server's last term no longer counts.
     pub fn change_role(&mut self, is_by_sentinel: bool, now_us: i64) {
         self.config_is_ours = false;
-        self.has_been_replica = true;
+        self.first_config_may_be_anothers = true;
         self.rival_epoch = None;
         self.chosen_until_us = is_by_sentinel.then_some(now_us + LEASE_US);
         for sentinel in self.by_id.values_mut() {
@@ -422,10 +423,15 @@ impl Sentinels {
         }
     }
 
+    /// The epoch of the last config that this server knows, apart from a rival's.
+    pub fn epoch(&self) -> u64 {
+        self.config.as_ref().map_or(0, |config| config.epoch)
+    }
+
     /// After `FAILOVER` they go on naming the old primary, which has handed its role to this server.
     pub fn inherit_config(&mut self) {
         self.config_is_ours = self.config.is_some();
         // If none has greeted yet, it takes the old primary's claim to their first config.
-        self.has_been_replica = self.config.is_some();
+        self.first_config_may_be_anothers = self.config.is_some();
     }
 }

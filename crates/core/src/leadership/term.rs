@@ -60,9 +60,12 @@ impl Leadership {
         self.recompute(now);
     }
 
-    /// The command that promoted this server came from the old primary, which now follows it.
+    /// The command that promoted this server came from the old primary, which now follows it. One that the
+    /// Sentinels had replaced already has nothing to hand over.
     pub fn on_predecessor_joined(&mut self) {
-        if let Some(promotion) = &mut self.promotion {
+        if let Some(promotion) = &mut self.promotion
+            && !self.handover.was_superseded_by(self.lease.sentinels.epoch())
+        {
             promotion.is_by_failover = true;
             self.predecessor = None;
             self.lease.sentinels.inherit_config();
@@ -131,6 +134,7 @@ impl Leadership {
         self.predecessor = None;
         if self.is_primary {
             self.lease.drop_the_silent(now.steady_us);
+            self.must_tell_again();
             self.recompute(now);
         }
         was_paused

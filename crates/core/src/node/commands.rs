@@ -8,7 +8,6 @@ use super::Node;
 use super::delivery::Durability;
 use crate::calls::{Call, State};
 use crate::command::Recipient;
-use crate::leadership::Awaited;
 use crate::queue::Wait;
 use crate::semaphore::{self, Admission};
 use crate::{
@@ -219,10 +218,8 @@ impl Node {
         lease: &LeaseRef,
         ttl: Option<Ttl>,
     ) -> Result<Progress, Error> {
-        // The wait after a stall comes only while the primary's lease holds, so a refresh needn't share it.
-        let is_safe = self.leadership.has_voters()
-            && self.leadership.awaited(self.now) == Some(Awaited::ReplicasAfterStall);
-        let is_in_doubt = self.role_is_in_doubt() && !is_safe;
+        let is_in_doubt =
+            self.leadership.doubts_refreshes(self.now) && self.guards(Guard::PrimaryLease);
         if is_in_doubt && !(caller.can_block && self.leadership.doubt_is_young(self.now)) {
             return Err(Error::RoleInDoubt);
         }

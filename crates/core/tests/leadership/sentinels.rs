@@ -422,3 +422,23 @@ fn a_nameless_subscriber_that_never_greets_is_no_voter() {
     rig.with(|leadership, now| leadership.on_sentinel_connections(connections, now));
     assert!(!rig.leadership.has_voters());
 }
+
+#[test]
+fn after_a_stall_refreshes_go_on_while_the_voters_proof_holds() {
+    for (stall_ms, is_in_doubt) in [(700, false), (20_000, true)] {
+        let mut rig = Rig::under_sentinels(&["r1"]);
+        rig.replica_answers("r1", false);
+        rig.stalls(stall_ms);
+        assert_eq!(rig.state(), DOUBT);
+        assert_eq!(rig.with(Leadership::doubts_refreshes), is_in_doubt);
+    }
+}
+
+#[test]
+fn a_restarted_primary_waits_for_a_replica_that_needs_a_snapshot_until_the_voters_are_calm() {
+    let mut rig = Rig::under_sentinels(&["r1"]).restarted();
+    rig.sentinels_name("me", 0);
+    rig.replica_begins_its_first_sync("r1");
+    rig.becomes(OPEN, 2000..=2100);
+    rig.confirms(1000..=2100);
+}

@@ -13,6 +13,7 @@ fn usual_notice() -> PrimaryNotice {
         grace_ms: GRACE_MS,
         left_ms: 0,
         replicas: 1,
+        epoch: 0,
         stopped_at: None,
     }
 }
@@ -62,7 +63,7 @@ fn a_notice_survives_its_text_and_other_names_are_none() {
         let notice = PrimaryNotice { stopped_at, left_ms: 1234, ..usual_notice() };
         assert_eq!(PrimaryNotice::parse(&notice.text()), Some(notice));
     }
-    for text in ["worker", "semaphore:abc", "semaphore:abc:1:x:1:-", "semaphore:abc:1:1:-1:-"] {
+    for text in ["worker", "semaphore:abc", "semaphore:abc:1:x:1:0:-", "semaphore:abc:1:1:-1:0:-"] {
         assert_eq!(PrimaryNotice::parse(text), None, "{text}");
     }
 }
@@ -246,4 +247,17 @@ fn a_stop_that_takes_longer_than_the_lease_still_hands_over() {
     rig.with(Leadership::on_serving);
     rig.stalls(10_000);
     assert!(rig.with(Leadership::hand_over));
+}
+
+#[test]
+fn failover_from_a_primary_that_was_replaced_hands_nothing_over() {
+    let mut rig = replica_under_sentinels();
+    reads(&mut rig, PrimaryNotice { replicas: 2, ..usual_notice() });
+    rig.sentinels_name("successor", 1);
+    rig.run(2000);
+    fail_over(&mut rig);
+    for _ in 0..100 {
+        assert_ne!(rig.state(), OPEN);
+        rig.run(1000);
+    }
 }

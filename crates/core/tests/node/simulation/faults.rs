@@ -11,7 +11,7 @@ use super::world::{FIRST_VOTER, GRACE_MS, Id, MS, Packet, Request, SECOND, View}
 
 const GRACE_US: i64 = GRACE_MS * MS;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 pub enum Fault {
     SlowCommand,
     SlowCommandsBesideADeadReplica,

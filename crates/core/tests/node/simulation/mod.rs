@@ -18,39 +18,12 @@ use faults::Fault::{self, *};
 use redis_semaphore_core::Guard;
 use run::Run;
 use setup::{Deployment, Oddity};
+use strum::VariantArray;
 use world::{MS, World};
 
 const SCHEDULES_PER_FAULT: u64 = 60;
 /// A search for two holders ends at the first that it finds.
 const SCHEDULES_SEARCHED: u64 = 2_000;
-
-const FAULTS: [Fault; 25] = [
-    SlowCommand,
-    SlowCommandsBesideADeadReplica,
-    ReplicaDies,
-    ReplicaFreezes,
-    ReplicaLags,
-    ReplicaIsCutOff,
-    VoterIsCutOff,
-    SentinelIsInACrashLoop,
-    AllSentinelsAreReplaced,
-    IdleCommands,
-    PlannedSwitch,
-    PrimaryIsCutOff,
-    OnlyTheVotersAreCutOff,
-    PrimaryFreezes,
-    PrimaryRestartsCleanly,
-    PrimaryCrashes,
-    PrimaryLosesItsFolder,
-    ForcedFailover,
-    TakeoverInAPartition,
-    ForcedFailoverInAPartition,
-    FailBack,
-    PlannedSwitchInGrace,
-    SlotMovesInGrace,
-    PlannedSwitchIsOverruled,
-    ClockSteps,
-];
 
 /// Each with its seed, and whether the deployment settled again.
 fn runs(
@@ -143,22 +116,22 @@ fn check(deployment: Deployment, faults: &[Fault]) {
 
 #[test]
 fn a_primary_with_replicas_keeps_its_promises() {
-    check(Deployment::Replicas, &FAULTS);
+    check(Deployment::Replicas, Fault::VARIANTS);
 }
 
 #[test]
 fn sentinels_keep_the_promises_beside_a_healthy_primary() {
-    check(Deployment::Sentinels, &FAULTS[..11]);
+    check(Deployment::Sentinels, &Fault::VARIANTS[..PrimaryIsCutOff as usize]);
 }
 
 #[test]
 fn sentinels_keep_the_promises_when_the_primary_fails() {
-    check(Deployment::Sentinels, &FAULTS[11..]);
+    check(Deployment::Sentinels, &Fault::VARIANTS[PrimaryIsCutOff as usize..]);
 }
 
 #[test]
 fn a_cluster_keeps_the_promises() {
-    check(Deployment::Cluster, &FAULTS);
+    check(Deployment::Cluster, Fault::VARIANTS);
 }
 
 fn assert_overlap_without(guard: Guard, deployment: Deployment, faults: &[Fault]) {
