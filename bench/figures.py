@@ -37,6 +37,7 @@ class Section(Enum):
     NEWEST_CLIENTS = "clients on Redis 8"
     NEWEST_SERVER = "Redis 8"
     LONG = "long leases"
+    FAILOVER = "failover"
     WAITING = "waiting"
     SCALE = "scale"
     STALLS = "stalls"

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Protocol
 
@@ -59,7 +60,9 @@ class Instructions:
     unit: ClassVar[str] = "instructions"
 
     @contextmanager
-    def server(self, *config: str, module: bool = True) -> Iterator[testbed.Server]:
+    def server(
+        self, *config: str, module: bool = True, slow_disk: bool = False
+    ) -> Iterator[testbed.Server]:
         PROFILES.mkdir(parents=True, exist_ok=True)
         callgrind = [
             "valgrind",
@@ -71,7 +74,8 @@ class Instructions:
             "--toggle-collect=serverCron",
             "--collect-atstart=yes",
         ]
-        with wire.server(*config, module=module, wrapper=callgrind) as server:
+        start = testbed.server_on_slow_disk if slow_disk else partial(wire.server, module=module)
+        with start(*config, wrapper=callgrind) as server:
             try:
                 yield server
             finally:

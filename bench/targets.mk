@@ -4,7 +4,7 @@
 BENCH_PYTHON := target/bench/python
 
 bench: build redis testbed bench-python-client build-node $(VENV)/.bench bench/drivers/node_modules/.bench ## Measure against the Lua semaphores (ROWS="pair lapse" ROUNDS=3)
-	@scripts/setup node valgrind strace redis-8
+	@scripts/setup node valgrind strace redis-8 etcd
 	PYTHONPATH=crates/testbed/python:$(BENCH_PYTHON) \
 		$(VENV)/bin/python -m bench $(if $(ROUNDS),--rounds $(ROUNDS)) $(ROWS)
 

@@ -105,6 +105,14 @@ def run(server: testbed.Server, exchange: Exchange, numbers: Sequence[int]) -> N
         wire.run(exchange, numbers)
 
 
+def all_at_once(wires: list[Wire], exchange: Exchange) -> None:
+    """Sends it on every connection, each with its own number, and only then reads the replies."""
+    for number, connection in enumerate(wires):
+        connection.send(exchange.numbered(number))
+    for connection in wires:
+        connection.expect(exchange.reply)
+
+
 def wait_blocked(server: testbed.Server, count: int) -> None:
     with client(server) as observer:
         testbed.wait_until(

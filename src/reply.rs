@@ -67,6 +67,7 @@ impl Reply for InboxEvent {
                 ("name", Some(&self.name.bytes())),
                 ("owner", Some(&&*self.owner)),
                 (field, detail),
+                ("tag", if_any(&self.kind.tag())),
             ]);
         };
         match &self.kind {
@@ -77,6 +78,10 @@ impl Reply for InboxEvent {
             }
             EventKind::Revoked(token) => send("revoked", "token", Some(token)),
             EventKind::Ended(token) => send("ended", "token", Some(token)),
+            EventKind::Confirmed { reply, .. } => send("confirmed", "reply", Some(reply)),
+            EventKind::Unconfirmed { error, .. } => {
+                send("unconfirmed", "error", Some(&error.to_string().as_bytes()))
+            }
         }
     }
 }

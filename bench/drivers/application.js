@@ -1,4 +1,4 @@
-// Uses a whole client as an application does. application.py is its twin, and describes the kinds.
+// Uses a whole client as an application does. application.py is its twin, and describes most kinds.
 
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -64,7 +64,31 @@ async function keep() {
   return () => sleep(hold_ms);
 }
 
-const work = await { cycle, crowd, keep }[kind]();
+// Many tasks acquire and release for a while. Gives the pairs a second.
+async function tasks() {
+  async function run(forMs) {
+    let pairs = 0;
+    const started = performance.now();
+    async function task() {
+      for (; performance.now() - started < forMs; pairs++) await (await acquire()).release();
+    }
+    await Promise.all(Array.from({ length: count }, task));
+    return (pairs * 1000) / (performance.now() - started);
+  }
+  await run(hold_ms / 2);
+  return () => run(hold_ms);
+}
+
+// Takes all the leases at once, and holds them. Gives how many were lost.
+async function many() {
+  const leases = await Promise.all(Array.from({ length: count }, acquire));
+  return async () => {
+    await sleep(hold_ms);
+    return leases.filter((lease) => lease.signal.aborted).length;
+  };
+}
+
+const work = await { cycle, crowd, keep, tasks, many }[kind]();
 process.stdin.on("end", () => process.exit());
 console.log("connected");
 await once(process.stdin, "data");

@@ -42,14 +42,7 @@ def _cycle(wires: list[wire.Wire], pair: commands.Pair) -> tuple[list[float], fl
     """All acquire, then all release, again and again: each acquire's time, and the pairs' rate."""
     acquires_s, started = [], time.monotonic()
     while (asked := time.monotonic()) < started + WINDOW_S:
-        _all_at_once(wires, pair.acquire)
+        wire.all_at_once(wires, pair.acquire)
         acquires_s.append(time.monotonic() - asked)
-        _all_at_once(wires, pair.release)
+        wire.all_at_once(wires, pair.release)
     return acquires_s, len(acquires_s) * len(wires) / (asked - started)
-
-
-def _all_at_once(wires: list[wire.Wire], exchange: wire.Exchange) -> None:
-    for number, connection in enumerate(wires):
-        connection.send(exchange.numbered(number))
-    for connection in wires:
-        connection.expect(exchange.reply)

@@ -66,6 +66,7 @@ pub const NUMKEYS: Number = count("numkeys", 1, MAX_NAMES as i64);
 pub const PERMITS: Number = count("PERMITS", 1, MAX_PERMITS);
 pub const PRIORITY: Number = count("PRIORITY", i32::MIN as i64, i32::MAX as i64);
 pub const TOKEN: Number = count("TOKEN", 0, MAX_TOKEN);
+pub const TAG: Number = count("TAG", 0, MAX_TOKEN);
 pub const COUNT: Number = count("COUNT", 1, 10_000);
 pub const SET_LIMIT: Number = count("the limit", 0, MAX_PERMITS);
 pub const DELTA: Number = count("delta", -MAX_PERMITS, MAX_PERMITS);

@@ -1,8 +1,8 @@
 //! The commands on a lease that has been granted.
 
-use redis_semaphore_core::{Command, LeaseRef};
+use redis_semaphore_core::{Change, Command, LeaseRef, Tagged, Update};
 
-use super::arguments::{Arguments, Failure, PERMITS, TOKEN, TTL, lease_length};
+use super::arguments::{Arguments, Failure, PERMITS, TAG, TOKEN, TTL, lease_length};
 use super::{DO_NOT_CACHE, Handler, SINCE_FIRST, SINCE_SECOND};
 use crate::server::{Argument, Context, KeyAccess, Spec};
 
@@ -11,17 +11,37 @@ pub const LENGTH_ARGUMENT: Argument = Argument::OneOf(
     &[Argument::IntegerOption(c"TTL", c"milliseconds"), Argument::Flag(c"PERSIST")],
 );
 const TOKEN_ARGUMENT: Argument = Argument::IntegerOption(c"TOKEN", c"token");
+const INBOX_ARGUMENT: Argument = Argument::Group(
+    c"answer",
+    &[Argument::TextOption(c"INBOX", c"inbox"), Argument::IntegerOption(c"TAG", c"tag")],
+);
+
+/// The last two are for `SEM.REFRESH` alone.
+const OPTIONS: &[&str] = &["TOKEN", "INBOX", "TAG", "TTL", "PERSIST"];
 
 fn name_and_owner(args: &mut Arguments) -> Result<LeaseRef, Failure> {
     Ok(LeaseRef { name: args.name()?, owner: args.owner()?, token: None })
 }
 
-/// The option `TOKEN t`, if it follows.
-fn with_token(mut lease: LeaseRef, args: &mut Arguments) -> Result<LeaseRef, Failure> {
-    while args.option(&["TOKEN"])?.is_some() {
-        lease.token = Some(args.number(&TOKEN)?);
+/// Reads the options of a refresh, a resize or a release. A refresh's length is among them.
+fn update(mut lease: LeaseRef, change: Change, mut args: Arguments) -> Result<Command, Failure> {
+    let is_refresh = matches!(change, Change::Refresh(_));
+    let (mut inbox, mut tag, mut ttl_ms, mut persist) = (None, None, None, false);
+    while let Some(option) = args.option(if is_refresh { OPTIONS } else { &OPTIONS[..3] })? {
+        match option {
+            "TOKEN" => lease.token = Some(args.number(&TOKEN)?),
+            "INBOX" => inbox = Some(args.inbox()?),
+            "TAG" => tag = Some(args.number(&TAG)?),
+            "TTL" => ttl_ms = Some(args.number(&TTL)?),
+            _ => persist = true,
+        }
     }
-    Ok(lease)
+    if tag.is_some() && inbox.is_none() {
+        return Err(Failure::Conflict("TAG needs INBOX"));
+    }
+    let change = if is_refresh { Change::Refresh(lease_length(ttl_ms, persist)?) } else { change };
+    let inbox = inbox.map(|inbox| Tagged { inbox: inbox.into(), tag: tag.unwrap_or(0) });
+    Ok(Command::Update(Update { lease, change, inbox }))
 }
 
 pub struct Refresh;
@@ -36,20 +56,17 @@ impl Handler for Refresh {
         acl_categories: c"write fast",
         tips: Some(DO_NOT_CACHE),
         access: Some(KeyAccess::Write),
-        arguments: &[Argument::Name, Argument::Text(c"owner"), LENGTH_ARGUMENT, TOKEN_ARGUMENT],
+        arguments: &[
+            Argument::Name,
+            Argument::Text(c"owner"),
+            LENGTH_ARGUMENT,
+            TOKEN_ARGUMENT,
+            INBOX_ARGUMENT,
+        ],
     };
 
     fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        let mut lease = name_and_owner(&mut args)?;
-        let (mut ttl_ms, mut persist) = (None, false);
-        while let Some(option) = args.option(&["TTL", "PERSIST", "TOKEN"])? {
-            match option {
-                "TTL" => ttl_ms = Some(args.number(&TTL)?),
-                "PERSIST" => persist = true,
-                _ => lease.token = Some(args.number(&TOKEN)?),
-            }
-        }
-        Ok(Command::Refresh { lease, ttl: lease_length(ttl_ms, persist)? })
+        update(name_and_owner(&mut args)?, Change::Refresh(None), args)
     }
 }
 
@@ -65,11 +82,11 @@ impl Handler for Release {
         acl_categories: c"write fast",
         tips: Some(DO_NOT_CACHE),
         access: Some(KeyAccess::Write),
-        arguments: &[Argument::Name, Argument::Text(c"owner"), TOKEN_ARGUMENT],
+        arguments: &[Argument::Name, Argument::Text(c"owner"), TOKEN_ARGUMENT, INBOX_ARGUMENT],
     };
 
     fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        with_token(name_and_owner(&mut args)?, &mut args).map(Command::Release)
+        update(name_and_owner(&mut args)?, Change::Release, args)
     }
 }
 
@@ -81,11 +98,16 @@ impl Handler for Revoke {
         summary: c"Asks a holder to leave. Its lease counts until it is released or ends.",
         complexity: c"O(log N) for N holders",
         since: SINCE_SECOND,
+        arguments: &[Argument::Name, Argument::Text(c"owner"), TOKEN_ARGUMENT],
         ..Release::SPEC
     };
 
     fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        with_token(name_and_owner(&mut args)?, &mut args).map(Command::Revoke)
+        let mut lease = name_and_owner(&mut args)?;
+        while args.option(&["TOKEN"])?.is_some() {
+            lease.token = Some(args.number(&TOKEN)?);
+        }
+        Ok(Command::Revoke(lease))
     }
 }
 
@@ -101,13 +123,14 @@ impl Handler for Resize {
             Argument::Text(c"owner"),
             Argument::Integer(c"permits"),
             TOKEN_ARGUMENT,
+            INBOX_ARGUMENT,
         ],
         ..Release::SPEC
     };
 
     fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
         let (lease, permits) = (name_and_owner(&mut args)?, args.number(&PERMITS)?);
-        Ok(Command::Resize { lease: with_token(lease, &mut args)?, permits })
+        update(lease, Change::Resize(permits), args)
     }
 }
 

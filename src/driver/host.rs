@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use lazy_static::lazy_static;
 use redis_semaphore_core::journal::{Disk, Identity};
-use redis_semaphore_core::leadership::{Layout, Position, Replica, SentinelConnections};
+use redis_semaphore_core::leadership::{
+    Layout, Link, Position, PrimaryNotice, Replica, SentinelConnections,
+};
 use redis_semaphore_core::{
     Access, Clock, Error, Grants, Guard, Host, Name, Now, Persistence, Replication, Start, UnixMs,
     User,
@@ -47,6 +49,17 @@ pub struct Resources {
     pub namer: RefCell<Namer>,
     /// The database that a walk over the keys has come to, and its place there.
     walk: RefCell<Option<(i32, KeyScan)>>,
+    /// Finding it takes time in proportion to the server's clients, so it is kept until it closes.
+    pub link: RefCell<Option<LinkToPrimary>>,
+}
+
+pub struct LinkToPrimary {
+    pub client_id: u64,
+    own_address: Box<str>,
+}
+
+pub fn name_as_notice(context: &Context, client_id: u64) -> Option<PrimaryNotice> {
+    PrimaryNotice::parse(str::from_utf8(context.client_name(client_id)?.bytes()).ok()?)
 }
 
 impl Resources {
@@ -55,6 +68,7 @@ impl Resources {
             files: Arc::default(),
             namer: Namer::new(phantom_id).into(),
             walk: RefCell::default(),
+            link: RefCell::default(),
         }
     }
 
@@ -117,6 +131,20 @@ impl Server<'_> {
             format!("{host}:{port}").into()
         };
         local_addresses.iter().filter_map(|it| it.rsplit_once(':')).map(announced).collect()
+    }
+
+    /// A primary knows a replica by the address that it connects from and the port that it listens on,
+    /// unless it announces others.
+    fn find_link(&self) -> Option<LinkToPrimary> {
+        let line = self.context.link_to_primary()?;
+        let field = |name| line.split(' ').find_map(|it| it.strip_prefix(name));
+        let host = field("laddr=")?.rsplit_once(':')?.0.trim_matches(['[', ']']);
+        let port = match &*self.config_or("tls-replication", "no") {
+            "yes" => self.context.config("tls-port")?,
+            _ => self.context.server_info(c"server").text("tcp_port")?.into(),
+        };
+        let own_address = self.announced_addresses(&[format!("{host}:{port}").into()]).pop()?;
+        Some(LinkToPrimary { client_id: field("id=")?.parse().ok()?, own_address })
     }
 
     /// A command's semaphores are in its own database, so this changes only a timer's or an event's.
@@ -252,6 +280,39 @@ impl Host for Server<'_> {
                 .filter_map(replica)
                 .collect(),
         }
+    }
+
+    fn offsets(&self) -> (i64, Vec<Replica>) {
+        let mut online = Vec::new();
+        let visit = |host: &str, port: &str, offset| {
+            online.push(Replica {
+                address: [host, ":", port].concat().into(),
+                offset,
+                is_online: true,
+            });
+        };
+        match self.context.call_role(visit) {
+            Some(own_offset) => (own_offset, online),
+            // `ROLE` was renamed.
+            None => {
+                let Replication { position, connected, .. } = self.replication();
+                (position.offset, connected)
+            }
+        }
+    }
+
+    fn link(&self) -> Link {
+        if !self.context.follows_its_primary() {
+            return if self.context.dials_its_primary() { Link::Down } else { Link::Joining };
+        }
+        let mut link = self.resources.link.borrow_mut();
+        if link.is_none() {
+            *link = self.find_link();
+        }
+        link.as_ref().map_or(Link::Joining, |link| Link::Up {
+            notice: name_as_notice(self.context, link.client_id),
+            own_address: link.own_address.clone(),
+        })
     }
 
     fn has_pubsub_channels(&self) -> bool {

@@ -51,6 +51,8 @@ pub fn report(info: &Info, abandoned: i64, section: &InfoSection) {
         Some(Awaited::ReplicasAfterStall) => c"replicas_after_stall",
     };
     section.add_text(c"waiting_for", awaited);
+    section.add(c"confirms_all", info.confirms_all.into());
+    section.add(c"has_every_lease", info.has_every_lease.into());
 }
 
 fn word_for(reason: Reason) -> &'static CStr {

@@ -94,9 +94,7 @@ fn commands_run() -> [i64; 1] {
 
 /// Any client may take any name, so only that of the connection to the primary is a notice.
 fn notice_on(context: &Context, client_id: u64) -> Option<PrimaryNotice> {
-    let name = context.client_name(client_id)?;
-    let notice = PrimaryNotice::parse(str::from_utf8(name.bytes()).ok()?)?;
-    context.is_link_to_primary(client_id).then_some(notice)
+    host::name_as_notice(context, client_id).filter(|_| context.is_link_to_primary(client_id))
 }
 
 pub struct Driver {
@@ -224,6 +222,7 @@ impl Driver {
             }
             Event::Disconnected { client_id } => {
                 self.check_held_replies(context, Some(client_id));
+                self.resources.link.get_mut().take_if(|link| link.client_id == client_id);
                 self.tell(context, To::Disconnected { connection: client_id });
                 if let Some(notice) = notice_on(context, client_id) {
                     self.tell(context, To::PrimaryLeft(notice));
@@ -325,9 +324,11 @@ impl Driver {
                 Action::AskReplicas => context.send_to_replicas(c"REPLCONF", &[b"GETACK", b"*"]),
                 Action::TellReplicas(notice) => {
                     let text = notice.text();
-                    match notice.stopped_at {
-                        None => context.send_to_replicas(c"CLIENT", &[b"SETNAME", text.as_bytes()]),
-                        Some(_) => {
+                    match notice.is_stopping {
+                        false => {
+                            context.send_to_replicas(c"CLIENT", &[b"SETNAME", text.as_bytes()])
+                        }
+                        true => {
                             context.send_last_to_replicas(&[b"CLIENT", b"SETNAME", text.as_bytes()])
                         }
                     }

@@ -42,7 +42,8 @@ required! {
     RedisModule_InfoAddFieldLongLong RedisModule_InfoAddSection RedisModule_IsKeysPositionRequest
     RedisModule_KeyAtPosWithFlags RedisModule_KeyType RedisModule_LoadConfigs RedisModule_Log
     RedisModule_NotifyKeyspaceEvent RedisModule_OpenKey RedisModule_RegisterClusterMessageReceiver
-    RedisModule_RegisterCommandFilter RedisModule_RegisterInfoFunc RedisModule_RegisterNumericConfig
+    RedisModule_RegisterCommandFilter RedisModule_RegisterInfoFunc RedisModule_RegisterEnumConfig
+    RedisModule_RegisterNumericConfig
     RedisModule_Replicate RedisModule_ReplyWithArray
     RedisModule_ReplyWithError RedisModule_ReplyWithLongLong RedisModule_ReplyWithMap
     RedisModule_ReplyWithNull RedisModule_ReplyWithSimpleString RedisModule_ReplyWithStringBuffer

@@ -155,6 +155,23 @@ impl Context {
         self.client_with_flag(client_id, 'M').is_some()
     }
 
+    /// That connection's line in `CLIENT LIST`.
+    pub fn link_to_primary(&self) -> Option<String> {
+        self.call_for_text(c"CLIENT", &[b"LIST", b"TYPE", b"master"])
+    }
+
+    /// On a primary, visits each online replica's host, port and offset, and gives the server's own offset.
+    pub fn call_role(&self, mut visit: impl FnMut(&str, &str, i64)) -> Option<i64> {
+        let reply = self.call_as(c"ROLE", c"v", &[]).ok()?;
+        let mut parts = reply.whole().items();
+        let own_offset = parts.nth(1)?.integer();
+        for replica in parts.next()?.items() {
+            let mut fields = replica.items().map(|field| str::from_utf8(field.bytes()).ok());
+            visit(fields.next()??, fields.next()??, fields.next()??.parse().ok()?);
+        }
+        (own_offset >= 0).then_some(own_offset)
+    }
+
     fn client_with_flag(&self, client_id: u64, flag: char) -> Option<String> {
         let line =
             self.call_for_text(c"CLIENT", &[b"LIST", b"ID", client_id.to_string().as_bytes()]);

@@ -41,7 +41,7 @@ use redis_module::{ContextFlags, raw};
 
 pub use blocking::BlockedClient;
 pub use command::{Argument, Command, KeyAccess, Spec};
-pub use config::Setting;
+pub use config::{Setting, Takes};
 pub(crate) use entry::{export, on_load};
 pub use events::{Topic, wake_event_loop, wake_is_pending};
 pub use handlers::{Event, Handlers, InfoSection, TimerTag, Words};
@@ -73,6 +73,15 @@ impl Context {
 
     pub fn is_replica(&self) -> bool {
         self.flags().contains(ContextFlags::SLAVE)
+    }
+
+    pub fn follows_its_primary(&self) -> bool {
+        self.flags().contains(ContextFlags::REPLICA_IS_ONLINE)
+    }
+
+    /// Whether it is a replica that has no connection to its primary, not even one for a handshake.
+    pub fn dials_its_primary(&self) -> bool {
+        self.flags().contains(ContextFlags::REPLICA_IS_CONNECTING)
     }
 
     pub fn is_cluster(&self) -> bool {

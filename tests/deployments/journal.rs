@@ -109,9 +109,10 @@ fn its_size_follows_the_live_long_leases() {
     let mut client = server.connect();
     let token = persist(&mut client);
     let churn = "for round = 1, 5000 do
-        redis.call('SEM.ACQUIRE', KEYS[1], 'LIMIT', 1, 'OWNER', round, 'PERSIST')
+        redis.call('SEM.ACQUIRE', KEYS[1], 'LIMIT', 1, 'OWNER', round, 'PERSIST', 'INBOX', 'box')
         redis.call('SEM.RELEASE', KEYS[1], round)
     end";
+    client.ok("SEM.LISTEN box");
     for _ in 0..8 {
         assert!(client.call_args(&["EVAL", churn, "1", "churn"]).is_nil());
     }

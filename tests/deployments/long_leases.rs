@@ -34,14 +34,12 @@ fn one_survives_crash_after_crash_and_an_early_endgrace() {
 }
 
 #[test]
-fn one_that_a_refresh_a_hand_off_or_a_transaction_made_long_survives_too() {
+fn one_that_a_refresh_or_a_hand_off_made_long_survives_too() {
     let mut server = Server::with(&[BRIEF_GRACE]);
     let mut client = server.connect();
     client.pipeline([
-        "MULTI",
         "SEM.ACQUIRE refreshed LIMIT 1 OWNER a TTL 200",
         "SEM.REFRESH refreshed a PERSIST",
-        "EXEC",
     ]);
     client.ok("SEM.ACQUIRE handed LIMIT 1 TTL 20");
     let slot =

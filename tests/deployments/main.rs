@@ -2,6 +2,7 @@
 
 mod clock;
 mod cluster;
+mod confirm_all;
 mod crowds;
 mod disk;
 mod example_config;

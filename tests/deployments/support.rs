@@ -122,11 +122,25 @@ pub fn files_ending_in(extension: &str, dir: &Path) -> Vec<PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|ending| ending == extension)).collect()
 }
 
-/// Runs the calls in one transaction, where none waits for the disk, and gives their replies.
+/// Runs the calls in one transaction, and gives their replies. Acquires get the inbox `box`, which those of long
+/// leases need, and all must be granted.
 #[track_caller]
 pub fn transaction(client: &mut Connection, calls: impl IntoIterator<Item = String>) -> Vec<Reply> {
+    client.ok("SEM.LISTEN box");
+    let with_inbox = |call: String| match call.starts_with("SEM.ACQUIRE") {
+        true => format!("{call} INBOX box"),
+        false => call,
+    };
+    let calls = calls.into_iter().map(with_inbox);
     let lines = ["MULTI".into()].into_iter().chain(calls).chain(["EXEC".into()]);
-    let replies = client.pipeline(lines).pop().unwrap().list().to_vec();
+    let mut replies = client.pipeline(lines).pop().unwrap().list().to_vec();
+    let mut events = Vec::new().into_iter();
+    for reply in replies.iter_mut().filter(|reply| **reply == "WAITING") {
+        while events.len() == 0 {
+            events = client.ok("SEM.LISTEN box BLOCK 0").list().to_vec().into_iter();
+        }
+        *reply = events.next().unwrap()["grant"].clone();
+    }
     assert_eq!(replies.iter().find(|reply| reply.is_nil() || reply.code().is_some()), None);
     replies
 }

@@ -4,6 +4,7 @@ mod acl;
 mod bad_input;
 mod bind;
 mod built_in;
+mod confirming;
 mod docs;
 mod fencing;
 mod foreign_writes;

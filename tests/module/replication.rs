@@ -27,7 +27,7 @@ fn exercise(server: &Server) {
     redis.pipeline((1..600).map(|index| format!("ZADD s:owners 1 {index}")));
     redis.call_args(&[
         "EVAL",
-        "return redis.call('SEM.ACQUIRE', KEYS[1], 'LIMIT', 2, 'TTL', 600000)",
+        "return redis.call('SEM.ACQUIRE', KEYS[1], 'LIMIT', 2, 'TTL', 35000)",
         "1",
         "s",
     ]);

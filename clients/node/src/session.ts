@@ -1,5 +1,7 @@
 // What one client has under way, and how that ends: by `close()`, or with the thread.
 
+import { setTimeout } from "node:timers/promises";
+
 import { abortWith } from "./aborts.js";
 import { addon, type TaskId, type Core, type Permit } from "./addon.js";
 import { block, RunningTask } from "./tasks.js";
@@ -7,6 +9,7 @@ import { CancelledError, toError } from "./errors.js";
 
 /** How long an exit waits for the last releases to reach the server. */
 const EXIT_TIMEOUT_MS = 1000;
+const CLOSE_TIMEOUT_MS = 6000;
 
 export class Session {
   private static readonly open = new Set<Session>();
@@ -75,7 +78,10 @@ export class Session {
       this.onIdle = resolve;
       this.checkIdle();
     });
-    await new RunningTask(this.core.idle()).result;
+    // A release that has met an outage is retried for as long as its lease lasts, and goes on after this.
+    const idle = new RunningTask(this.core.idle());
+    await Promise.race([idle.result, setTimeout(CLOSE_TIMEOUT_MS, undefined, { ref: false })]);
+    idle.stop();
     Session.open.delete(this);
     this.core.close();
   }

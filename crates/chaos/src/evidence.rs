@@ -37,6 +37,8 @@ pub struct Effects {
     pub longest_pause: Micros,
     /// How long after a promotion was seen the old primary still granted or refreshed.
     pub stalest: Option<Micros>,
+    /// Where every lease is confirmed: how long after each promotion the successor granted.
+    pub resumed_after: Vec<Micros>,
 }
 
 impl Evidence {
@@ -62,6 +64,7 @@ impl Evidence {
             effects.excused += usize::from(is_excused);
             effects.stalest = effects.stalest.max(staleness(grants, episode));
             if !is_excused {
+                effects.resumed_after.extend(episode.resumed_after);
                 effects.longest_pause = effects.longest_pause.max(episode.longest_pause());
             }
         }
@@ -100,6 +103,11 @@ impl fmt::Display for Evidence {
             write!(out, "{fault:?}: {count}, {promotions} promotions, longest pause {pause}")?;
             if let Some(stalest) = effects.stalest {
                 write!(out, ", the old primary served {} on", seconds(stalest))?;
+            }
+            let resumed = effects.resumed_after.iter().copied().sorted().collect_vec();
+            if let Some(&longest) = resumed.last() {
+                let (median, longest) = (seconds(resumed[resumed.len() / 2]), seconds(longest));
+                write!(out, ", the successor granted after {median} (median), {longest} at most")?;
             }
             if *excused > 0 {
                 write!(out, ", {excused} excused by a stall of the machine")?;

@@ -122,6 +122,10 @@ pub struct Episode {
     pub began: Micros,
     /// When a replica was first seen to have taken over, if one did.
     pub promoted: Option<Micros>,
+    /// Whether some server may have confirmed every lease.
+    pub confirms_all: bool,
+    /// Where all did: how long after that promotion the successor answered a grant.
+    pub resumed_after: Option<Micros>,
     /// When the nemesis stopped interfering.
     pub healed: Micros,
     pub ended: Micros,
@@ -146,6 +150,8 @@ impl Episode {
             primary,
             began: at,
             promoted: None,
+            confirms_all: false,
+            resumed_after: None,
             healed: at,
             ended: at,
             surviving_token: None,

@@ -28,6 +28,9 @@ pub struct Settings {
     /// The servers' semaphore.default-ttl, which their grace period follows
     #[arg(long, default_value = "3s", value_parser = parse_ttl)]
     pub default_ttl: Duration,
+    /// The servers' semaphore.confirm
+    #[arg(long, default_value = "long")]
+    pub confirm: Confirm,
     /// The Sentinels' down-after-milliseconds
     #[arg(long, default_value = "1s", value_parser = parse_duration)]
     pub down_after: Duration,
@@ -58,6 +61,15 @@ pub struct Settings {
     /// Where a failed trial leaves a folder with its history and logs
     #[arg(long, default_value_os_t = env::temp_dir())]
     pub keep_in: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Confirm {
+    Long,
+    /// A crash or a partition must then be followed by no grace period
+    All,
+    /// Before each fault, each server gets either at random
+    Changing,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

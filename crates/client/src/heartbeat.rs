@@ -2,7 +2,7 @@
 
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, select_all, try_join_all};
 use redis::{Cmd, Value};
@@ -18,6 +18,9 @@ use crate::retry::{self, Backoff, RETRY_WINDOW};
 use crate::share::Share;
 use crate::spec::AcquireSpec;
 use crate::target::Target;
+
+/// How long the release of a persistent lease is retried.
+const LONGEST_RELEASE: Duration = Duration::from_secs(3600);
 
 /// The background half of a permit. It runs [`KeepAlive`] until the holder lets go, and then
 /// releases the leases.
@@ -107,14 +110,16 @@ impl<'a> Heartbeat<'a> {
 
         health.send_modify(|health| health.is_released = true);
 
-        let command = |share: &Share| match request.as_ref().map(|request| request.linger) {
+        let linger = request.as_ref().map(|request| request.linger);
+        let command = |share: &Share| match linger {
             Some(linger) if !linger.is_zero() && !spec.bind => share.refresh_command(Some(linger)),
             // A release without a token also ends any grant that the stray attempt has won.
             _ if has_stray_attempt && spec.owner_is_unique => share.target().eviction(&spec.owner),
             _ => share.release_command(),
         };
         let releases = shares.iter().map(|share| release(share.target(), command(share)));
-        let errors = join_all(releases).await.into_iter().filter_map(Result::err);
+        let outcomes = join_all(releases).await;
+        let errors = outcomes.iter().filter_map(|outcome| outcome.clone().err());
         // A loss is reported before any other error, because every other error tells the caller
         // that its work was covered.
         let outcome =
@@ -127,6 +132,22 @@ impl<'a> Heartbeat<'a> {
         if let Some(request) = request {
             drop(request.report.send(outcome));
         }
+
+        // A failover takes longer than the holder should wait, and its permit shouldn't wait for the TTL.
+        let mut retries = Vec::new();
+        for (share, outcome) in shares.iter().zip(outcomes) {
+            if outcome.is_err_and(|error| error.is_transient()) {
+                retries.push(keep_releasing(share, command(share)));
+            }
+        }
+        join_all(retries).await;
+    }
+}
+
+async fn keep_releasing(share: &Share, command: Cmd) {
+    let window = share.ttl().unwrap_or(LONGEST_RELEASE);
+    if retry::for_up_to(window, || share.target().update_lease(&command)).await.is_ok() {
+        debug!("released after all");
     }
 }
 

@@ -188,7 +188,7 @@ impl Permit {
     }
 
     /// Refreshes now, and takes a new [token](Self::token) for the same lease. It is only for an
-    /// unbound lease of one semaphore, which from then on learns of its end at a refresh.
+    /// unbound lease of one semaphore.
     pub fn renew(&self) -> Call<Result<()>> {
         self.request_refresh(true)
     }
@@ -212,8 +212,8 @@ impl Permit {
     /// Ends the lease. [`Error::Lost`] means that some of the work may have run without it, or
     /// that it was revoked. Release a lost lease too, once the work has stopped.
     ///
-    /// After any other error the work was covered, and the lease ends with its TTL. A rate limiter's
-    /// lease always stays until its window ends.
+    /// After any other error the work was covered, and the release is retried in the background until the
+    /// lease's end. A rate limiter's lease always stays until its window ends.
     pub fn release(self) -> Call<Result<()>> {
         self.release_after(Duration::ZERO)
     }

@@ -65,10 +65,13 @@ pub fn grants(reply: Value, names: usize) -> Result<Vec<Fields>> {
 }
 
 /// Reads the reply to `HELLO`, which gives version 1.2.3 as 10203.
-pub fn module_version(hello: Value) -> Result<Option<String>> {
+pub fn module_number(hello: Value) -> Result<Option<u64>> {
     let read = |mut module: Fields| Ok((module.bytes("name")?, module.take::<u64>("ver")?));
     let modules = Fields::of(hello)?.list("modules", read)?;
-    let ours = modules.into_iter().find(|(name, _)| name == "semaphore");
-    Ok(ours
-        .map(|(_, number)| format!("{}.{}.{}", number / 10_000, number / 100 % 100, number % 100)))
+    Ok(modules.into_iter().find_map(|(name, number)| (name == "semaphore").then_some(number)))
+}
+
+pub fn module_version(hello: Value) -> Result<Option<String>> {
+    let text = |number| format!("{}.{}.{}", number / 10_000, number / 100 % 100, number % 100);
+    Ok(module_number(hello)?.map(text))
 }

@@ -12,7 +12,8 @@ use crate::error::Result;
 /// How long a call that doesn't wait in line goes on retrying.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// It adds to every outage, since a new primary is found only by trying.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Pauses that double. Jitter keeps clients that failed together from coming back together.
 pub struct Backoff {

@@ -177,8 +177,10 @@ impl Semaphore {
     /// last had, and says whether it was still live.
     pub fn refresh(&self, owner: impl AsRef<[u8]>, ttl: Option<Duration>) -> Call<Result<bool>> {
         let ttl = ttl.map(|ttl| ("TTL", ttl.as_micros().div_ceil(1000)));
-        let expiry =
-            self.repeatable(self.command("SEM.REFRESH").arg(owner.as_ref()).arg(ttl).take());
+        let expiry = self
+            .part
+            .target
+            .repeatable_update(self.command("SEM.REFRESH").arg(owner.as_ref()).arg(ttl).take());
         Call::new(async { expiry.await.map(|expiry: Option<i64>| expiry.is_some()) })
     }
 
@@ -205,7 +207,7 @@ impl Semaphore {
 
     /// Ends any owner's lease or wait, and says whether a lease ended.
     pub fn evict(&self, owner: impl AsRef<[u8]>) -> Call<Result<bool>> {
-        self.repeatable(self.part.target.eviction(owner.as_ref()))
+        self.part.target.repeatable_update(self.part.target.eviction(owner.as_ref()))
     }
 
     /// Asks a holder to leave, and says whether it held. Unlike after an [eviction](Self::evict),

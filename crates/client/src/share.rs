@@ -7,19 +7,13 @@ use std::time::{Duration, SystemTime};
 use bstr::{BStr, BString};
 use redis::{Cmd, Value, from_redis_value};
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use crate::call::Call;
 use crate::error::{Error, Loss, Result};
 use crate::reply::Fields;
 use crate::spec::{AcquireSpec, Part};
 use crate::target::Target;
-
-/// The longest TTL whose refreshes are hedged on a second connection.
-///
-/// By default the server blocks a connection on a longer lease's refresh or release until its
-/// replicas have the change. A short lease's refresh must be able to get past that. A long lease's
-/// is not hedged, since it would block the second connection too.
-const LONGEST_HEDGED_TTL: Duration = Duration::from_secs(30);
 
 /// What a [`Permit`](crate::Permit) holds of one semaphore or rate limiter.
 ///
@@ -180,7 +174,8 @@ impl Share {
     pub(crate) async fn refresh(&self, timeout: Duration) -> Result<bool> {
         loop {
             let token = self.token_option();
-            if self.send_refresh(&self.refresh_command(self.ttl()), timeout).await? != Value::Nil {
+            let command = self.refresh_command(self.ttl());
+            if self.target().update_lease_within(&command, timeout).await? != Value::Nil {
                 return Ok(true);
             }
             // The refusal is final only if the token is unchanged. Otherwise a renewal overtook the
@@ -196,8 +191,8 @@ impl Share {
         let _turn = self.0.resizing.lock().await;
         let before = self.state();
         self.set_state(GrantState { is_unconfirmed: true, ..before });
-        let command = spec.renewal_command(self.permits(), self.ttl());
-        let mut grant = match self.target().update_lease(&command).await {
+        let renewal = spec.renewal(self.permits(), self.ttl()).call(None, Instant::now());
+        let mut grant = match self.target().acquire(renewal).await {
             Ok(Value::Nil) => return Err(Error::Lost(Loss::Ended)),
             Ok(grant) => Fields::of(grant)?,
             Err(error) if error.code() == Some("SEMHELD") => {
@@ -226,14 +221,6 @@ impl Share {
     fn token_option(&self) -> Option<(&'static str, u64)> {
         let state = self.state();
         (!state.is_unconfirmed).then_some(("TOKEN", state.token))
-    }
-
-    async fn send_refresh(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
-        if self.ttl().is_some_and(|ttl| ttl <= LONGEST_HEDGED_TTL) {
-            self.target().call_hedged(command, timeout).await
-        } else {
-            self.target().call_on_keep_alive(command, timeout).await
-        }
     }
 
     /// Builds a refresh that names the TTL. The local deadline is computed from that TTL, and

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use bstr::BString;
 use redis::{Cmd, ToRedisArgs, cmd};
+use tokio::time::Instant;
 
 use crate::error::{Error, Result};
+use crate::network::{Acquire, LeaseKey};
 use crate::target::Target;
 
 /// A shorter lease leaves no time to refresh it.
@@ -113,7 +115,21 @@ impl AcquireSpec {
         }
     }
 
-    pub fn acquire_command(&self, block_ms: Option<u64>) -> Cmd {
+    /// One attempt, of a wait that began at `started`.
+    pub fn call(&self, block_ms: Option<u64>, started: Instant) -> Acquire {
+        let key =
+            |part: &Part| LeaseKey { name: part.target.name.clone(), owner: self.owner.clone() };
+        Acquire {
+            keys: self.parts.iter().map(key).collect(),
+            command: self.acquire_command(block_ms),
+            last_options: self.acquire_options(),
+            started,
+            initial_seniority: self.seniority,
+            is_retry: false,
+        }
+    }
+
+    fn acquire_command(&self, block_ms: Option<u64>) -> Cmd {
         let mut command = match &self.parts[..] {
             [only] => only.target.command("SEM.ACQUIRE"),
             parts => {
@@ -134,14 +150,13 @@ impl AcquireSpec {
 
     /// Builds the acquire with which a holder takes a new token for its only lease. It repeats the
     /// lease's current permits and TTL, so that nothing else changes.
-    pub fn renewal_command(&self, permits: u64, ttl: Option<Duration>) -> Cmd {
+    pub fn renewal(&self, permits: u64, ttl: Option<Duration>) -> Self {
         let part = Part { permits: Some(permits), ttl, ..self.parts[0].clone() };
-        let spec = Self { parts: vec![part], only_if_new: false, ..self.clone() };
-        spec.acquire_command(None).arg(spec.acquire_options()).take()
+        Self { parts: vec![part], only_if_new: false, ..self.clone() }
     }
 
     /// Each name's own options, which come after all those of the wait.
-    pub fn acquire_options(&self) -> Vec<Vec<u8>> {
+    fn acquire_options(&self) -> Vec<Vec<u8>> {
         let has_several = self.parts.len() > 1;
         let options = |part: &Part| {
             // Rounded up, so that no window is shorter than asked.

@@ -8,11 +8,10 @@ use bstr::BString;
 use redis::{Cmd, FromRedisValue, Value, from_redis_value};
 
 use crate::call::Call;
-use crate::error::Result;
-use crate::network::{Network, Node};
+use crate::error::{Error, Result};
+use crate::network::{Acquire, Network, Node};
 
-/// How long a release, a resize or a renewal may go unanswered. It is long enough for the server to
-/// wait for its replicas, and short enough to leave time for a retry.
+/// How long a release or a resize may go unanswered. It leaves time for a retry.
 const LEASE_UPDATE_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
@@ -51,17 +50,49 @@ impl Target {
         self.network.retrying(|| self.call(command)).await
     }
 
-    pub async fn call_hedged(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
-        self.noting_failure(self.primary().await?.call_hedged(command, timeout).await)
+    /// Runs a refresh or a release by owner id, which is safe to repeat. A client that only operates
+    /// opens no inbox for it, and so needs no permission for one.
+    pub fn repeatable_update<T>(&self, command: Cmd) -> Call<Result<T>>
+    where
+        T: FromRedisValue + Send + 'static,
+    {
+        let target = self.clone();
+        Call::in_background(async move {
+            let attempt = || async {
+                match target.primary().await?.has_inbox() {
+                    true => target.update_lease(&command).await,
+                    false => target.call(&command).await,
+                }
+            };
+            Ok(from_redis_value(target.network.retrying(attempt).await?)?)
+        })
     }
 
-    /// Runs a release, a resize or a renewal once.
+    /// Runs a release or a resize once.
     pub async fn update_lease(&self, command: &Cmd) -> Result<Value> {
-        self.call_on_keep_alive(command, LEASE_UPDATE_TIMEOUT).await
+        self.update_lease_within(command, LEASE_UPDATE_TIMEOUT).await
     }
 
-    pub async fn call_on_keep_alive(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
-        self.noting_failure(self.primary().await?.call_on_keep_alive(command, timeout).await)
+    /// The same for a refresh. A primary that is frozen or cut off can't say that it has been replaced.
+    pub async fn update_lease_within(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
+        let node = self.primary().await?;
+        self.noting_failure(tokio::select! {
+            biased;
+            reply = node.update(command, timeout) => reply,
+            error = self.replaced(&node) => Err(error),
+        })
+    }
+
+    /// Runs an acquire that doesn't wait in line, once.
+    pub async fn acquire(&self, call: Acquire) -> Result<Value> {
+        let inbox = self.primary().await?.inbox().await;
+        self.noting_failure(async { inbox?.send(call).outcome().await }.await)
+    }
+
+    /// Returns once another server is the primary.
+    pub async fn replaced(&self, node: &Node) -> Error {
+        self.network.replaced(&self.name, node).await;
+        Error::unreachable(node.address(), "it is no longer the primary")
     }
 
     pub async fn primary(&self) -> Result<Arc<Node>> {

@@ -15,12 +15,12 @@ use tracing::{debug, warn};
 use crate::error::{Error, Loss, Result};
 use crate::grant::Grant;
 use crate::heartbeat::Heartbeat;
-use crate::network::{Acquire, LeaseKey, REPLY_TIMEOUT, Subscription};
+use crate::network::{Acquire, REPLY_TIMEOUT, Subscription};
 use crate::permit::Permit;
 use crate::refusal::Refusal;
 use crate::reply::Fields;
 use crate::retry::{self, Backoff, RETRY_WINDOW};
-use crate::spec::{AcquireSpec, Part};
+use crate::spec::AcquireSpec;
 use crate::status::Status;
 use crate::target::Target;
 
@@ -160,9 +160,7 @@ impl<'a> Wait<'a> {
                 (self.may_hold, self.owns_the_id) = (true, true);
                 Err(Error::Cancelled)
             }),
-            () = target.network.replaced(&target.name, &node) => {
-                Err(Error::unreachable(node.address(), "it is no longer the primary"))
-            }
+            error = target.replaced(&node) => Err(error),
             () = sleep(left.unwrap_or_default() + REPLY_TIMEOUT), if left.is_some() => {
                 Err(Error::unreachable(node.address(), "no reply in time"))
             }
@@ -194,17 +192,9 @@ impl<'a> Wait<'a> {
             // Rounded up, since 0 would mean forever.
             Some(left) => Some(left.as_millis() as u64 + 1),
         };
-        let AcquireSpec { parts, owner, seniority, .. } = self.spec;
-        let key = |part: &Part| LeaseKey { name: part.target.name.clone(), owner: owner.clone() };
-        Acquire {
-            keys: parts.iter().map(key).collect(),
-            command: self.spec.acquire_command(block_ms),
-            last_options: self.spec.acquire_options(),
-            started: self.started,
-            initial_seniority: *seniority,
-            // An acquire that doesn't block has no place in the queue to keep.
-            is_retry: self.is_retry && block_ms.is_some(),
-        }
+        // An acquire that doesn't block has no place in the queue to keep.
+        let is_retry = self.is_retry && block_ms.is_some();
+        Acquire { is_retry, ..self.spec.call(block_ms, self.started) }
     }
 
     /// Refreshes grants whose reply was slow to arrive, before the caller gets them. Such a lease

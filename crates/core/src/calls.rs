@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::command::{InboxId, Recipient};
 use crate::queue::Wait;
-use crate::{CallId, Caller, Command, InboxEvent, Name, Outcome, QueueStatus, Reply};
+use crate::{CallId, Caller, Command, InboxEvent, LeaseId, Name, Outcome, QueueStatus, Reply};
 
 /// The most clients to unblock in one turn. Each reply costs the server a system call.
 const UNBLOCKED_PER_TURN: usize = 64;
@@ -38,6 +38,8 @@ pub(crate) enum State {
 
 pub(crate) struct Unconfirmed {
     pub reply: Reply,
+    /// For an update whose reply goes to an inbox: its lease and its tag.
+    pub tagged: Option<(LeaseId, i64)>,
     /// The stage that it waits for now, and how far that must have come.
     pub stage: Stage,
     pub mark: i64,

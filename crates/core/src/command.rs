@@ -48,15 +48,7 @@ pub struct Caller {
 pub enum Command {
     /// `SEM.ACQUIRE` or `SEM.MACQUIRE`.
     Acquire(Acquire),
-    Refresh {
-        lease: LeaseRef,
-        ttl: Option<Ttl>,
-    },
-    Resize {
-        lease: LeaseRef,
-        permits: i64,
-    },
-    Release(LeaseRef),
+    Update(Update),
     Revoke(LeaseRef),
     Check(LeaseRef),
     Listen {
@@ -96,11 +88,9 @@ impl Command {
     pub fn names(&self) -> impl Iterator<Item = &Name> {
         let (name, parts) = match self {
             Self::Acquire(acquire) => (None, &acquire.parts[..]),
-            Self::Refresh { lease, .. }
-            | Self::Resize { lease, .. }
-            | Self::Release(lease)
-            | Self::Revoke(lease)
-            | Self::Check(lease) => (Some(&lease.name), &[][..]),
+            Self::Update(Update { lease, .. }) | Self::Revoke(lease) | Self::Check(lease) => {
+                (Some(&lease.name), &[][..])
+            }
             Self::Status(StatusQuery { name, .. })
             | Self::SetLimit { name, .. }
             | Self::UnsetLimit { name, .. }
@@ -121,6 +111,31 @@ pub struct LeaseRef {
     pub token: Option<Token>,
 }
 
+/// `SEM.REFRESH`, `SEM.RESIZE` or `SEM.RELEASE`.
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub lease: LeaseRef,
+    pub change: Change,
+    /// Where the reply goes if it has to wait, so that the connection needn't.
+    pub inbox: Option<Tagged>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    Refresh(Option<Ttl>),
+    Resize(i64),
+    Release,
+}
+
+/// An inbox, and the number by which the caller will know its call's event there.
+#[derive(Clone, Debug)]
+pub struct Tagged {
+    pub inbox: InboxName,
+    pub tag: i64,
+}
+
+pub type InboxName = SmallVec<[u8; 64]>;
+
 #[derive(Clone, Debug)]
 pub struct StatusQuery {
     pub name: Name,
@@ -139,7 +154,7 @@ pub struct Acquire {
     /// How long it waits in line; 0 is for ever.
     pub block_ms: Option<i64>,
     pub seniority_ms: i64,
-    pub inbox: Option<SmallVec<[u8; 64]>>,
+    pub inbox: Option<InboxName>,
     /// `SEM.MACQUIRE` replies with an array, even for one name.
     pub as_array: bool,
 }

@@ -50,8 +50,11 @@ pub enum Error {
     )]
     Unconfirmed,
     #[error(
-        "TRYAGAIN a lease longer than the grace period needs a file in dir, which takes no writes"
+        "SEMCONFIRM this lease must be confirmed before it is answered, and nothing can wait inside MULTI or \
+         a script: pass INBOX, or send the call on its own"
     )]
+    CannotWait,
+    #[error("TRYAGAIN this lease must be confirmed in a file in dir, which takes no writes")]
     JournalFailed,
     #[error("TRYAGAIN this semaphore is still restoring or purging its leases")]
     CatchingUp,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use crate::journal::{Disk, DiskJob, DiskReport, Identity};
 use crate::leadership::{
-    Hello, Layout, MARGIN_MS, Message, NodeId, Position, PrimaryNotice, Replica,
+    Hello, Layout, Link, MARGIN_MS, Message, NodeId, Position, PrimaryNotice, Replica,
     SentinelConnections,
 };
 use crate::{CallId, Error, Grants, Key, Name, Now, Reply, Store, UnixMs, User};
@@ -52,6 +52,10 @@ pub trait Host: Clock {
     fn caller_may_hold(&self, grants: &Grants) -> bool;
 
     fn replication(&self) -> Replication;
+    /// The end of a primary's stream, and its online replicas. It is far cheaper than the last question.
+    fn offsets(&self) -> (i64, Vec<Replica>);
+    /// Only a replica is asked.
+    fn link(&self) -> Link;
     /// Without any channel there is no Sentinel. It is far cheaper than the next question.
     fn has_pubsub_channels(&self) -> bool;
     fn sentinel_connections(&self) -> SentinelConnections;
@@ -91,6 +95,8 @@ pub struct Settings {
     pub default_ttl_ms: i64,
     /// `None` follows the default TTL.
     pub failover_grace_ms: Option<i64>,
+    /// `semaphore.confirm all`.
+    pub confirms_all: bool,
     pub aof_is_on: bool,
     /// `dir`, where the journal is.
     pub folder: PathBuf,

@@ -129,6 +129,10 @@ impl LeaseIndex {
             && self.entries.get(&LeaseId::new(name, owner)).is_some_and(|entry| entry.is_long)
     }
 
+    pub fn has_grown(&self, name: &Name, owner: &Owner) -> bool {
+        self.entries.get(&LeaseId::new(name, owner)).is_some_and(|entry| entry.has_grown)
+    }
+
     pub fn has_any_of(&self, name: &Name) -> bool {
         !self.is_empty() && self.entries_of(name, None).next().is_some()
     }

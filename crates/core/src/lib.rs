@@ -31,7 +31,8 @@ mod view;
 use bounds::HOLD_US;
 pub use bounds::{BATCH, MAX_NAMES, MAX_PERMITS, MAX_SLOTS, MAX_TOKEN, MAX_WAITS};
 pub use command::{
-    Acquire, CallId, Caller, Command, LeaseRef, Membership, Part, Request, StatusQuery, User,
+    Acquire, CallId, Caller, Change, Command, LeaseRef, Membership, Part, Request, StatusQuery,
+    Tagged, Update, User,
 };
 pub use error::Error;
 pub use host::{

@@ -23,7 +23,7 @@ impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
             Self::Promotion => "a promotion to primary",
-            Self::PlannedSwitch => "a planned switch from a primary that was in its grace period",
+            Self::PlannedSwitch => "a planned switch or a failover from a primary that was in its grace period",
             Self::Restart => "a restart that may have lost leases",
             Self::UnknownStart => {
                 "a start with no record of a clean stop (SEM.ENDGRACE ends it if nobody can hold a lease)"

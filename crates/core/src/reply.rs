@@ -21,7 +21,7 @@ pub enum Response {
 pub enum Reply {
     Nil,
     Integer(i64),
-    /// The acquire's outcome will go to its inbox.
+    /// The call's outcome will go to its inbox.
     Waiting,
     Granted(Grants),
     Events(Vec<InboxEvent>),
@@ -86,6 +86,24 @@ pub enum EventKind {
     Failed(Error),
     Revoked(Option<Token>),
     Ended(Option<Token>),
+    /// The outcome of an update, with its tag.
+    Confirmed {
+        tag: i64,
+        reply: i64,
+    },
+    Unconfirmed {
+        tag: i64,
+        error: Error,
+    },
+}
+
+impl EventKind {
+    pub fn tag(&self) -> Option<i64> {
+        match *self {
+            Self::Confirmed { tag, .. } | Self::Unconfirmed { tag, .. } => Some(tag),
+            _ => None,
+        }
+    }
 }
 
 impl InboxEvent {

@@ -74,6 +74,9 @@ class Proxy(Endpoint):
         """Keeps connections open but lets nothing through, like a partition."""
         _ask("hang", self.port)
 
+    def delay(self, round_trip_ms: int) -> None:
+        _ask("delay", self.port, round_trip_ms)
+
     def hold_replies(self) -> None:
         """Lets requests through and holds up their replies."""
         _ask("hold-replies", self.port)
@@ -117,6 +120,14 @@ def server(*config: str, module: bool = True, wrapper: Sequence[str] = ()) -> It
     """A server with these lines of redis.conf, run under the program `wrapper` if there is one."""
     settings = [*_named("config", config), *_named("wrapper", wrapper)]
     with _running("server" if module else "bare", *settings) as [port]:
+        yield Server(port)
+
+
+@contextmanager
+def server_on_slow_disk(*config: str, wrapper: Sequence[str] = ()) -> Iterator[Server]:
+    """The same, with a disk whose every sync takes 2 ms longer."""
+    with _running("shimmed", *_named("config", config), *_named("wrapper", wrapper)) as [port]:
+        _ask("slow-disk", port)
         yield Server(port)
 
 

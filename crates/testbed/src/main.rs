@@ -7,8 +7,9 @@
 use std::collections::HashMap;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
+use std::time::Duration;
 
-use testbed::{Cluster, Launch, Proxy, Sentinels, Server, paths};
+use testbed::{Cluster, Disk, Launch, Proxy, Sentinels, Server, paths};
 
 enum Deployment {
     Single(Box<Server>),
@@ -64,6 +65,7 @@ impl Testbed {
         };
         let mut deployment = match kind {
             "server" => single(Launch::with_module(&config)),
+            "shimmed" => single(Launch::shimmed(&config)),
             "bare" => single(Launch::bare(&config)),
             "sentinels" => Deployment::Sentinels(Sentinels::start(&config)),
             "cluster" => Deployment::Cluster(Cluster::start(&config)),
@@ -85,6 +87,8 @@ impl Testbed {
             ["restart", port] => self.server(port).restart(),
             ["freeze", port] => self.server(port).freeze(),
             ["thaw", port] => self.server(port).thaw(),
+            ["slow-disk", port] => self.server(port).set_disk(Disk::Slow),
+            ["delay", id, ms] => self.proxy(id).delay(Duration::from_millis(number(ms).into())),
             ["follow", replica, primary] => self.pair(replica, primary, Server::follow),
             ["catch-up", replica, primary] => self.pair(replica, primary, Server::catch_up),
             ["hang", id] => self.proxy(id).hang(),

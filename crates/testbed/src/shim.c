@@ -128,7 +128,7 @@ int epoll_wait(int poller, struct epoll_event *events, int most, int timeout_ms)
 /* The disk. Its faults touch only the journal's files, except that a hung disk holds up every sync. */
 
 /* In the order of `Disk` in shim.rs. */
-enum { HEALTHY, FOLDER_READ_ONLY, READ_ONLY, HUNG };
+enum { HEALTHY, FOLDER_READ_ONLY, READ_ONLY, HUNG, SLOW, FULL };
 
 static int disk(void) { return control ? control->disk : HEALTHY; }
 
@@ -174,20 +174,24 @@ int rename(const char *from, const char *to) {
 }
 
 ssize_t write(int fd, const void *bytes, size_t length) {
-    if (disk() != HEALTHY) {
+    if (disk() != HEALTHY && disk() != SLOW) {
         char link[32], path[PATH_MAX] = "";
         snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
         if (readlink(link, path, sizeof path - 1) > 0 && refuses_change(path, 0)) return -1;
+        if (disk() == FULL && is_journal(path)) {
+            errno = ENOSPC;
+            return -1;
+        }
     }
     return syscall(SYS_write, fd, bytes, length);
 }
 
-int fsync(int fd) {
+static int sync_by(long call, int fd) {
     wait_for_disk();
-    return syscall(SYS_fsync, fd);
+    if (disk() == SLOW) usleep(2000);
+    return syscall(call, fd);
 }
 
-int fdatasync(int fd) {
-    wait_for_disk();
-    return syscall(SYS_fdatasync, fd);
-}
+int fsync(int fd) { return sync_by(SYS_fsync, fd); }
+
+int fdatasync(int fd) { return sync_by(SYS_fdatasync, fd); }

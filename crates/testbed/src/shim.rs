@@ -29,6 +29,10 @@ pub enum Disk {
     ReadOnly,
     /// Every change and every sync blocks its thread until the disk is given another state.
     Hung,
+    /// Every sync takes 2 ms longer.
+    Slow,
+    /// Files can be made, but take no bytes.
+    Full,
 }
 
 const FIELDS: u64 = Field::HungCalls as u64 + 1;

@@ -1,11 +1,14 @@
 //! What a fault may cost.
 
 use super::violation::Violation;
+use crate::fault::Fault;
 use crate::history::{Episode, Grant, History, MS, Micros, Semaphore};
 
 const LONGEST_PAUSE: Micros = 2000 * MS;
 /// A lease needs this much beyond the fault's own length, for the time between its refreshes.
 const REFRESH_MARGIN: Micros = 1000 * MS;
+/// Where every lease is confirmed, every call shares the wait for a silent replica, which adds up to this.
+const REPLICA_WAIT: Micros = 4000 * MS;
 
 /// The busy semaphores that granted nothing between the healing and the next fault.
 pub fn standstills(history: &History, episode: &Episode) -> Vec<Violation> {
@@ -23,14 +26,29 @@ pub fn standstills(history: &History, episode: &Episode) -> Vec<Violation> {
 /// What a fault cost that should have cost nothing.
 pub fn undue_costs(episode: &Episode) -> Vec<Violation> {
     if !episode.is_free {
-        return Vec::new();
+        return Vec::from_iter(late_successor(episode));
     }
     long_pause(episode).into_iter().chain(lost_leases(episode)).collect()
 }
 
+fn late_successor(episode: &Episode) -> Option<Violation> {
+    let Episode { fault, began: at, .. } = *episode;
+    // A replica that a frozen primary's kernel lets connect again can't tell that it was not dropped.
+    let paused = episode.resumed_after.filter(|_| fault != Fault::CutAndFreeze)?;
+    let name = episode.target.clone();
+    (paused > LONGEST_PAUSE).then_some(Violation::Pause { name, paused_ms: paused / MS, fault, at })
+}
+
+fn replica_wait(episode: &Episode) -> Micros {
+    use Fault::{ReplicaDeath, ReplicaPartition, ReplicaRestart, SlowCommand};
+    let loses_a_replica =
+        matches!(episode.fault, ReplicaDeath | ReplicaPartition | ReplicaRestart | SlowCommand);
+    if episode.confirms_all && loses_a_replica { REPLICA_WAIT } else { 0 }
+}
+
 fn long_pause(episode: &Episode) -> Option<Violation> {
     let paused = episode.longest_pause();
-    (paused > LONGEST_PAUSE).then(|| Violation::Pause {
+    (paused > LONGEST_PAUSE + replica_wait(episode)).then(|| Violation::Pause {
         name: episode.target.clone(),
         paused_ms: paused / MS,
         fault: episode.fault,
@@ -41,7 +59,8 @@ fn long_pause(episode: &Episode) -> Option<Violation> {
 fn lost_leases(episode: &Episode) -> Vec<Violation> {
     let Episode { fault, began: at, healed, ref blackout, .. } = *episode;
     let was_lost = |lease: &&Grant| {
-        let could_survive = lease.ttl.end(blackout.start) > blackout.end + REFRESH_MARGIN;
+        let could_survive =
+            lease.ttl.end(blackout.start) > blackout.end + REFRESH_MARGIN + replica_wait(episode);
         could_survive && lease.until.min(lease.refused_at.unwrap_or(Micros::MAX)) < healed
     };
     let lost = episode.refreshed_canaries.iter().filter(was_lost);

@@ -11,7 +11,7 @@ use testbed::{Cluster, Launch, Sentinels, Server, paths, wait_until};
 
 use crate::history::sleep_ms;
 use crate::route::Directory;
-use crate::settings::Settings;
+use crate::settings::{Confirm, Settings};
 use crate::shape::Shape;
 
 pub enum Deployment {
@@ -29,6 +29,7 @@ impl Deployment {
     pub fn start(shape: Shape, settings: &Settings) -> Self {
         let config = [
             &format!("semaphore.default-ttl {}", settings.ttl_ms()),
+            if settings.confirm == Confirm::All { "semaphore.confirm all" } else { "" },
             // A restarted node comes back without the snapshot of its last full sync.
             "rdb-del-sync-files yes",
             // A primary that is cut off gives its replicas up within the fault, not after a minute.

@@ -40,6 +40,11 @@ pub fn is_in_sync(replica: &Server) -> bool {
     has(&info(replica), "master_link_status", "up")
 }
 
+pub fn is_primary_or_standby(server: &Server) -> bool {
+    let info = info(server);
+    has(&info, "role", "master") || has(&info, "semaphore_has_every_lease", "1")
+}
+
 pub fn is_granting(server: &Server) -> bool {
     grants(&info(server))
 }

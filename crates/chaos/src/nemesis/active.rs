@@ -14,6 +14,7 @@ use crate::deployment::node::{self, call_until_ok};
 use crate::deployment::{Deployment, Shard, cluster, poll, sentinel};
 use crate::fault::Fault;
 use crate::history::{Episode, Grant, MS, Micros, Ttl, now, sleep_ms, sleep_until};
+use crate::settings::Confirm;
 use crate::shape::Shape;
 
 /// How long to watch after a free fault. It exceeds the pause that is allowed, so that a longer
@@ -47,7 +48,8 @@ impl<'a> ActiveFault<'a> {
             (!shard.replicas.is_empty() && deployment.is_settled(context.shape)).then_some(shard)
         });
         let port = deployment.nodes()[shard.primary].port();
-        let episode = Episode::begin(fault, target, port, now());
+        let confirms_all = context.settings.confirm != Confirm::Long;
+        let episode = Episode { confirms_all, ..Episode::begin(fault, target, port, now()) };
         Self { deployment, context, random, target, shard, episode }
     }
 
@@ -123,6 +125,12 @@ impl<'a> ActiveFault<'a> {
 
     pub fn await_successor(&mut self) {
         poll("a replica is promoted", || self.look_for_promotion());
+        if self.context.settings.confirm == Confirm::All {
+            let (promoted, line) =
+                (now(), format!("SEM.ACQUIRE {}:resumed LIMIT 99 TTL 100", self.target));
+            poll("the successor grants", || self.replicas().any(|it| node::accepts(it, &line)));
+            self.episode.resumed_after = Some(now() - promoted);
+        }
     }
 
     /// Makes a planned switch to a replica, which loses no writes.
@@ -175,7 +183,7 @@ impl ActiveFault<'_> {
         let began = now();
         self.primary_mut().shut_down("SAVE");
         self.await_successor();
-        if now() - began < self.context.settings.grace_ms() * MS {
+        if self.episode.promoted < Some(began + self.context.settings.grace_ms() * MS) {
             // Until then, clients can't find the successor.
             match &*self.deployment {
                 Deployment::Sentinel(group) => group.successor_of(self.shard.primary),

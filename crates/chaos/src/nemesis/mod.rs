@@ -15,9 +15,10 @@ use self::active::ActiveFault;
 use crate::canaries::{Canaries, CanaryKind};
 use crate::client::Client;
 use crate::context::Context;
-use crate::deployment::{Deployment, poll};
+use crate::deployment::{Deployment, node, poll};
 use crate::fault::Fault;
 use crate::history::{Episode, Grant, MS, Micros, Ttl, sleep_until};
+use crate::settings::Confirm;
 use crate::watchers::probe;
 
 /// How many persistent canaries stay on from earlier faults, so that they also go through later
@@ -118,6 +119,18 @@ impl<'a> Nemesis<'a> {
             sleep_until(self.last_healed + self.deployment.time_between_elections_ms() * MS);
         }
         poll("the deployment is settled", || self.deployment.is_settled(self.context.shape));
+        match self.context.settings.confirm {
+            Confirm::Long => {}
+            Confirm::All => poll("the replicas are standbys", || {
+                self.deployment.nodes().iter().all(node::is_primary_or_standby)
+            }),
+            Confirm::Changing => {
+                for server in self.deployment.nodes() {
+                    let mode = ["long", "all", "all"].choose(&mut self.random).unwrap();
+                    node::call_until_ok(server, &format!("CONFIG SET semaphore.confirm {mode}"));
+                }
+            }
+        }
     }
 
     /// Revokes a canary's lease. A revoked lease counts until it ends, so the canary goes on

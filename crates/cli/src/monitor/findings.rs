@@ -131,7 +131,9 @@ pub fn of(nodes: &[(String, Result<Facts, Error>)], user: Option<&str>) -> Vec<F
     }
     let known =
         nodes.iter().filter_map(|(address, facts)| Some((&**address, facts.as_ref().ok()?)));
-    all.extend(differences(&Vec::from_iter(known)));
+    let known = Vec::from_iter(known);
+    all.extend(differences(&known));
+    all.extend(of_standbys(&known));
     all
 }
 
@@ -288,6 +290,24 @@ fn of_permissions(facts: &Facts, user: Option<&str>) -> Vec<Finding> {
     found
 }
 
+/// Under `semaphore.confirm all`, the replicas whose promotion would still be followed by a grace period.
+fn of_standbys(nodes: &[(&str, &Facts)]) -> Option<Finding> {
+    let mut primaries = nodes.iter().filter(|(_, facts)| facts.is_primary());
+    let all_confirm = primaries.all(|(_, facts)| facts.count("semaphore_confirms_all") == 1);
+    let is_unready =
+        |facts: &Facts| !facts.is_primary() && facts.count("semaphore_has_every_lease") == 0;
+    let unready = nodes.iter().filter(|(_, facts)| is_unready(facts));
+    let unready = Vec::from_iter(unready.map(|(address, _)| address.to_string()));
+    let finding = Warning.finding(
+        "a failover to this replica would have a grace period, though every lease is confirmed",
+        "it must be in sync and have Sentinels or a cluster, its clock must be within 1 s of its \
+         primary's, and behind NAT it needs replica-announce-ip",
+    );
+    let has_primary = nodes.iter().any(|(_, facts)| facts.is_primary());
+    (has_primary && all_confirm && !unready.is_empty())
+        .then_some(Finding { nodes: unready, ..finding })
+}
+
 fn differences(nodes: &[(&str, &Facts)]) -> Vec<Finding> {
     let compare = |what: &str, fix: &str, read: &dyn Fn(&Facts) -> Option<String>| {
         let mut having = BTreeMap::<_, Vec<_>>::new();
@@ -308,7 +328,10 @@ fn differences(nodes: &[(&str, &Facts)]) -> Vec<Finding> {
     let settings = nodes.iter().flat_map(|(_, facts)| facts.settings.iter().flatten());
     let ours = settings.map(|(name, _)| name).filter(|name| name.starts_with("semaphore."));
     for name in BTreeSet::from_iter(ours) {
-        found.push(compare(name, &align, &|facts| facts.setting(name).cloned()));
+        // Any mix of the two modes is safe.
+        let severity = if name == "semaphore.confirm" { Warning } else { Unsafe };
+        let finding = compare(name, &align, &|facts| facts.setting(name).cloned());
+        found.push(finding.map(|finding| Finding { severity, ..finding }));
     }
     if nodes.iter().any(|(_, facts)| facts.settings.is_err()) {
         found.push(compare("the grace period in ms", &align, &|facts| {

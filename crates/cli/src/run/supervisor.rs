@@ -13,7 +13,7 @@ use nix::sys::signal::Signal::{self, SIGCONT, SIGKILL, SIGTERM};
 use nix::unistd::{Pid, getppid, setsid};
 use redis_semaphore_client::{Client, Error, Loss, Permit};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::time::{sleep_until, timeout_at};
+use tokio::time::{sleep_until, timeout, timeout_at};
 
 use super::descendants;
 use super::inherited::{self, InheritedSignals};
@@ -26,6 +26,8 @@ use crate::streams::say;
 use crate::wait;
 use crate::wanted::MOST_NAMES;
 
+/// How much longer the exit waits for a release that has met an outage.
+const RELEASE_WAIT: Duration = Duration::from_secs(10);
 /// The server's default TTL, unless its operator has changed it. We learn the real one only from
 /// the grant.
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
@@ -50,7 +52,8 @@ async fn acquire_and_run(
         permit = wait::acquire(client, &options.wait, lease, None) => permit?,
     };
     let granted = Instant::now();
-    let kill_after = kill_after(options, permit.ttl().expect("our leases have a TTL"))?;
+    let ttl = permit.ttl().expect("our leases have a TTL");
+    let kill_after = kill_after(options, ttl)?;
     let outcome = Job { argv: &options.command, permit: &permit, kill_after }.run(listener).await;
     if let Err(Failure::Client(lost)) = outcome {
         return Err(lost.into());
@@ -59,6 +62,10 @@ async fn acquire_and_run(
     match permit.release_after(linger).await {
         Ok(()) => {}
         Err(lost @ Error::Lost(_)) => return Err(lost.into()),
+        // The client goes on trying, and a failover may be nearly over.
+        Err(error)
+            if error.is_transient()
+                && timeout(RELEASE_WAIT.min(ttl / 2), client.idle()).await.is_ok() => {}
         Err(error) => say(format!("the lease is left to end with its TTL: {error}")),
     }
     outcome

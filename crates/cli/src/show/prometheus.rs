@@ -18,10 +18,10 @@ const GAUGES: [(&str, &str, Reading); 6] = [
 ];
 
 /// Fields of `INFO semaphore`. One that ends in `_ms` is given in seconds.
-const NODE_GAUGES: [(&str, &str); 19] = [
+const NODE_GAUGES: [(&str, &str); 21] = [
     ("waiters", "Waits on this node."),
     ("bound_leases", "Live leases that end with their connection."),
-    ("long_leases", "Live leases that are longer than the grace period."),
+    ("long_leases", "Live leases that were confirmed, and are in the journal."),
     ("indexed_leases", "Leases that the module tracks in memory: long, bound or an inbox's."),
     ("inboxes", "Open inboxes."),
     ("inbox_events", "Events that inboxes have yet to deliver."),
@@ -34,6 +34,8 @@ const NODE_GAUGES: [(&str, &str); 19] = [
     ("replicas_in_sync", "Replicas that long leases wait for."),
     ("replicas_out_of_sync", "Other replicas that could be promoted."),
     ("proof_age_ms", "The age of the proof that it is the primary, or below 0 if there is none."),
+    ("confirms_all", "1 if it confirms every lease."),
+    ("has_every_lease", "1 if a restart, or a replica's promotion, would need no grace period."),
     ("wait_p50_ms", "The median of recent waits that ended in a grant."),
     ("wait_p90_ms", "The 90th percentile of recent waits that ended in a grant."),
     ("wait_p99_ms", "The 99th percentile of recent waits that ended in a grant."),

@@ -1,4 +1,5 @@
-//! A server's inbox, through which every acquire gets its answer and every holder its notices.
+//! A server's inbox, through which every acquire gets its answer, and every holder its notices and the
+//! replies that the server had to confirm. So no call ever blocks a connection.
 //!
 //! One task sends the acquires and listens for the events. Whenever it can't be sure what the
 //! server has received or sent, it closes the inbox. The server then cancels the waits, takes back
@@ -15,14 +16,15 @@ use futures_util::{FutureExt, StreamExt};
 use redis::{Cmd, Value, cmd, from_redis_value};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::debug;
 
+use super::confirmations::Confirmations;
 use super::connection::{Connection, REPLY_TIMEOUT, Reconnecting};
 use super::endpoint::Endpoint;
-use super::mailboxes::{LeaseKey, Mailboxes, Notice, Outcome, Subscriber, Update};
+use super::mailboxes::{LeaseKey, Mailboxes, Notice, Outcome, Subscriber, Update, is_waiting};
 use crate::error::{Error, Loss, Result};
-use crate::reply::module_version;
+use crate::reply::module_number;
 
 /// How long one `SEM.LISTEN` blocks. Its empty reply shows that the connection lives.
 const LISTEN_FOR: Duration = Duration::from_secs(2);
@@ -31,11 +33,17 @@ const LISTEN_FOR: Duration = Duration::from_secs(2);
 const LONGEST_GAP: Duration = Duration::from_millis(9500);
 /// How long an inbox without waits and leases stays open.
 const LINGER: Duration = Duration::from_secs(30);
+/// The first module whose refreshes, resizes and releases take `INBOX`: 0.3.0.
+const OLDEST_MODULE: u64 = 300;
+/// The server gives up on a confirmation after 3 s.
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(4);
 /// The most that `SENIORITY` takes.
 const MOST_SENIORITY: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Inbox {
+    name: Arc<str>,
+    confirmations: Confirmations,
     messages: UnboundedSender<Message>,
     state: watch::Receiver<State>,
 }
@@ -70,10 +78,16 @@ impl Inbox {
     pub fn open(endpoint: Endpoint, general: Reconnecting, keep_alive: Reconnecting) -> Self {
         let ((messages, mut incoming), state) =
             (unbounded_channel(), watch::Sender::new(State::Opening));
-        let inbox = Self { messages, state: state.subscribe() };
-        let (name, address) =
-            (format!("{:032x}", rand::random::<u128>()), endpoint.address.clone());
-        let task = Task { name, listener: Connection::open(endpoint), general, keep_alive };
+        let name: Arc<str> = format!("{:032x}", rand::random::<u128>()).into();
+        let (confirmations, address) = (Confirmations::default(), endpoint.address.clone());
+        let inbox = Self {
+            name: name.clone(),
+            confirmations: confirmations.clone(),
+            messages,
+            state: state.subscribe(),
+        };
+        let listener = Connection::open(endpoint);
+        let task = Task { name, confirmations, listener, general, keep_alive };
         tokio::spawn(async move {
             let began = Instant::now();
             if let Err(error) = task.connect().await {
@@ -113,6 +127,29 @@ impl Inbox {
         match &*self.state.borrow() {
             State::Closed { error, .. } => Some(error.clone()),
             _ => None,
+        }
+    }
+
+    /// Runs a refresh, a resize or a release once. Only one that must be confirmed needs the inbox to be
+    /// open. It gives `None` if the confirmation never came.
+    pub async fn update(
+        &self,
+        connection: &Reconnecting,
+        command: &Cmd,
+        timeout: Duration,
+    ) -> Result<Option<Value>> {
+        let mut ticket = self.confirmations.expect();
+        let mut command = command.clone();
+        command.arg(("INBOX", &*self.name, "TAG", ticket.tag));
+        let reply = connection.call(&command, timeout).await?;
+        if !is_waiting(&reply) {
+            return Ok(Some(reply));
+        }
+        tokio::select! {
+            biased;
+            Ok(outcome) = &mut ticket.outcome => outcome.map(Some),
+            () = self.messages.closed() => Ok(None),
+            () = sleep(CONFIRMATION_TIMEOUT) => Ok(None),
         }
     }
 
@@ -193,7 +230,8 @@ impl Drop for Subscription {
 }
 
 struct Task {
-    name: String,
+    name: Arc<str>,
+    confirmations: Confirmations,
     listener: Connection,
     general: Reconnecting,
     keep_alive: Reconnecting,
@@ -205,16 +243,16 @@ impl Task {
         let (hello, keep_alive, opened) = tokio::join!(
             self.general.call(&cmd("HELLO"), REPLY_TIMEOUT),
             self.keep_alive.call(&cmd("HELLO"), REPLY_TIMEOUT),
-            self.listener.call(cmd("SEM.LISTEN").arg(&self.name), REPLY_TIMEOUT),
+            self.listener.call(cmd("SEM.LISTEN").arg(&*self.name), REPLY_TIMEOUT),
         );
-        if module_version(hello?)?.is_none() {
-            return Err(Error::NoModule);
+        if module_number(hello?)?.ok_or(Error::NoModule)? < OLDEST_MODULE {
+            return Err(Error::OldModule);
         }
         opened.and(keep_alive).map(drop)
     }
 
     fn listen(&self) -> impl Future<Output = Result<Value>> + use<> {
-        let command = cmd("SEM.LISTEN").arg((&self.name, "BLOCK", LISTEN_FOR.as_millis())).take();
+        let command = cmd("SEM.LISTEN").arg((&*self.name, "BLOCK", LISTEN_FOR.as_millis())).take();
         self.listener.call(&command, LISTEN_FOR + REPLY_TIMEOUT)
     }
 
@@ -243,6 +281,12 @@ impl Task {
                     for event in from_redis_value::<Vec<Value>>(reply)? {
                         mailboxes.on_event(event)?;
                     }
+                    for (tag, outcome) in mailboxes.confirmed.drain(..) {
+                        self.confirmations.deliver(tag, outcome);
+                    }
+                    if self.confirmations.take_use() {
+                        last_used = listen;
+                    }
                     if mailboxes.is_empty() && last_used.elapsed() > LINGER {
                         return Ok(());
                     }
@@ -262,8 +306,8 @@ impl Task {
                 }
             }
             for (LeaseKey { name, owner }, token) in mailboxes.unwanted.drain(..) {
-                let release =
-                    cmd("SEM.RELEASE").arg((&name[..], &owner[..], "TOKEN", token)).take();
+                let mut release = cmd("SEM.RELEASE");
+                release.arg((&name[..], &owner[..], "TOKEN", token, "INBOX", &*self.name));
                 drop(self.keep_alive.call(&release, REPLY_TIMEOUT));
             }
         }
@@ -295,7 +339,7 @@ impl Task {
             };
             let ms = seniority.min(MOST_SENIORITY).as_millis();
             let Acquire { mut command, last_options, .. } = acquire;
-            command.arg(("INBOX", &self.name)).arg((ms > 0).then_some(("SENIORITY", ms)));
+            command.arg(("INBOX", &*self.name)).arg((ms > 0).then_some(("SENIORITY", ms)));
             command.arg(last_options);
             mailboxes.subscribe(&subscriber);
             self.general.call(&command, REPLY_TIMEOUT).map(|reply| (subscriber, reply))

@@ -25,6 +25,10 @@ pub struct LeaseKey {
 /// What a blocking acquire would have replied.
 pub type Outcome = Result<Value>;
 
+pub fn is_waiting(reply: &Value) -> bool {
+    matches!(reply, Value::SimpleString(status) if status == "WAITING")
+}
+
 /// What the inbox tells a subscriber.
 pub enum Update {
     Queued,
@@ -54,6 +58,8 @@ pub struct Mailboxes {
     boxes: HashMap<LeaseKey, Mailbox>,
     /// The tokens of grants whose acquire had been given up. The inbox releases them.
     pub unwanted: Vec<(LeaseKey, u64)>,
+    /// The outcomes of refreshes, resizes and releases, by their tags. The inbox passes them on.
+    pub confirmed: Vec<(u64, Outcome)>,
 }
 
 /// The acquires that share one key. There is only one, unless callers choose the same owner id.
@@ -87,7 +93,7 @@ impl Mailboxes {
     }
 
     pub fn on_reply(&mut self, subscriber: Subscriber, reply: Outcome) {
-        if matches!(&reply, Ok(Value::SimpleString(status)) if status == "WAITING") {
+        if reply.as_ref().is_ok_and(is_waiting) {
             drop(subscriber.updates.send(Update::Queued));
             let key = subscriber.keys[0].clone();
             self.boxes.entry(key.clone()).or_default().waiting.push_back(subscriber);
@@ -102,14 +108,19 @@ impl Mailboxes {
         let key = LeaseKey { name: event.bytes("name")?, owner: event.bytes("owner")? };
         let outcome = match event.take::<String>("event")?.as_str() {
             "granted" => Ok(event.take("grant")?),
+            "confirmed" => Ok(event.take("reply")?),
             "refused" => Ok(Value::Nil),
-            "failed" => Err(Error::from_text(&event.bytes("error")?.to_string())),
+            "failed" | "unconfirmed" => Err(Error::from_text(&event.bytes("error")?.to_string())),
             "revoked" => return self.notify(&key, event, Loss::Revoked),
             "ended" => return self.notify(&key, event, Loss::Ended),
             _ => return Ok(()),
         };
-        self.boxes.entry(key.clone()).or_default().early_outcomes.push_back(outcome);
-        self.pair(key);
+        if let Some(tag) = event.take("tag")? {
+            self.confirmed.push((tag, outcome));
+        } else {
+            self.boxes.entry(key.clone()).or_default().early_outcomes.push_back(outcome);
+            self.pair(key);
+        }
         Ok(())
     }
 

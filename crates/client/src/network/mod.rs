@@ -4,6 +4,7 @@
 //! neither can keep an inbox on each node, and neither says when a primary has been replaced under
 //! a wait.
 
+mod confirmations;
 mod connection;
 mod endpoint;
 mod inbox;

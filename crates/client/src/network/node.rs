@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use redis::{Cmd, ConnectionAddr, Value};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::connection::{REPLY_TIMEOUT, Reconnecting};
 use super::endpoint::{Access, Endpoint};
 use super::inbox::Inbox;
 use super::settings::Settings;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// One server. Its third connection belongs to the inbox.
 pub struct Node {
@@ -50,35 +50,35 @@ impl Node {
         }
     }
 
-    /// Runs a command once on the keep-alive connection.
-    pub async fn call_on_keep_alive(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
-        self.keep_alive.call(command, timeout.min(REPLY_TIMEOUT)).await
+    /// Runs a refresh, a resize or a release once. `timeout` bounds the connection's silence.
+    pub async fn update(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
+        let (inbox, timeout) = (self.current_inbox(), timeout.min(REPLY_TIMEOUT));
+        // An ordinary lease needs no inbox, so it doesn't wait for one to open.
+        let reply = match inbox.update(&self.keep_alive, command, timeout).await {
+            Err(error) if error.code() == Some("SEMNOINBOX") => {
+                inbox.when_open().await?.update(&self.keep_alive, command, timeout).await
+            }
+            reply => reply,
+        };
+        reply?.ok_or_else(|| Error::unreachable(self.address(), "no confirmation came"))
     }
 
-    /// Like [`Self::call_on_keep_alive`], but also tries the other connection if the reply is late.
-    pub async fn call_hedged(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
-        let detour = async {
-            sleep(timeout / 2).await;
-            self.call(command).await
-        };
-        tokio::select! {
-            biased;
-            reply = self.call_on_keep_alive(command, timeout) => reply,
-            Ok(reply) = detour => Ok(reply),
-        }
+    /// Whether there may be waits or leases on this server, which a blocked connection would hold up.
+    pub fn has_inbox(&self) -> bool {
+        self.inbox.lock().unwrap().as_ref().is_some_and(|inbox| !inbox.is_closed())
     }
 
     /// The inbox, once it is open.
     pub async fn inbox(&self) -> Result<Inbox> {
-        let inbox = {
-            let mut inbox = self.inbox.lock().unwrap();
-            inbox.take_if(|inbox| inbox.is_closed());
-            let open = || {
-                Inbox::open(self.endpoint.clone(), self.general.clone(), self.keep_alive.clone())
-            };
-            inbox.get_or_insert_with(open).clone()
-        };
-        inbox.when_open().await
+        self.current_inbox().when_open().await
+    }
+
+    fn current_inbox(&self) -> Inbox {
+        let mut inbox = self.inbox.lock().unwrap();
+        inbox.take_if(|inbox| inbox.is_closed());
+        let open =
+            || Inbox::open(self.endpoint.clone(), self.general.clone(), self.keep_alive.clone());
+        inbox.get_or_insert_with(open).clone()
     }
 }
 

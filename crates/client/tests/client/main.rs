@@ -3,6 +3,7 @@
 mod access;
 mod acquiring;
 mod cancelling;
+mod confirming;
 mod connections;
 #[path = "../../examples/workers.rs"]
 #[allow(dead_code, reason = "its `main` is not ours")]

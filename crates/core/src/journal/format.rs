@@ -42,6 +42,19 @@ pub(crate) enum Record<'a> {
         length_ms: i64,
     },
     Servers(KnownServers),
+    /// From here on. A file begins with the default.
+    Coverage(Coverage),
+}
+
+/// Which leases the server confirms, and which of them the journal has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Coverage {
+    #[default]
+    LongLeases,
+    /// It confirms every lease, and its replicas may count on that. There may be others that it doesn't have.
+    NewLeases,
+    /// That, and every live lease that any server has answered is here. A crash needs no grace period.
+    AllLeases,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

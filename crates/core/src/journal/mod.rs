@@ -18,8 +18,8 @@ use std::path::{Path, PathBuf};
 
 pub use disk::{Disk, DiskJob, DiskReport};
 use disk::{Retired, SyncJob};
+pub(crate) use format::{Coverage, Record, Stop};
 pub use format::{FileId, Identity, Stamp};
-pub(crate) use format::{Record, Stop};
 pub use recovery::LastRun;
 pub(crate) use recovery::{Loaded, Recovery};
 
@@ -91,9 +91,13 @@ pub(crate) struct Journal {
     servers: KnownServers,
     has_described_servers: bool,
     grace_ms: i64,
-    /// The mark of the last change of those two, and the grace period that the disk has until then.
+    coverage: Coverage,
+    /// The mark of the last change of those three, and the grace period that the disk has until then.
     described: i64,
     earlier_grace_ms: Option<i64>,
+    /// The marks at which the coverage last left [`Coverage::LongLeases`], and [`Coverage::AllLeases`].
+    widened: i64,
+    narrowed: i64,
 }
 
 /// Records, and how safe they are.
@@ -125,6 +129,9 @@ impl Journal {
             servers: KnownServers::default(),
             has_described_servers: recovery.servers != KnownServers::default(),
             grace_ms: 0,
+            coverage: Coverage::default(),
+            widened: 0,
+            narrowed: 0,
             described: 0,
             earlier_grace_ms: None,
         }
@@ -151,6 +158,38 @@ impl Journal {
         }
     }
 
+    pub fn set_coverage(&mut self, coverage: Coverage) {
+        let before = std::mem::replace(&mut self.coverage, coverage);
+        if before != coverage {
+            self.append(&Record::Coverage(coverage));
+            match before {
+                Coverage::LongLeases => self.widened = self.appended,
+                Coverage::NewLeases => {}
+                Coverage::AllLeases => self.narrowed = self.appended,
+            }
+            self.hurry();
+        }
+    }
+
+    /// Whether a restart is sure to learn that the server confirms every lease.
+    pub fn tells_of_confirming_all(&self) -> bool {
+        self.coverage != Coverage::LongLeases && self.synced() >= self.widened
+    }
+
+    pub fn claims_all_leases(&self) -> bool {
+        self.coverage == Coverage::AllLeases && self.is_written()
+    }
+
+    /// Whether a restart might take the journal for a record of every lease.
+    pub fn may_claim_all_leases(&self) -> bool {
+        self.coverage == Coverage::AllLeases || self.synced < self.narrowed
+    }
+
+    /// Whether its files have, or will have, every record so far.
+    pub fn is_sound(&self) -> bool {
+        !self.has_gaps
+    }
+
     /// The grace period that a restart is sure to learn of.
     pub fn synced_grace_ms(&self) -> i64 {
         self.earlier_grace_ms.filter(|_| self.synced() < self.described).unwrap_or(self.grace_ms)
@@ -163,6 +202,9 @@ impl Journal {
             self.append(&Record::Servers(self.servers.clone()));
         }
         self.append(&Record::Grace { length_ms: self.grace_ms });
+        if self.coverage != Coverage::default() {
+            self.append(&Record::Coverage(self.coverage));
+        }
     }
 
     /// The mark of the records so far.
@@ -199,11 +241,14 @@ impl Journal {
     }
 
     /// Whether long leases must be refused, as on a full disk. A folder that takes no file at all is
-    /// how the server was set up, and long leases go unprotected there.
+    /// how the server was set up, and long leases go unprotected there, unless a restart might miss that.
     pub fn refuses_leases(&self) -> bool {
         use ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
         let kind = self.failure.as_ref().map(io::Error::kind);
-        kind.is_some_and(|kind| !matches!(kind, PermissionDenied | ReadOnlyFilesystem | NotFound))
+        kind.is_some_and(|kind| {
+            self.may_claim_all_leases()
+                || !matches!(kind, PermissionDenied | ReadOnlyFilesystem | NotFound)
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::disk::{Disk, Retired};
-use super::format::{FileId, FileName, Header, Identity, Record, Stamp, Stop};
+use super::format::{Coverage, FileId, FileName, Header, Identity, Record, Stamp, Stop};
 use crate::leadership::KnownServers;
 use crate::{Lease, LeaseId, Name, Reason, Token, UnixMs};
 
@@ -21,6 +21,8 @@ pub enum LastRun {
     Unknown,
     /// It crashed, or stopped in a way that may have lost leases.
     Crashed,
+    /// The same, but its journal has every lease.
+    Recorded,
     /// It saved its leases, in data other than what this run has loaded.
     SavedElsewhere,
     /// It lost nothing.
@@ -35,7 +37,7 @@ impl LastRun {
             Self::Unknown => others_can_connect.then_some(Reason::UnknownStart),
             Self::Crashed => Some(Reason::Restart),
             Self::SavedElsewhere => Some(Reason::DataNotLoaded),
-            Self::Clean => None,
+            Self::Recorded | Self::Clean => None,
         }
     }
 }
@@ -56,6 +58,7 @@ pub(crate) struct Recovery {
     pub servers: KnownServers,
     /// The last run's grace period, which `CONFIG SET` may have made longer than this run's.
     pub grace_ms: i64,
+    pub coverage: Coverage,
     /// The files that could not be read whole, with a word on why.
     pub damaged: Vec<(PathBuf, String)>,
     pub borrowed: Vec<PathBuf>,
@@ -111,6 +114,7 @@ impl Recovery {
 
         // Each run is judged by its newest file.
         let mut verdicts = BTreeMap::new();
+        let mut all_are_intact = true;
         for file in &files {
             let is_borrowed = is_in_question(file) && Some(&*file.name.run_id) == lender;
             let retired = Retired { path: file.path.clone(), is_damaged: file.damage.is_some() };
@@ -122,6 +126,7 @@ impl Recovery {
                 continue;
             }
             recovery.replay(file);
+            all_are_intact &= !is_borrowed && file.is_intact();
             recovery.damaged.extend(file.damage.clone().map(|why| (file.path.clone(), why)));
             // A file of this very run is from before the module was last unloaded.
             let is_this_run = file.name.run_id == me.run_id;
@@ -147,12 +152,16 @@ impl Recovery {
             }
         }
         if verdicts.values().any(|&verdict| verdict == LastRun::Crashed) {
-            recovery.last_run = LastRun::Crashed;
+            let is_recorded = all_are_intact
+                && recovery.coverage == Coverage::AllLeases
+                && recovery.last_run == LastRun::Crashed;
+            recovery.last_run = if is_recorded { LastRun::Recorded } else { LastRun::Crashed };
         }
         recovery
     }
 
     fn replay(&mut self, file: &Found) {
+        self.coverage = Coverage::default();
         Record::read_all(&file.bytes, |record| match record {
             Record::Held(held) => {
                 let (id, lease) = held.into_lease();
@@ -179,6 +188,7 @@ impl Recovery {
             }
             Record::Servers(servers) => self.servers = servers,
             Record::Grace { length_ms } => self.grace_ms = length_ms,
+            Record::Coverage(coverage) => self.coverage = coverage,
             Record::Header(_) | Record::Stopped(_) => {}
         });
     }
@@ -240,6 +250,12 @@ impl Found {
     /// Whether it shows that its writer's last run was at the address that it gives.
     fn is_in_use(&self) -> bool {
         !self.is_taken_over && (self.header.is_some() || self.name.digest.is_some())
+    }
+
+    /// Whether it is the very file that its server wrote last, and no copy or marker.
+    fn is_intact(&self) -> bool {
+        let is_original = self.header.as_ref().is_some_and(|header| header.file == self.id);
+        is_original && self.damage.is_none() && !self.is_taken_over
     }
 
     fn judge(&self, loaded: Loaded) -> LastRun {

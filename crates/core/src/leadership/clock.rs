@@ -23,9 +23,14 @@ impl ClockWatch {
         let offset_us = self.has_stepped(now).then_some(now.unix_us - now.steady_us)?;
         let step_ms = (offset_us - self.offset_us.replace(offset_us)?).div_euclid(1000) + 1;
         if step_ms > 0 {
-            self.lag = Some((self.lag_ms() + step_ms, now.steady_us));
+            self.add_lag(step_ms, now);
         }
         Some(step_ms)
+    }
+
+    /// The leases that exist were timed on a clock that is this much behind.
+    pub fn add_lag(&mut self, by_ms: i64, now: Now) {
+        self.lag = Some((self.lag_ms() + by_ms, now.steady_us));
     }
 
     pub fn lag_ms(&self) -> i64 {

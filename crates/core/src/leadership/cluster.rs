@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::timing::{ASK_EVERY_US, JITTER_US, NEVER};
+use super::replicas::AddressDigest;
+use super::timing::{ASK_EVERY_US, JITTER_US, LONGEST_FAILOVER_US, NEVER};
 use super::voter::Backing;
 use crate::{Error, Name};
 
@@ -40,6 +41,19 @@ pub enum Message {
         at: Position,
         left_ms: u32,
     },
+    /// The sender confirms every lease, and may drop any of its replicas but these.
+    Standbys {
+        replicas: Vec<AddressDigest>,
+    },
+    /// "I have replaced this primary. Did it ever tell you that it may drop me, and not take that back?"
+    WasStandby {
+        primary: NodeId,
+        replica: AddressDigest,
+    },
+    /// It is sent only by a node that takes the asker for the primary, and so no longer backs the old one.
+    StandbyAnswer {
+        was_standby: bool,
+    },
 }
 
 /// A node that owns slots.
@@ -66,6 +80,8 @@ pub struct Layout {
     pub owners: Vec<SlotOwner>,
     /// How many nodes the cluster lists as this one's replicas, in any state.
     pub own_replicas: usize,
+    /// The node that this one follows, if it is a replica.
+    pub own_primary: Option<NodeId>,
 }
 
 impl Layout {
@@ -93,7 +109,13 @@ impl Layout {
         let owners: Vec<_> = nodes.lines().filter_map(owner).collect();
         let own_id = owners.iter().find(|owner| owner.is_me).map(|owner| &*owner.id);
         let primaries_named = nodes.lines().filter_map(|line| line.split(' ').nth(3));
-        Self { own_replicas: primaries_named.filter(|&id| Some(id) == own_id).count(), owners }
+        let is_own = |line: &&str| line.split(' ').nth(2).is_some_and(|it| it.contains("myself"));
+        let own_primary = nodes.lines().find(is_own).and_then(|line| line.split(' ').nth(3));
+        Self {
+            own_replicas: primaries_named.filter(|&id| Some(id) == own_id).count(),
+            own_primary: own_primary.filter(|&id| id != "-").map(Into::into),
+            owners,
+        }
     }
 
     pub fn own_slots(&self) -> &[RangeInclusive<u16>] {
@@ -139,6 +161,10 @@ impl Peer {
 pub(super) struct Peers {
     pub layout: Layout,
     peers: BTreeMap<NodeId, Peer>,
+    /// The primary that this node followed last.
+    pub last_primary: Option<NodeId>,
+    /// What each primary last said of its standbys, and when it last owned slots.
+    standbys: BTreeMap<NodeId, (Vec<AddressDigest>, i64)>,
 }
 
 impl Peers {
@@ -147,7 +173,30 @@ impl Peers {
         self.layout.owners.len() > 1
     }
 
-    pub fn on_layout(&mut self, layout: Layout) {
+    /// Whether so many of the other primaries include one of every majority that backed the old primary.
+    pub fn meet_every_majority(&self, count: usize) -> bool {
+        self.are_voters() && count >= self.layout.owners.len().div_ceil(2)
+    }
+
+    pub fn on_standbys(&mut self, sender: &str, replicas: Vec<AddressDigest>, now_us: i64) {
+        if self.layout.owner(sender).is_some() {
+            self.standbys.insert(sender.into(), (replicas, now_us));
+        }
+    }
+
+    /// A primary that has said nothing has never had this node's word to drop a replica.
+    pub fn was_standby(&self, primary: &str, replica: AddressDigest) -> bool {
+        self.standbys.get(primary).is_none_or(|(replicas, _)| replicas.contains(&replica))
+    }
+
+    pub fn on_layout(&mut self, layout: Layout, now_us: i64) {
+        self.last_primary = layout.own_primary.clone().or(self.last_primary.take());
+        self.standbys.retain(|id, (_, owned_at_us)| {
+            if self.layout.owner(id).is_some() {
+                *owned_at_us = now_us;
+            }
+            now_us - *owned_at_us <= LONGEST_FAILOVER_US
+        });
         let mut known = std::mem::take(&mut self.peers);
         for owner in layout.owners.iter().filter(|owner| !owner.is_me) {
             let peer = known.remove(&owner.id).unwrap_or(Peer {

@@ -7,6 +7,7 @@
 //! - In `CLUSTER FAILOVER` the old primary sends its last offset over the cluster's bus.
 
 use super::cluster::Position;
+use super::replicas::AddressDigest;
 use crate::{Now, UnixMs};
 
 const NOTICE_PREFIX: &str = "semaphore:";
@@ -23,39 +24,46 @@ pub struct PrimaryNotice {
     pub replicas: usize,
     /// That of the Sentinels' config which it goes by, or 0.
     pub epoch: u64,
+    pub sent_at: UnixMs,
     /// It is stopping, and writes nothing more.
-    pub stopped_at: Option<UnixMs>,
+    pub is_stopping: bool,
+    /// It answers no lease that these replicas lack, until it drops them.
+    pub in_sync: Vec<AddressDigest>,
 }
 
 impl PrimaryNotice {
     pub fn parse(name: &str) -> Option<Self> {
-        let fields: Vec<_> = name.strip_prefix(NOTICE_PREFIX)?.split(':').collect();
-        // A later release may add fields.
-        let [stream, grace_ms, left_ms, replicas, epoch, stopped_at, ..] = fields[..] else {
-            return None;
-        };
+        // A later release may add fields at the end.
+        let mut fields = name.strip_prefix(NOTICE_PREFIX)?.split(':');
+        let digest = |text: &str| text.parse().ok().map(AddressDigest);
         Some(Self {
-            stream: stream.into(),
-            grace_ms: grace_ms.parse().ok()?,
-            left_ms: left_ms.parse().ok()?,
-            replicas: replicas.parse::<u16>().ok()?.into(),
-            epoch: epoch.parse().ok()?,
-            stopped_at: stopped_at.parse().ok(),
+            stream: fields.next()?.into(),
+            grace_ms: fields.next()?.parse().ok()?,
+            left_ms: fields.next()?.parse().ok()?,
+            replicas: fields.next()?.parse::<u16>().ok()?.into(),
+            epoch: fields.next()?.parse().ok()?,
+            sent_at: fields.next()?.parse().ok()?,
+            is_stopping: fields.next()?.parse().ok()?,
+            in_sync: fields.next()?.split_terminator(',').map(digest).collect::<Option<_>>()?,
         })
     }
 
     pub fn text(&self) -> String {
-        let Self { stream, grace_ms, left_ms, replicas, epoch, stopped_at } = self;
-        let stopped_at = stopped_at.map_or("-".into(), |at| at.to_string());
-        format!("{NOTICE_PREFIX}{stream}:{grace_ms}:{left_ms}:{replicas}:{epoch}:{stopped_at}")
+        let Self { stream, grace_ms, left_ms, replicas, epoch, sent_at, is_stopping, .. } = self;
+        let in_sync = Vec::from_iter(self.in_sync.iter().map(|it| it.0.to_string())).join(",");
+        format!(
+            "{NOTICE_PREFIX}{stream}:{grace_ms}:{left_ms}:{replicas}:{epoch}:{sent_at}:{is_stopping}:{in_sync}"
+        )
     }
 }
 
 /// Each method that gives a proof gives the end of the old primary's grace period, on the steady clock.
 #[derive(Debug, Default)]
 pub(super) struct Handover {
-    /// The last notice, and when it was read.
+    /// The last notice, and when it was first read.
     notice: Option<(PrimaryNotice, i64)>,
+    /// That notice tells of a stop, which may no longer prove anything.
+    stop_is_void: bool,
     /// How much of the old primary's stream this server had when it was promoted.
     inherited: Option<Position>,
     /// Where a cluster's old primary says that it stopped, and when its grace period ends.
@@ -63,8 +71,13 @@ pub(super) struct Handover {
 }
 
 impl Handover {
+    pub fn has_read(&self, notice: &PrimaryNotice) -> bool {
+        self.notice.as_ref().is_some_and(|(last, _)| last == notice)
+    }
+
     pub fn on_notice(&mut self, notice: PrimaryNotice, now: Now) {
         self.notice = Some((notice, now.steady_us));
+        self.stop_is_void = false;
     }
 
     pub fn on_stood_down(&mut self, at: Position, left_ms: u32, now: Now) {
@@ -73,20 +86,18 @@ impl Handover {
 
     /// Another server has been promoted since the stop, and may have granted.
     pub fn forget_stop(&mut self) {
-        if let Some((notice, _)) = &mut self.notice {
-            notice.stopped_at = None;
-        }
+        self.stop_is_void = true;
     }
 
     /// Gives the old primary's last notice, if there was one.
     pub fn on_promotion(&mut self, inherited: Position, now: Now) -> Option<&PrimaryNotice> {
         self.notice.take_if(|(notice, _)| notice.stream != inherited.stream);
         self.inherited = Some(inherited);
-        let (notice, read_at_us) = self.notice.as_mut()?;
+        let (notice, read_at_us) = self.notice.as_ref()?;
         // The old primary may be back by now. The notice may have been read late, and the two servers'
         // wall clocks may differ, so each measure of its age checks the other.
-        let age_ms = |at: UnixMs| (now.unix_ms() - at).max(now.ms_since(*read_at_us));
-        notice.stopped_at = notice.stopped_at.filter(|&at| age_ms(at) < notice.grace_ms);
+        let age_ms = (now.unix_ms() - notice.sent_at).max(now.ms_since(*read_at_us));
+        self.stop_is_void |= age_ms >= notice.grace_ms;
         Some(notice)
     }
 
@@ -96,7 +107,8 @@ impl Handover {
     }
 
     pub fn proof_of_stop(&self) -> Option<i64> {
-        self.notice.as_ref()?.0.stopped_at.and(self.proof_of_failover())
+        let has_stopped = self.notice.as_ref()?.0.is_stopping && !self.stop_is_void;
+        self.proof_of_failover().filter(|_| has_stopped)
     }
 
     pub fn proof_of_failover(&self) -> Option<i64> {

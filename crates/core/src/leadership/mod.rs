@@ -6,17 +6,20 @@
 //! 2. A primary stops soon after the last moment for which it can prove that it had no successor
 //!    (`primary_lease`). The grace period is that much longer than an ordinary lease.
 //! 3. A longer lease is answered only once it can't be forgotten ([`Leadership::confirmed_us`]).
-//! 4. A successor that provably has all that its predecessor wrote needs no grace period (`handover`).
+//! 4. A successor that provably has all that its predecessor wrote needs no grace period (`handover`). Nor
+//!    does one that has all that its predecessor answered, since that confirmed every lease (`confirm_all`).
 //!
-//! A grace period of 0 turns them all off.
+//! A grace period of 0 turns them all off, unless every lease is confirmed.
 
 mod clock;
 mod cluster;
+mod confirm_all;
 mod grace;
 mod handover;
 mod primary_lease;
 mod replicas;
 mod sentinels;
+mod standby;
 mod term;
 mod timing;
 mod voter;
@@ -24,15 +27,18 @@ mod weights;
 
 use clock::ClockWatch;
 pub use cluster::{Layout, Message, NodeId, Position, SlotOwner};
+use confirm_all::ConfirmAll;
 use grace::Grace;
 use handover::Handover;
 pub use handover::PrimaryNotice;
 use primary_lease::PrimaryLease;
 pub use primary_lease::{Awaited, LeaseReport};
-pub use replicas::Replica;
+pub use replicas::{AddressDigest, Replica};
 use sentinels::Decision;
 pub use sentinels::{Hello, KnownSentinels, SentinelConfig, SentinelConnections};
 use serde::{Deserialize, Serialize};
+pub use standby::Link;
+use standby::Standby;
 pub use timing::MARGIN_MS;
 use timing::{JITTER_US, NEWS_US};
 use weights::WeightedNames;
@@ -89,6 +95,7 @@ struct Told {
     left_ms: i64,
     grace_ms: i64,
     replicas: usize,
+    standbys: Vec<AddressDigest>,
 }
 
 #[derive(Debug, Default)]
@@ -99,6 +106,8 @@ pub struct Leadership {
     grace: Grace,
     lease: PrimaryLease,
     handover: Handover,
+    confirm_all: ConfirmAll,
+    standby: Standby,
     promotion: Option<Promotion>,
     predecessor: Option<Predecessor>,
     /// Whether it had proof when it last took writes. A stop may take longer than a proof lasts.
@@ -137,9 +146,14 @@ impl Leadership {
             .then_some(self.first_token)
     }
 
-    /// The longest lease that a grace period is sure to outlast.
+    fn is_turned_off(&self) -> bool {
+        self.grace_ms == 0 && !self.confirms_all()
+    }
+
+    /// The longest lease that needs no confirmation, since a grace period is sure to outlast it.
     pub fn ordinary_ms(&self) -> i64 {
         match self.grace_ms {
+            _ if self.confirms_all() => 0,
             0 => i64::MAX,
             grace_ms if self.is_cluster || self.has_sentinels() => grace_ms - MARGIN_MS,
             grace_ms => grace_ms,
@@ -149,7 +163,7 @@ impl Leadership {
     /// Set while the primary's lease has run out: this server may have been replaced, and so can vouch
     /// for no lease.
     pub fn doubt(&mut self, now: Now) -> Option<Pause> {
-        if !self.lease.has_expired(now.steady_us) || self.grace_ms == 0 {
+        if !self.lease.has_expired(now.steady_us) || self.is_turned_off() {
             self.doubt_since_us = None;
             return None;
         }
@@ -183,7 +197,7 @@ impl Leadership {
     pub fn confirmed_us(&mut self, now: Now) -> i64 {
         if self.doubt(now).is_some() {
             return i64::MIN;
-        } else if self.grace_ms == 0 {
+        } else if self.is_turned_off() {
             return i64::MAX;
         }
         // The failover that Sentinel still has to make may choose a replica of the old primary's, which
@@ -221,7 +235,8 @@ impl Leadership {
 
     /// What would end its doubt, if it is in one.
     pub fn awaited(&self, now: Now) -> Option<Awaited> {
-        (self.grace_ms > 0 && self.lease.has_expired(now.steady_us)).then_some(self.lease.awaited)
+        (!self.is_turned_off() && self.lease.has_expired(now.steady_us))
+            .then_some(self.lease.awaited)
     }
 
     pub fn layout(&self) -> &Layout {
@@ -242,14 +257,19 @@ impl Leadership {
         }
     }
 
-    pub fn notice(&self, stream: Box<str>, now: Now) -> PrimaryNotice {
+    /// The notice to send now.
+    pub fn notice(&mut self, stream: Box<str>, now: Now) -> PrimaryNotice {
+        let in_sync = self.standbys(now);
+        self.confirm_all.on_notice_sent(!in_sync.is_empty(), now.steady_us);
         PrimaryNotice {
             stream,
             grace_ms: self.grace_ms,
             left_ms: self.left_ms(now),
             replicas: self.lease.replicas.count(),
             epoch: self.lease.sentinels.epoch(),
-            stopped_at: None,
+            sent_at: now.unix_ms(),
+            is_stopping: false,
+            in_sync,
         }
     }
 
@@ -304,6 +324,7 @@ impl Leadership {
         let was_stalled = slept_us > self.tick_us + STALL_US;
         if was_stalled {
             self.lease.on_stall(now.steady_us);
+            self.standby.doubt(now);
             self.recompute(now);
         }
         was_stalled
@@ -313,6 +334,7 @@ impl Leadership {
     /// there, so their leases can simply last that much longer.
     pub fn follow_clock(&mut self, now: Now) -> Option<i64> {
         let step_ms = self.clock.take_step(now)?;
+        self.standby.doubt(now);
         if self.grace_ms == 0 {
             self.clock.forget_lag();
         } else if self.clock.lag_ms() > LEAST_SLACK_MS {
@@ -336,6 +358,8 @@ impl Leadership {
         } else {
             self.lease.sentinels.admit_newcomers(now.steady_us, now.steady_us);
         }
+        self.update_standby(now);
+        self.update_confirm_all();
     }
 
     /// Housekeeping, at least every second and after anything that may start or end a grace period.
@@ -351,16 +375,18 @@ impl Leadership {
             return;
         }
         self.announce(now);
-        if self.grace_ms == 0 {
+        if self.is_turned_off() {
             return;
         }
         if self.lease.must_ask_replicas(now_us) {
             self.outgoing.push(Outgoing::AskReplicas);
         }
-        if self.lease.needs_voters(now_us) || self.predecessor.is_some() {
+        let awaits_voters = self.predecessor.is_some() || self.standby.in_sync.is_some();
+        if self.lease.needs_voters(now_us) || awaits_voters {
             for node in self.lease.peers.take_due(now_us) {
-                self.outgoing
-                    .push(Outgoing::Send(Some(node), Message::Question { asked_us: now_us }));
+                self.send_with_question(&node, now);
+                let question = Message::Question { asked_us: now_us };
+                self.outgoing.push(Outgoing::Send(Some(node), question));
             }
         }
     }
@@ -384,16 +410,23 @@ impl Leadership {
     /// notice, and the cluster's bus may lose messages, so it is told again for as long as it lasts.
     fn announce(&mut self, now: Now) {
         let (left_ms, replicas) = (self.left_ms(now), self.lease.replicas.count());
+        let (grace_ms, standbys) = (self.grace_ms, self.standbys(now));
         let was_in_grace = self.told.as_ref().is_some_and(|told| told.left_ms > 0);
+        let has_other_standbys = self.told.as_ref().is_none_or(|told| told.standbys != standbys);
         let is_known = self.told.as_ref().is_some_and(|told| {
-            let is_recent = now.steady_us - told.at_us < JITTER_US;
-            (told.grace_ms, told.replicas) == (self.grace_ms, replicas)
-                && if left_ms > 0 { is_recent && left_ms <= told.left_ms } else { !was_in_grace }
+            let is_repeated = left_ms > 0 || self.keeps_standbys();
+            (told.grace_ms, told.replicas) == (grace_ms, replicas)
+                && (!is_repeated || now.steady_us - told.at_us < JITTER_US)
+                && if left_ms > 0 { left_ms <= told.left_ms } else { !was_in_grace }
         });
-        if is_known {
+        if is_known && !has_other_standbys {
             return;
         }
-        self.told = Some(Told { at_us: now.steady_us, left_ms, grace_ms: self.grace_ms, replicas });
+        if self.is_cluster && self.confirms_all() && has_other_standbys {
+            let message = Message::Standbys { replicas: standbys.clone() };
+            self.outgoing.push(Outgoing::Send(None, message));
+        }
+        self.told = Some(Told { at_us: now.steady_us, left_ms, grace_ms, replicas, standbys });
         if self.has_replicas() {
             self.outgoing.push(Outgoing::TellReplicas);
         }
@@ -419,6 +452,14 @@ impl Leadership {
     pub fn must_tell_again(&mut self) {
         if let Some(told) = &mut self.told {
             told.grace_ms = -1;
+        }
+    }
+
+    /// How far the online replicas have come. It is far cheaper than [`Self::on_replicas`].
+    pub fn on_offsets(&mut self, online: &mut [Replica], now: Now) {
+        self.lease.replicas.update_offsets(online, now.steady_us);
+        if self.lease.has_expired(now.steady_us) {
+            self.recompute(now);
         }
     }
 
@@ -463,6 +504,7 @@ impl Leadership {
             },
             Some(Decision::ForAnother) => {
                 self.handover.forget_stop();
+                self.standby.doubt(now);
                 self.promotion = None;
             }
             None => {}
@@ -473,9 +515,12 @@ impl Leadership {
         self.recompute(now);
     }
 
-    /// The last that its primary sent, which is read as their connection ends.
+    /// The last that its primary has sent. It is read at every tick, and as their connection ends.
     pub fn on_notice(&mut self, notice: PrimaryNotice, now: Now) {
-        self.handover.on_notice(notice, now);
+        if !self.handover.has_read(&notice) {
+            self.standby.on_notice(&notice, now);
+            self.handover.on_notice(notice, now);
+        }
     }
 
     /// Says whether this node has gained slots.
@@ -489,7 +534,7 @@ impl Leadership {
         }
         self.grace.follow_own_slots(layout.own_slots());
         let had_voters = self.has_voters();
-        self.lease.peers.on_layout(layout);
+        self.lease.peers.on_layout(layout, now.steady_us);
         if self.is_primary && self.has_voters() {
             self.lease.replicas.expect(self.layout().own_replicas, now.steady_us);
         }
@@ -518,6 +563,22 @@ impl Leadership {
             Message::StoodDown { at, left_ms } => {
                 self.handover.on_stood_down(at, left_ms, now);
                 self.accept(self.handover.proof_of_cluster_failover());
+            }
+            Message::Standbys { replicas } => {
+                self.lease.peers.on_standbys(sender, replicas, now.steady_us);
+            }
+            Message::WasStandby { primary, replica } if self.layout().owner(sender).is_some() => {
+                let was_standby = self.lease.peers.was_standby(&primary, replica);
+                let answer = Message::StandbyAnswer { was_standby };
+                self.outgoing.push(Outgoing::Send(Some(sender.into()), answer));
+            }
+            Message::WasStandby { .. } => {}
+            Message::StandbyAnswer { was_standby: false } => self.standby.doubt(now),
+            Message::StandbyAnswer { was_standby: true } => {
+                if let Some(in_sync) = &mut self.standby.in_sync {
+                    in_sync.confirmed_by.insert(sender.into());
+                }
+                self.recompute(now);
             }
         }
     }

@@ -13,7 +13,9 @@ use std::fmt;
 use super::cluster::Peers;
 use super::replicas::Replicas;
 use super::sentinels::Sentinels;
-use super::timing::{ASK_EVERY_US, JITTER_US, LEASE_US, NEVER, RENEW_US, REPLICA_TIMEOUT_US};
+use super::timing::{
+    ASK_EVERY_US, JITTER_US, LEASE_US, NEVER, OVERDUE_US, RENEW_US, REPLICA_TIMEOUT_US,
+};
 use super::voter::{Backing, Majority};
 
 /// What a primary whose lease has run out is waiting for.
@@ -71,6 +73,8 @@ pub(super) struct PrimaryLease {
     pub successors: Option<Successors>,
     /// Whether it knows how many replicas there are, without which they prove nothing.
     pub knows_its_replicas: bool,
+    /// Whether one of them may take over without a grace period.
+    pub replicas_may_inherit: bool,
     /// The moment that is proven. A promotion proves its own moment, and so does an operator's word.
     proof_us: i64,
     /// Proof for an earlier moment doesn't count, since the steady clock may have stood still.
@@ -89,6 +93,7 @@ impl Default for PrimaryLease {
             peers: Peers::default(),
             successors: None,
             knows_its_replicas: false,
+            replicas_may_inherit: false,
             proof_us: NEVER,
             void_before_us: NEVER,
             stalled_until_us: NEVER,
@@ -229,7 +234,13 @@ impl PrimaryLease {
         }
         // A grace period covers the lease's last seconds, but no long lease that the next primary lacks.
         // So a replica is waited for until its silence is known to be no part of a failover.
-        self.replicas.drop_from_sync(voters.calm_proof_us);
+        let mut silent_before_us = voters.calm_proof_us;
+        if self.replicas_may_inherit && !self.peers.are_voters() {
+            // A Sentinel that is silent too may be cut off together with the replica, and promote it. So
+            // the replica gets the time to miss the other Sentinels.
+            silent_before_us = voters.unanimous_calm_proof_us.max(silent_before_us - OVERDUE_US);
+        }
+        self.replicas.drop_from_sync(silent_before_us);
 
         let by_replicas_us = match self.replicas.proof_us() {
             // A cluster lists every replica. A Sentinel may know of one that this server never saw.

@@ -5,6 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use crc::{CRC_32_ISCSI, Crc};
+use serde::{Deserialize, Serialize};
+
 use super::timing::{LEASE_US, NEVER, RENEW_US, REPLICA_TIMEOUT_US};
 
 /// One connected replica, as `INFO replication` shows it.
@@ -15,6 +18,17 @@ pub struct Replica {
     pub offset: i64,
     /// It is not waiting for a snapshot, or being sent one.
     pub is_online: bool,
+}
+
+/// Stands for a replica's address where that could be too long, or hold any character.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddressDigest(pub u32);
+
+impl AddressDigest {
+    pub fn of(address: &str) -> Self {
+        static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
+        Self(CRC.checksum(address.as_bytes()))
+    }
 }
 
 /// An address, and a rank by offset among the replicas behind it. Those can't be told apart, but the
@@ -40,15 +54,39 @@ struct ReplicaState {
     silent_since_us: Option<i64>,
 }
 
+impl ReplicaState {
+    fn acknowledge(&mut self, offset: i64, marks: &Marks, written_at_us: i64, now_us: i64) {
+        self.has_acknowledged |= offset > 0;
+        let reached = marks.partition_point(|&(_, marked)| marked <= offset);
+        if let Some(&(at_us, _)) = marks.range(..reached).next_back() {
+            self.has_until_us = self.has_until_us.max(at_us);
+            self.followed_at_us = self.followed_at_us.max(at_us);
+        }
+        if self.silent_since_us.is_some_and(|since_us| self.has_until_us >= since_us) {
+            // It has answered the oldest question. If more was written since, that is waited for next.
+            let is_behind = self.has_until_us < written_at_us;
+            self.silent_since_us = is_behind.then_some(self.has_until_us + 1);
+        }
+        let has_caught_up =
+            self.has_acknowledged && now_us - self.has_until_us < REPLICA_TIMEOUT_US;
+        if !self.is_in_sync && has_caught_up {
+            self.is_in_sync = true;
+            self.silent_since_us = None;
+        }
+    }
+}
+
+/// Each is a time, and an offset that the stream did not reach before it. So a replica that acknowledges
+/// the offset still followed at that time, however long its answer was on the way.
+type Marks = VecDeque<(i64, i64)>;
+
 #[derive(Debug, Default)]
 pub(super) struct Replicas {
     states: BTreeMap<ReplicaId, ReplicaState>,
     /// How many could be promoted. Sentinel forgets none, so one that has left goes on counting.
     count: usize,
     addresses_seen: BTreeSet<Box<str>>,
-    /// A time, and an offset that the stream did not reach before it. So a replica that acknowledges the
-    /// offset still followed at that time, however long its answer was on the way.
-    marks: VecDeque<(i64, i64)>,
+    marks: Marks,
     written_at_us: i64,
 }
 
@@ -74,6 +112,18 @@ impl Replicas {
     pub fn connected(&self) -> Vec<Box<str>> {
         let connected = self.states.iter().filter(|(_, state)| state.is_connected);
         connected.map(|((address, _), _)| address.clone()).collect()
+    }
+
+    /// The addresses whose replicas are all in sync, and have not been silent since before this time.
+    pub fn answering_since(&self, since_us: i64) -> Vec<AddressDigest> {
+        let answers = |state: &ReplicaState| {
+            state.is_in_sync && state.silent_since_us.is_none_or(|silent_us| silent_us >= since_us)
+        };
+        let all_answer = |address: &str| {
+            self.states.iter().all(|((other, _), state)| **other != *address || answers(state))
+        };
+        let addresses = self.states.keys().filter(|(it, rank)| *rank == 0 && &**it != UNSEEN);
+        addresses.filter(|(it, _)| all_answer(it)).map(|(it, _)| AddressDigest::of(it)).collect()
     }
 
     /// Whether the replicas at these addresses have all acknowledged some of this term's stream.
@@ -158,22 +208,16 @@ impl Replicas {
             silent_since_us: None,
         });
         state.is_connected = true;
-        state.has_acknowledged |= replica.offset > 0;
-        let reached = self.marks.partition_point(|&(_, offset)| offset <= replica.offset);
-        if let Some(&(at_us, _)) = self.marks.range(..reached).next_back() {
-            state.has_until_us = state.has_until_us.max(at_us);
-            state.followed_at_us = state.followed_at_us.max(at_us);
-        }
-        if state.silent_since_us.is_some_and(|since_us| state.has_until_us >= since_us) {
-            // It has answered the oldest question. If more was written since, that is waited for next.
-            let is_behind = state.has_until_us < self.written_at_us;
-            state.silent_since_us = is_behind.then_some(state.has_until_us + 1);
-        }
-        let has_caught_up =
-            state.has_acknowledged && now_us - state.has_until_us < REPLICA_TIMEOUT_US;
-        if !state.is_in_sync && has_caught_up {
-            state.is_in_sync = true;
-            state.silent_since_us = None;
+        state.acknowledge(replica.offset, &self.marks, self.written_at_us, now_us);
+    }
+
+    /// Takes in how far the online replicas have come, and nothing of who is connected.
+    pub fn update_offsets(&mut self, online: &mut [Replica], now_us: i64) {
+        online.sort_unstable_by_key(|replica| -replica.offset);
+        for ((address, rank), state) in &mut self.states {
+            if let Some(replica) = online.iter().filter(|it| it.address == *address).nth(*rank) {
+                state.acknowledge(replica.offset, &self.marks, self.written_at_us, now_us);
+            }
         }
     }
 
@@ -227,6 +271,11 @@ impl Replicas {
     pub fn expect_after_promotion(&mut self, siblings: usize, now_us: i64) {
         self.expect(siblings, now_us);
         self.count += 1;
+    }
+
+    /// Those that have yet to connect still count, but are not waited for.
+    pub fn stop_expecting(&mut self) {
+        self.states.retain(|(address, _), _| &**address != UNSEEN);
     }
 
     /// Stops waiting for those that have been silent since before this time.

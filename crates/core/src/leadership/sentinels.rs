@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::timing::{DEMOTION_US, HELLO_PERIOD_US, JITTER_US, LEASE_US, NEVER, VOTER_TIMEOUT_US};
+use super::timing::{
+    DEMOTION_US, HELLO_PERIOD_US, JITTER_US, LEASE_US, NEVER, OVERDUE_US, VOTER_TIMEOUT_US,
+};
 use super::voter::Backing;
 
 const MOST_SENTINELS: usize = 64;
@@ -141,8 +143,7 @@ impl Sentinel {
 
     /// It is a Sentinel, and no hello of its is overdue.
     fn is_present(&self, now_us: i64) -> bool {
-        self.standing > Standing::Unverified
-            && now_us - self.heard_at_us <= HELLO_PERIOD_US + JITTER_US
+        self.standing > Standing::Unverified && now_us - self.heard_at_us <= OVERDUE_US
     }
 }
 
@@ -195,6 +196,10 @@ impl Sentinels {
         let mut backings: Vec<_> = self.voters().map(|(_, sentinel)| sentinel.backing).collect();
         backings.resize(self.count(), Backing::NONE);
         backings
+    }
+
+    pub fn majority_is_present(&self, now_us: i64) -> bool {
+        self.voters().filter(|(_, voter)| voter.is_present(now_us)).count() > self.count / 2
     }
 
     pub fn known(&self) -> KnownSentinels {

@@ -4,6 +4,7 @@ use super::grace::Grace;
 use super::handover::Handover;
 use super::primary_lease::Successors;
 use super::sentinels::Sentinels;
+use super::standby::Standby;
 use super::timing::{LEASE_US, MARGIN_MS, NEWS_US};
 use super::{KnownServers, Leadership, Message, Outgoing, Position, Predecessor, Promotion};
 use crate::{Now, Reason};
@@ -13,6 +14,7 @@ impl Leadership {
         let mut leadership =
             Self { grace_ms, is_primary, is_cluster, first_token: now.unix_us, ..Self::default() };
         leadership.clock.take_step(now);
+        leadership.standby.doubt(now);
         leadership
     }
 
@@ -46,6 +48,10 @@ impl Leadership {
         self.grace.begin_for_promotion(now.steady_us + grace_ms * 1000);
         self.predecessor = Some(Predecessor { replaced_at_us: now.steady_us, grace_ms });
         self.lease.knows_its_replicas = notice.is_some();
+        self.standby.promoted_at_us = Some(now.steady_us);
+        if notice.is_none() || !self.lease.has_voters() {
+            self.standby.doubt(now);
+        }
         if self.lease.has_voters() {
             let siblings = notice.map_or(0, |notice| notice.replicas.saturating_sub(1));
             self.lease.replicas.expect_after_promotion(siblings, now.steady_us);
@@ -76,6 +82,7 @@ impl Leadership {
     pub(super) fn accept(&mut self, proof: Option<i64>) {
         if let Some(end_us) = proof {
             self.predecessor = None;
+            self.standby.in_sync = None;
             self.grace.shorten_for_handover(end_us);
         }
     }
@@ -100,6 +107,9 @@ impl Leadership {
         self.change_role(false, false, now);
         self.grace = Grace::default();
         self.handover = Handover::default();
+        self.standby = Standby::default();
+        self.standby.doubt(now);
+        self.update_confirm_all();
     }
 
     fn change_role(&mut self, is_primary: bool, is_by_sentinel: bool, now: Now) {

@@ -23,6 +23,13 @@ pub(super) const REPLICA_TIMEOUT_US: i64 = 1_000_000;
 /// How long a silent Sentinel still counts as a voter, while a majority backs the primary without it.
 pub(super) const VOTER_TIMEOUT_US: i64 = 600_000_000;
 
+/// How old a notice may seem when a replica reads it, by a delay or by a difference of the clocks.
+pub(super) const FRESH_NOTICE_MS: i64 = 1_000;
+/// How long a replica stays a standby while its primary is silent.
+pub(super) const LONGEST_FAILOVER_US: i64 = 120_000_000;
+
+/// A Sentinel that has not greeted for this long is absent.
+pub(super) const OVERDUE_US: i64 = HELLO_PERIOD_US + JITTER_US;
 /// Proof that is this old is renewed by asking.
 pub(super) const RENEW_US: i64 = LEASE_US / 2;
 /// The least time between two questions to the same server. It is just under the usual tick.
@@ -38,3 +45,7 @@ const _: () = assert!(RENEW_US + 2 * (ASK_EVERY_US + JITTER_US) <= LEASE_US);
 const _: () = assert!(NEWS_US <= RENEW_US && RENEW_US + 3 * JITTER_US <= LEASE_US);
 // Hellos that were held up arrive closer together than two regular ones.
 const _: () = assert!(2 * JITTER_US < HELLO_PERIOD_US);
+// A silent replica is no longer named as a standby by the time that the voters' word can drop it.
+const _: () = assert!(REPLICA_TIMEOUT_US + JITTER_US <= NEWS_US);
+// A semaphore's keys outlive its leases by enough to make up for a successor's clock that is ahead.
+const _: () = assert!(FRESH_NOTICE_MS <= crate::ledger::LEAST_SLACK_MS);

@@ -17,6 +17,8 @@ pub(super) struct Majority {
     pub proof_us: i64,
     /// The same, and no failover was under way either.
     pub calm_proof_us: i64,
+    /// The same by the word of every voter.
+    pub unanimous_calm_proof_us: i64,
 }
 
 impl Backing {
@@ -44,6 +46,11 @@ impl Majority {
         Self {
             proof_us: reached_by_majority(Backing::proof_us),
             calm_proof_us: reached_by_majority(Backing::calm_proof_us),
+            unanimous_calm_proof_us: backings
+                .iter()
+                .map(|it| it.calm_proof_us())
+                .min()
+                .unwrap_or(NEVER),
         }
     }
 }

@@ -61,6 +61,12 @@ pub(super) struct Search {
     cursor: u64,
 }
 
+impl Search {
+    pub fn is_done(&self) -> bool {
+        !(self.is_wanted || self.is_walking) && self.found.is_empty() && self.postponed.is_empty()
+    }
+}
+
 /// Semaphores whose leases an eviction took. A command on one restores it at once. The others are
 /// restored in rounds, so that the replicas get them back too.
 #[derive(Default)]
@@ -225,7 +231,7 @@ impl Node {
         true
     }
 
-    fn continue_search(&mut self, host: &impl Host) -> bool {
+    pub(super) fn continue_search(&mut self, host: &impl Host) -> bool {
         if !(self.search.is_walking || self.search.is_wanted) && self.search.found.is_empty() {
             return false;
         } else if host.is_replica() {
@@ -388,8 +394,9 @@ impl Node {
 
     fn on_obstacle(&mut self, name: &Name, obstacle: Obstacle) {
         match obstacle {
-            Obstacle::NoWrites => self.active.postpone_all(self.now),
-            Obstacle::SlotOnTheMove => self.active.postpone(name, self.now),
+            // A restore doesn't wait until the server takes writes, so it must not wait behind those that do.
+            Obstacle::NoWrites if !self.leases.has_damage() => self.active.postpone_all(self.now),
+            Obstacle::NoWrites | Obstacle::SlotOnTheMove => self.active.postpone(name, self.now),
             Obstacle::Redirected(error) => {
                 self.fail_deferred(name, error);
                 let Some(active) = self.active.get_mut(name) else { return };

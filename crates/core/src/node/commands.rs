@@ -5,14 +5,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Node;
-use super::delivery::Durability;
+use super::delivery::{Durability, Route};
 use crate::calls::{Call, State};
 use crate::command::Recipient;
 use crate::queue::Wait;
 use crate::semaphore::{self, Admission};
 use crate::{
-    Acquire, CallId, Caller, Command, Error, FOREVER, GroupId, Guard, HOLD_US, Host, LeaseRef,
-    MAX_WAITS, Name, Outcome, Part, Reply, Shown, Ttl,
+    Acquire, CallId, Caller, Command, Error, GroupId, HOLD_US, Host, LeaseRef, MAX_WAITS, Name,
+    Outcome, Part, Reply, Shown,
 };
 
 /// How far a command has come when it returns.
@@ -82,9 +82,7 @@ impl Node {
         }
         match command {
             Command::Acquire(acquire) => self.acquire(host, call, caller, acquire),
-            Command::Refresh { lease, ttl } => self.refresh(host, call, caller, lease, *ttl),
-            Command::Resize { lease, permits } => self.resize(host, call, caller, lease, *permits),
-            Command::Release(lease) => self.release(host, call, caller, lease),
+            Command::Update(update) => self.update(host, call, caller, update),
             Command::Revoke(lease) => self.revoke(host, call, caller, lease),
             Command::Reset(name) => self.reset(host, call, caller, name),
             Command::Check(lease) => self.check(host, lease).map(Progress::Done),
@@ -136,7 +134,10 @@ impl Node {
     ) -> Result<Progress, Error> {
         let ordinary_ms = self.ordinary_ms();
         let is_long = acquire.parts.iter().any(|part| part.request.ttl.exceeds(ordinary_ms));
-        if is_long && self.journal.refuses_leases() {
+        let can_wait = caller.can_block || acquire.inbox.is_some();
+        if is_long && !can_wait {
+            return Err(Error::CannotWait);
+        } else if is_long && self.journal.refuses_leases() {
             return Err(Error::JournalFailed);
         }
         self.evictions.may_restore = true;
@@ -148,7 +149,6 @@ impl Node {
             call = self.calls.next_id();
             pending = Progress::Done(Reply::Waiting);
         }
-        let can_wait = caller.can_block || acquire.inbox.is_some();
         let block_ms = acquire.block_ms.filter(|_| can_wait);
         let is_full = self.waits() + self.inboxes.events() >= MAX_WAITS;
         if is_full && is_long && acquire.inbox.is_some() {
@@ -177,8 +177,12 @@ impl Node {
             )
         });
         let refusal = match admission {
-            Ok(Admission::Granted(grants)) if is_long && can_wait => {
-                self.hold(call, recipient, Reply::Granted(grants), Durability::Confirmed);
+            Ok(Admission::Granted(grants)) if is_long => {
+                self.hold(
+                    Route::to(call, recipient),
+                    Reply::Granted(grants),
+                    Durability::Confirmed,
+                );
                 return Ok(pending);
             }
             Ok(Admission::Granted(grants)) => return Ok(Reply::Granted(grants).into()),
@@ -206,96 +210,6 @@ impl Node {
     /// Whether lapsed leases still keep permits from being used, which may be why a call doesn't fit.
     pub(super) fn has_weighted_backlog(&self, name: &Name) -> bool {
         self.active.get(name).is_some_and(|active| active.has_weighted_backlog)
-    }
-
-    /// While the primary's lease has expired, a refresh can't be vouched for. It waits if new proof may
-    /// well be on its way, and otherwise fails.
-    fn refresh(
-        &mut self,
-        host: &impl Host,
-        call: CallId,
-        caller: &Caller,
-        lease: &LeaseRef,
-        ttl: Option<Ttl>,
-    ) -> Result<Progress, Error> {
-        let is_in_doubt =
-            self.leadership.doubts_refreshes(self.now) && self.guards(Guard::PrimaryLease);
-        if is_in_doubt && !(caller.can_block && self.leadership.doubt_is_young(self.now)) {
-            return Err(Error::RoleInDoubt);
-        }
-        let was_long = self.is_long(lease);
-        let Some(expiry) = self.write(host, &lease.name, |it| Ok(it.refresh(lease, ttl)))? else {
-            self.counters.refresh_lost += 1;
-            return Ok(Reply::Nil.into());
-        };
-        let durability = if self.is_long(lease) {
-            Some(Durability::Confirmed)
-        } else if is_in_doubt {
-            Some(Durability::Proven)
-        } else {
-            was_long.then_some(Durability::Written)
-        };
-        let reply = Reply::Integer(if expiry == FOREVER { -1 } else { expiry });
-        Ok(self.reply_once(durability, call, caller, reply))
-    }
-
-    /// A fault that lost a lease's growth would let its holder go on with more than it counts for.
-    fn resize(
-        &mut self,
-        host: &impl Host,
-        call: CallId,
-        caller: &Caller,
-        lease: &LeaseRef,
-        permits: i64,
-    ) -> Result<Progress, Error> {
-        let Some(resized) = self.write(host, &lease.name, |it| it.resize(lease, permits))? else {
-            return Ok(Reply::Nil.into());
-        };
-        if resized.to < permits && self.has_weighted_backlog(&lease.name) {
-            return Ok(Progress::Behind(lease.name.clone()));
-        }
-        // A resize that changes nothing may be the retry of a growth that was never confirmed.
-        let durability =
-            if resized.to < resized.from { Durability::Written } else { Durability::Confirmed };
-        let durability = self.is_long(lease).then_some(durability);
-        Ok(self.reply_once(durability, call, caller, Reply::Integer(resized.to)))
-    }
-
-    /// A fault that lost the release of a long lease would bring it back for long. Without replicas the
-    /// call still doesn't block, since a client may send many and close its connection at once.
-    fn release(
-        &mut self,
-        host: &impl Host,
-        call: CallId,
-        caller: &Caller,
-        lease: &LeaseRef,
-    ) -> Result<Progress, Error> {
-        if lease.token.is_none() {
-            self.cancel_deferred_acquires(lease);
-        }
-        let was_long = self.is_long(lease);
-        let ended = self.write(host, &lease.name, |semaphore| Ok(semaphore.release(lease)))?;
-        if ended && was_long {
-            self.journal.write_before_replies();
-        }
-        let must_wait = ended && was_long && self.leadership.has_replicas();
-        Ok(self.reply_once(must_wait.then_some(Durability::Replicated), call, caller, ended.into()))
-    }
-
-    /// A release ends its owner's wait, and these are about to become one.
-    fn cancel_deferred_acquires(&mut self, lease: &LeaseRef) {
-        let Some(active) = self.active.get(&lease.name) else { return };
-        let is_owners = |&id: &CallId| match self.calls.state(id) {
-            Some(State::Deferred(it)) => {
-                matches!(&it.1, Command::Acquire(it) if it.owner == lease.owner)
-            }
-            _ => false,
-        };
-        for id in active.deferred.iter().copied().filter(is_owners).collect::<Vec<_>>() {
-            if let Some(call) = self.calls.remove(id) {
-                self.answer(id, call.recipient, Ok(Reply::Nil));
-            }
-        }
     }
 
     fn revoke(
@@ -328,19 +242,18 @@ impl Node {
         Ok(self.reply_once(durability, call, caller, Reply::Integer(ended)))
     }
 
-    /// The longest lease that a grace period is sure to outlast. A longer setting counts only once the
-    /// journal has it, since a restart may find the old one in redis.conf.
+    /// The longest lease that needs no confirmation. A setting that raises it counts only once the journal
+    /// has it, since a restart goes by the journal, and may find the old setting in redis.conf.
     pub(super) fn ordinary_ms(&self) -> i64 {
+        if self.journal.may_claim_all_leases() {
+            return 0;
+        }
         let unrecorded_ms = (self.settings.grace_ms() - self.journal.synced_grace_ms()).max(0);
         self.leadership.ordinary_ms() - unrecorded_ms
     }
 
-    fn is_long(&self, lease: &LeaseRef) -> bool {
+    pub(super) fn is_long(&self, lease: &LeaseRef) -> bool {
         self.leases.is_long(&lease.name, &lease.owner)
-    }
-
-    pub(super) fn role_is_in_doubt(&mut self) -> bool {
-        self.leadership.doubt(self.now).is_some() && self.guards(Guard::PrimaryLease)
     }
 
     /// Holds the reply until the write is that durable, unless the caller can't wait.
@@ -352,7 +265,7 @@ impl Node {
         reply: Reply,
     ) -> Progress {
         let Some(durability) = durability.filter(|_| caller.can_block) else { return reply.into() };
-        self.hold(call, Recipient::Connection(caller.connection), reply, durability);
+        self.hold(Route::to(call, Recipient::Connection(caller.connection)), reply, durability);
         Progress::Pending
     }
 

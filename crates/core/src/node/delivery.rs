@@ -31,6 +31,20 @@ pub(super) enum Durability {
     Confirmed,
 }
 
+/// Where a reply that is held will go.
+pub(super) struct Route {
+    pub call: CallId,
+    pub recipient: Recipient,
+    /// For an update through an inbox: its lease and its tag.
+    pub tagged: Option<(LeaseId, i64)>,
+}
+
+impl Route {
+    pub fn to(call: CallId, recipient: Recipient) -> Self {
+        Self { call, recipient, tagged: None }
+    }
+}
+
 /// Ending a wait.
 impl Node {
     pub(super) fn waits(&self) -> usize {
@@ -50,7 +64,8 @@ impl Node {
         let ordinary_ms = self.ordinary_ms();
         match outcome {
             Ok(Some(grants)) if grants.parts.iter().any(|grant| grant.ttl.exceeds(ordinary_ms)) => {
-                self.hold(wait.call, wait.recipient, Reply::Granted(grants), Durability::Confirmed);
+                let route = Route::to(wait.call, wait.recipient);
+                self.hold(route, Reply::Granted(grants), Durability::Confirmed);
             }
             outcome => {
                 let outcome = outcome.map(|grants| grants.map_or(Reply::Nil, Reply::Granted));
@@ -118,13 +133,8 @@ impl Node {
 /// Confirmation.
 impl Node {
     /// Holds a reply until all that has been written so far is that durable.
-    pub(super) fn hold(
-        &mut self,
-        id: CallId,
-        recipient: Recipient,
-        reply: Reply,
-        durability: Durability,
-    ) {
+    pub(super) fn hold(&mut self, route: Route, reply: Reply, durability: Durability) {
+        let Route { call: id, recipient, tagged } = route;
         let stage =
             if durability == Durability::Confirmed { Stage::Synced } else { Stage::Written };
         if stage == Stage::Synced {
@@ -142,6 +152,7 @@ impl Node {
         self.pace.held_this_turn += 1;
         let state = State::Unconfirmed(Box::new(Unconfirmed {
             reply,
+            tagged,
             stage,
             mark: self.journal.mark(),
             written_at_us: self.now.steady_us,
@@ -204,9 +215,19 @@ impl Node {
         }
         let lease = held.reply.grants().next().map(|it| LeaseId::new(&it.parts[0].name, &it.owner));
         let outcome = error.map_or(Ok(held.reply), Err);
-        match lease {
-            Some(lease) => self.deliver(id, recipient, lease, outcome),
-            None => self.answer(id, recipient, outcome),
+        match (lease, held.tagged, recipient) {
+            (Some(lease), ..) => self.deliver(id, recipient, lease, outcome),
+            (_, Some((LeaseId { name, owner }, tag)), Recipient::Inbox(inbox)) => {
+                let kind = match outcome {
+                    Ok(Reply::Integer(reply)) => EventKind::Confirmed { tag, reply },
+                    other => {
+                        let error = other.err().unwrap_or(Error::Unconfirmed);
+                        EventKind::Unconfirmed { tag, error }
+                    }
+                };
+                self.post(inbox, InboxEvent { name, owner, kind });
+            }
+            _ => self.answer(id, recipient, outcome),
         }
         if let Recipient::Inbox(inbox) = recipient {
             held.later_events.into_iter().for_each(|event| self.post(inbox, event));
@@ -223,11 +244,17 @@ impl Node {
     pub(super) fn end_turn(&mut self, host: &impl Host) {
         self.write_journal();
         if self.calls.unconfirmed() > 0 {
-            if self.leadership.has_replicas() {
-                let own_offset = self.look_at_replicas(host);
+            // While every call still waits for the disk, the replicas' answers can wait too.
+            let awaits_replicas =
+                self.calls.first_at(Stage::Replicated).is_some() || self.next_confirmed().is_some();
+            if self.must_ask_replicas() || awaits_replicas && self.leadership.has_replicas() {
+                let (own_offset, mut online) = host.offsets();
+                self.leadership.on_offsets(&mut online, self.now);
                 if self.must_ask_replicas() {
                     self.pace.replicas_asked_us = self.now.steady_us;
-                    self.leadership.must_confirm(own_offset, self.now);
+                    // A call that wrote nothing can't be confirmed by an answer that came before it.
+                    let wrote_nothing = self.pace.written_us < self.pace.replicas_needed_us;
+                    self.leadership.must_confirm(own_offset + i64::from(wrote_nothing), self.now);
                     self.send_to_peers(host);
                 }
             }

@@ -29,6 +29,8 @@ pub(super) struct Pace {
     /// The end of the server's last stall or pause, for which no caller is to be blamed.
     pub serving_since_us: i64,
     pub demoted_at_us: Option<i64>,
+    /// The latest write to any keys.
+    pub written_us: i64,
     /// The latest write that a reply waits to be on the replicas, and when they were last asked.
     pub replicas_needed_us: i64,
     pub replicas_asked_us: i64,
@@ -98,9 +100,13 @@ impl Node {
         self.pace.housekeeping_is_due = false;
         self.look_at_voters(host);
         // A replica that is still waiting for its first snapshot comes with no event.
-        if !host.is_replica() && (self.leadership.has_replicas() || self.leadership.has_voters()) {
+        if host.is_replica() {
+            self.leadership.on_link(host.link(), self.now);
+        } else if self.leadership.has_replicas() || self.leadership.has_voters() {
             self.look_at_replicas(host);
         }
+        let may_name = self.journal.tells_of_confirming_all() && !self.leases.has_damage();
+        self.leadership.allow_naming_replicas(may_name);
         self.leadership.tick(self.now);
         self.send_to_peers(host);
         self.follow_pause();
@@ -143,6 +149,7 @@ impl Node {
     pub(super) fn change_settings(&mut self, settings: Settings) {
         let ordinary_ms = self.leadership.ordinary_ms();
         self.leadership.set_grace_ms(settings.grace_ms());
+        self.leadership.set_confirms_all(settings.confirms_all);
         // Leases that were ordinary may be long now.
         self.search.is_wanted |= self.leadership.ordinary_ms() < ordinary_ms;
         self.run.aof_was_always_on &= settings.aof_is_on;
@@ -185,6 +192,7 @@ impl Node {
         self.leadership.demoted(host.replication().position, self.now);
         self.send_to_peers(host);
         self.pace.demoted_at_us = Some(self.now.steady_us);
+        self.describe_server();
         self.run.is_saved = false;
         self.fail_listeners(Error::Demoted);
         self.leases.keys_are_gone(None);
@@ -200,11 +208,9 @@ impl Node {
         self.on_leadership_changed();
     }
 
-    /// Gives the end of this server's own replication stream.
-    pub(super) fn look_at_replicas(&mut self, host: &impl Host) -> i64 {
+    pub(super) fn look_at_replicas(&mut self, host: &impl Host) {
         let replication = host.replication();
         self.leadership.on_replicas(replication.position.offset, &replication.connected, self.now);
-        replication.position.offset
     }
 
     pub(super) fn look_at_voters(&mut self, host: &impl Host) {
@@ -261,7 +267,10 @@ impl Node {
             {
                 return;
             }
-            Message::Question { .. } | Message::Grace { .. } => {
+            Message::Question { .. }
+            | Message::Grace { .. }
+            | Message::Standbys { .. }
+            | Message::WasStandby { .. } => {
                 let is_known = self.leadership.layout().owner(sender).is_some();
                 self.refresh_layout(host, if is_known { MESSAGE_LAYOUT_US } else { 0 });
             }
@@ -271,7 +280,7 @@ impl Node {
                     *left_ms = 0;
                 }
             }
-            Message::Answer { .. } => {}
+            Message::Answer { .. } | Message::StandbyAnswer { .. } => {}
         }
         self.leadership.receive(sender, message, self.now);
         self.follow_pause();

@@ -1,7 +1,8 @@
 //! One server's part of the semaphores: commands and events in, replies and actions out.
 //!
 //! The node owns the parts, which know nothing of each other, and its methods are what joins them:
-//! - `commands` and `reads` run the commands, and `transaction` is the one path by which keys are written.
+//! - `commands`, `updates` and `reads` run the commands, and `transaction` is the one path by which keys
+//!   are written.
 //! - `delivery` takes an outcome to its caller, once it is confirmed, and takes back what can't arrive.
 //! - `background` does the work that no command asked for, in batches of bounded time.
 //! - `housekeeping` feeds the leadership and the journal, and `run` judges a start and a stop.
@@ -16,6 +17,7 @@ mod reads;
 mod report;
 mod run;
 mod transaction;
+mod updates;
 
 use std::collections::{LinkedList, VecDeque};
 
@@ -114,6 +116,7 @@ impl Node {
             counters: Counters::default(),
             log: Log::default(),
         };
+        node.leadership.set_confirms_all(node.settings.confirms_all);
         if start.uptime_us.is_some() {
             node.begin_serving(host);
         }

@@ -10,8 +10,8 @@ use crate::command::Recipient;
 use crate::queue::{Queue, Waiter};
 use crate::view::View;
 use crate::{
-    Access, CallId, Caller, Error, GroupStatus, Host, LeaseRef, Name, OwnerStatus, QueueStatus,
-    Reply, StatusQuery, WaiterStatus,
+    Access, CallId, Caller, Error, GroupStatus, Guard, Host, LeaseRef, Name, OwnerStatus,
+    QueueStatus, Reply, StatusQuery, WaiterStatus,
 };
 
 /// The queues that one step of a listing looks at.
@@ -30,7 +30,7 @@ impl Node {
     }
 
     pub(super) fn check(&mut self, host: &impl Host, lease: &LeaseRef) -> Result<Reply, Error> {
-        if self.role_is_in_doubt() {
+        if self.leadership.doubt(self.now).is_some() && self.guards(Guard::PrimaryLease) {
             return Err(Error::RoleInDoubt);
         }
         let mut view = self.view(host, &lease.name, Access::Read)?;

@@ -29,6 +29,10 @@ pub struct Info<'a> {
     pub awaited: Option<Awaited>,
     pub journal_works: bool,
     pub damaged_journals: usize,
+    /// It may outlast the setting by a moment.
+    pub confirms_all: bool,
+    /// A restart after a crash now, or on a replica a promotion, would need no grace period.
+    pub has_every_lease: bool,
     pub counters: &'a Counters,
 }
 
@@ -113,6 +117,8 @@ impl Node {
             awaited: self.leadership.awaited(now),
             journal_works: self.journal.failure().is_none(),
             damaged_journals: self.run.damaged_files,
+            confirms_all: self.leadership.confirms_all() || self.journal.may_claim_all_leases(),
+            has_every_lease: self.leadership.is_standby() || self.journal.claims_all_leases(),
             counters: &self.counters,
         }
     }

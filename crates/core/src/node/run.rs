@@ -2,7 +2,7 @@
 //! its stop will.
 
 use super::Node;
-use crate::journal::{Journal, LastRun, Loaded, Record, Recovery, Stop};
+use crate::journal::{Coverage, Journal, LastRun, Loaded, Record, Recovery, Stop};
 use crate::leadership::PrimaryNotice;
 use crate::lease_index::Scope;
 use crate::{Access, Action, Guard, Host, LeaseId, LogLevel, Now, Reason, Start};
@@ -110,15 +110,23 @@ impl Node {
             last_run => last_run,
         };
         let grace_ms = self.settings.grace_ms();
-        let owed_ms = if last_run == LastRun::Clean { 0 } else { recovery.grace_ms };
+        let lost_nothing = matches!(last_run, LastRun::Clean | LastRun::Recorded);
+        let owed_ms = if lost_nothing { 0 } else { recovery.grace_ms };
         let began_us = self.now.steady_us - self.run.uptime_at_load_us;
         self.run.past = Some(Past { began_us, grace_ms: owed_ms });
         self.journal.describe_server(recovery.servers.clone(), grace_ms.max(owed_ms));
+        let resumes_confirming = recovery.coverage != Coverage::LongLeases && !host.is_replica();
+        if resumes_confirming || self.settings.confirms_all {
+            self.journal.set_coverage(Coverage::NewLeases);
+        }
         let crash_will_show = self.journal.start(host.disk(), &recovery.borrowed, self.now);
         self.read_clocks(host);
 
         self.leadership.started(recovery.servers.clone(), self.now);
         self.look_at_voters(host);
+        if resumes_confirming {
+            self.leadership.resume_confirming_all(self.now);
+        }
         if !host.is_replica() {
             // Where this run leaves no trace, the last one may have left none either.
             let reason = last_run
@@ -134,6 +142,12 @@ impl Node {
         }
         self.leases.sweep(Scope::All);
         self.search.is_wanted = true;
+        if self.settings.confirms_all {
+            // Where the keys are few, even a crash in the first moment then needs no grace period.
+            let ends_at_us = host.now().steady_us + BRIEF_SEARCH_US;
+            while self.continue_search(host) && host.now().steady_us < ends_at_us {}
+            self.describe_server();
+        }
         self.log_disk_failure();
     }
 
@@ -173,8 +187,25 @@ impl Node {
         if self.run.past.is_none() && self.run.has_begun() {
             self.journal.retire_lingering();
         }
+        if self.run.has_begun() {
+            self.journal.set_coverage(self.coverage());
+        }
         let owed_ms = self.run.past.map_or(0, |past| past.grace_ms);
         self.journal.describe_server(self.leadership.known_servers(), grace_ms.max(owed_ms));
+    }
+
+    /// A cluster's node never claims to have every lease, since some may just be arriving with a slot.
+    fn coverage(&self) -> Coverage {
+        let has_all = self.settings.confirms_all
+            && !self.is_cluster
+            && self.leadership.knows_every_lease(self.now)
+            && self.search.is_done()
+            && self.journal.is_sound();
+        match (has_all, self.leadership.confirms_all()) {
+            (true, _) => Coverage::AllLeases,
+            (false, true) => Coverage::NewLeases,
+            (false, false) => Coverage::LongLeases,
+        }
     }
 
     /// Why the module can't be unloaded now, if it can't. The next load would know of none of these.
@@ -213,8 +244,8 @@ impl Node {
         // The next start must know that a replica may have taken over.
         if hands_over && self.journal.failure().is_none() {
             let notice = self.leadership.notice(host.replication().position.stream, self.now);
-            let stopped_at = Some(self.now.unix_ms());
-            self.actions.push_back(Action::TellReplicas(PrimaryNotice { stopped_at, ..notice }));
+            let last = PrimaryNotice { is_stopping: true, in_sync: Vec::new(), ..notice };
+            self.actions.push_back(Action::TellReplicas(last));
         }
     }
 

@@ -107,6 +107,7 @@ impl Node {
         }
         if ledger.store.is_modified() {
             self.run.is_saved = false;
+            self.pace.written_us = self.now.steady_us;
         }
         let tally = ledger.tally;
         self.counters.add(tally);

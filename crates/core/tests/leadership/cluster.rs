@@ -153,7 +153,7 @@ fn the_rest_of_a_grace_period_comes_with_a_slot_and_pauses_no_other() {
     assert_eq!(rig.with(Leadership::longest_pause), None);
 
     let layout = vec![owner("me", 0..=8000), owner("p1", 8001..=10_000)];
-    assert!(rig.sees(Layout { owners: layout, own_replicas: 0 }));
+    assert!(rig.sees(Layout { owners: layout, ..Layout::default() }));
     assert_eq!(rig.pause_of("{c}"), pause(15_000, Reason::SlotMove));
     assert_eq!(rig.pause_of("{b}"), None);
     assert_eq!(rig.with(Leadership::longest_pause), pause(15_000, Reason::SlotMove));

@@ -5,4 +5,5 @@ mod grace;
 mod replicas;
 mod rig;
 mod sentinels;
+mod standbys;
 mod switches;

@@ -69,7 +69,7 @@ pub fn owner(id: &str, slots: RangeInclusive<u16>) -> SlotOwner {
 pub fn three_shards(own_replicas: usize) -> Layout {
     let owners =
         vec![owner("me", 0..=5000), owner("p1", 5001..=10_000), owner("p2", 10_001..=16_383)];
-    Layout { owners, own_replicas }
+    Layout { owners, own_replicas, own_primary: None }
 }
 
 impl Rig {
@@ -257,7 +257,8 @@ impl Rig {
                 }
                 Outgoing::TellReplicas => {
                     self.offset += 60;
-                    self.notices.push(self.leadership.notice("own".into(), self.now()).left_ms);
+                    let now = self.now();
+                    self.notices.push(self.leadership.notice("own".into(), now).left_ms);
                 }
                 action => self.told.push(action),
             }

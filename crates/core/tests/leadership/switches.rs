@@ -1,7 +1,9 @@
 //! Handovers: no grace period with the old primary's word, and all of it without.
 
 use redis_semaphore_core::Reason;
-use redis_semaphore_core::leadership::{Leadership, Message, Outgoing, Position, PrimaryNotice};
+use redis_semaphore_core::leadership::{
+    AddressDigest, Leadership, Message, Outgoing, Position, PrimaryNotice,
+};
 
 use crate::rig::{DOUBT, GRACE_MS, OPEN, Rig, config, pause, position};
 
@@ -14,7 +16,9 @@ fn usual_notice() -> PrimaryNotice {
         left_ms: 0,
         replicas: 1,
         epoch: 0,
-        stopped_at: None,
+        sent_at: 0,
+        is_stopping: false,
+        in_sync: Vec::new(),
     }
 }
 
@@ -23,8 +27,8 @@ fn reads(rig: &mut Rig, notice: PrimaryNotice) {
 }
 
 fn reads_a_stop(rig: &mut Rig) {
-    let stopped_at = Some(rig.now().unix_ms());
-    reads(rig, PrimaryNotice { stopped_at, ..usual_notice() });
+    let sent_at = rig.now().unix_ms();
+    reads(rig, PrimaryNotice { sent_at, is_stopping: true, ..usual_notice() });
 }
 
 fn promote(rig: &mut Rig) {
@@ -59,11 +63,14 @@ fn switched_under_sentinels() -> Rig {
 
 #[test]
 fn a_notice_survives_its_text_and_other_names_are_none() {
-    for stopped_at in [None, Some(1_800_000_000_000)] {
-        let notice = PrimaryNotice { stopped_at, left_ms: 1234, ..usual_notice() };
+    for (is_stopping, in_sync) in [(true, vec![]), (false, vec!["a", "b"])] {
+        let in_sync = in_sync.into_iter().map(AddressDigest::of).collect();
+        let notice = PrimaryNotice { is_stopping, in_sync, left_ms: 1234, ..usual_notice() };
         assert_eq!(PrimaryNotice::parse(&notice.text()), Some(notice));
     }
-    for text in ["worker", "semaphore:abc", "semaphore:abc:1:x:1:0:-", "semaphore:abc:1:1:-1:0:-"] {
+    for text in
+        ["worker", "semaphore:abc", "semaphore:a:1:x:1:0:0:true:", "semaphore:a:1:1:1:0:0:true:x"]
+    {
         assert_eq!(PrimaryNotice::parse(text), None, "{text}");
     }
 }

@@ -80,7 +80,7 @@ fn leases_that_lapse_on_ascending_names_leave_nothing_even_with_no_time_between_
             server.command(1, &listen);
             let inbox = (kind == "inbox").then(|| [1][..].into());
             let call = Acquire { inbox, ..acquire(&numbered(number), "owner", &request) };
-            server.command_as(1, false, &Command::Acquire(call)).unwrap().unwrap();
+            assert!(!matches!(server.command(1, &Command::Acquire(call)), Some(Err(_))));
             server.host.pass(100_000);
             assert!(server.info().indexed_leases <= 302, "{kind}");
         }

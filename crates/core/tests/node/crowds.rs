@@ -8,7 +8,9 @@ use redis_semaphore_core::{
     Acquire, BATCH, Command, Key, Membership, Name, Reply, Request, StatusQuery, Store,
 };
 
-use crate::server::{Server, acquire, brief, lease, name, request, seeded, set_limit, waiting};
+use crate::server::{
+    Server, acquire, brief, lease, name, release, request, resize, seeded, set_limit, waiting,
+};
 
 const CROWD: i64 = 6 * BATCH as i64;
 const ROOMY: i64 = 1 << 40;
@@ -134,7 +136,7 @@ fn a_status_or_a_growth_beside_two_crowds_is_exact_and_waits_for_the_purge() {
 
     let mut server = half_lapsed(&kinds(10)[1], &kinds(1000)[1]);
     server.call(&set_limit(&S, 3 * (CROWD + 1) + 1)).unwrap();
-    let growth = Command::Resize { lease: lease(&S, "lasting0"), permits: 4 };
+    let growth = resize(lease(&S, "lasting0"), 4);
     assert_eq!(server.call(&growth), Ok(Reply::Integer(4)));
 }
 
@@ -190,7 +192,7 @@ fn details_of_a_removed_crowd_do_not_pile_up() {
         server.meddle(&S, |keys| {
             (kept..CROWD).for_each(|index| keys.remove_owner(format!("holder{index}").as_bytes()));
         });
-        server.call(&Command::Release(lease(&S, "nobody"))).unwrap();
+        server.call(&release(lease(&S, "nobody"))).unwrap();
         server.settle();
         assert_eq!(server.host.keys(&S).keys.details.len() as i64, kept);
     }
@@ -209,7 +211,7 @@ proptest! {
         for round in releases.chunks(10) {
             let freed: BTreeSet<_> = round.iter().copied().collect();
             for slot in &freed {
-                prop_assert_eq!(server.call(&Command::Release(lease(&S, slot.to_string()))), Ok(true.into()));
+                prop_assert_eq!(server.call(&release(lease(&S, slot.to_string()))), Ok(true.into()));
             }
             for slot in freed {
                 prop_assert_eq!(server.take(&S, &slot.to_string(), &slotted).slots, Some([slot].into()));
@@ -298,7 +300,7 @@ fn a_release_cancels_its_owners_acquire_that_waits_for_a_purge() {
     server.host.pass(20_000);
     let all_the_rest = Request { permits: Some(2 * CROWD), ..request(limit, 1_000) };
     assert_eq!(server.command(1, &Command::Acquire(acquire(&S, "me", &all_the_rest))), None);
-    assert_eq!(server.call(&Command::Release(lease(&S, "me"))), Ok(false.into()));
+    assert_eq!(server.call(&release(lease(&S, "me"))), Ok(false.into()));
     server.wait(100);
     assert_eq!(server.replies, [(1, Ok(Reply::Nil))]);
     assert_eq!(server.status(&S).used, 300);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use redis_semaphore_core::journal::Disk;
 use redis_semaphore_core::leadership::{
-    Layout, Position, PrimaryNotice, Replica, SentinelConnections,
+    Layout, Link, Position, PrimaryNotice, Replica, SentinelConnections,
 };
 use redis_semaphore_core::{
     Access, Clock, Error, Grants, Host, Name, Now, Persistence, Replication, Store, UnixMs, User,
@@ -52,6 +52,7 @@ pub struct MemoryHost {
     pub stream: Option<RefCell<Vec<Replicated>>>,
     pub inherited: Position,
     pub replicas: Vec<Replica>,
+    pub link: Option<Link>,
     pub sentinels: SentinelConnections,
     pub layout: Layout,
     pub cluster_is_down: bool,
@@ -164,6 +165,15 @@ impl Host for MemoryHost {
         position.offset +=
             self.stream.as_ref().map_or(0, |it| it.borrow().len() as i64 * ITEM_BYTES);
         Replication { position, inherited, connected: self.replicas.clone() }
+    }
+
+    fn offsets(&self) -> (i64, Vec<Replica>) {
+        let online = self.replicas.iter().filter(|replica| replica.is_online);
+        (self.replication().position.offset, online.cloned().collect())
+    }
+
+    fn link(&self) -> Link {
+        self.link.clone().unwrap_or(Link::Down)
     }
 
     fn has_pubsub_channels(&self) -> bool {

@@ -11,7 +11,9 @@ use redis_semaphore_core::{
 };
 
 use crate::host::MemoryHost;
-use crate::server::{GRACE_MS, Server, acquire, brief, lease, name, request, seeded, usual_start};
+use crate::server::{
+    GRACE_MS, Server, acquire, brief, lease, name, refresh, release, request, seeded, usual_start,
+};
 
 const CROWD: usize = 12_000;
 
@@ -108,7 +110,7 @@ fn a_server_that_changes_its_port_keeps_its_leases_and_leaves_no_pile_of_files()
         server.start.identity.port = port;
         server.restart();
         assert_eq!((grace(&mut server), holders(&mut server, "kept")), (Some(Reason::Restart), 1));
-        let ended = server.call(&Command::Release(lease(&name("released"), "holder")));
+        let ended = server.call(&release(lease(&name("released"), "holder")));
         assert_eq!(ended, Ok((port == 7000).into()));
         server.wait(GRACE_MS + 200);
         assert!(server.host.disk.journals().len() <= 2);
@@ -217,7 +219,7 @@ fn a_restored_lease_takes_its_slot_back_from_an_older_snapshots_holder() {
     let slotted = |ttl_ms| Request { slot: true, ..request(9, ttl_ms) };
     server.take(&s, "earlier", &slotted(GRACE_MS));
     server.save();
-    server.call(&Command::Release(lease(&s, "earlier"))).unwrap();
+    server.call(&release(lease(&s, "earlier"))).unwrap();
     server.take(&s, "later", &slotted(-1));
     server.restart();
     server.call(&Command::EndGrace).unwrap();
@@ -266,7 +268,7 @@ fn a_stalled_disk_holds_up_only_the_calls_on_long_leases() {
     server.disk_is_stalled = false;
     persist(&mut server, "s", "long");
     server.disk_is_stalled = true;
-    assert_eq!(server.call(&Command::Release(lease(&s, "long"))), Ok(true.into()));
+    assert_eq!(server.call(&release(lease(&s, "long"))), Ok(true.into()));
 }
 
 #[test]
@@ -307,7 +309,7 @@ fn the_end_of_an_owners_earlier_lease_never_ends_its_later_one() {
     let (mut server, s) = (Server::new(), name("s"));
     persist(&mut server, "s", "x");
     server.save();
-    server.call(&Command::Release(lease(&s, "x"))).unwrap();
+    server.call(&release(lease(&s, "x"))).unwrap();
     persist(&mut server, "s", "x");
     // The first of these runs dies before it has copied any lease to its own file.
     server.host.open_us = 10_000;
@@ -446,14 +448,12 @@ fn apply(
             server.call(&Command::EndGrace).unwrap();
             call(server, Command::Acquire(acquire(&name, owner, &request(9, -1))), false);
         }
-        Step::Refresh(ttl) => {
-            call(server, Command::Refresh { lease: lease(&name, owner), ttl: Some(ttl) }, false)
-        }
+        Step::Refresh(ttl) => call(server, refresh(lease(&name, owner), Some(ttl)), false),
         Step::Release => {
             let is_persistent = server
                 .lease(&name, owner.as_bytes())
                 .is_some_and(|it| it.details.ttl == Some(Ttl::Persist));
-            call(server, Command::Release(lease(&name, owner)), is_persistent);
+            call(server, release(lease(&name, owner)), is_persistent);
         }
         Step::Reset => {
             beliefs.retain(|(other, _), is_held| *other != name || !*is_held);

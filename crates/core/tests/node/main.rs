@@ -3,6 +3,7 @@
 //! `server.rs` is the one driver, which checks the node's invariants after every input.
 
 mod background;
+mod confirming;
 mod crowds;
 mod disk;
 mod host;

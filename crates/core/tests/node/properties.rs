@@ -8,7 +8,9 @@ use redis_semaphore_core::{
 
 use crate::memory::Memory;
 use crate::model::{Answer, Grant, Lease, Model};
-use crate::server::{Server, acquire, brief, lease, name, seeded, usual_start};
+use crate::server::{
+    Server, acquire, brief, lease, name, refresh, release, resize, seeded, usual_start,
+};
 use crate::steps::{Step, group_id, step};
 
 const DEFAULT_TTL_MS: i64 = 30;
@@ -105,12 +107,12 @@ impl Pair {
                 let (lease, number) = self.lease(owner, token);
                 let expiry = self.model.refresh(owner, ttl, number, DEFAULT_TTL);
                 let shown = expiry.map(|at| if at == FOREVER { -1 } else { at });
-                self.expect(Command::Refresh { lease, ttl }, Ok(shown));
+                self.expect(refresh(lease, ttl), Ok(shown));
             }
             Step::Release { owner, token } => {
                 let (lease, number) = self.lease(owner, token);
                 let ended = self.model.release(owner, number);
-                self.expect(Command::Release(lease), Ok(Some(ended.into())));
+                self.expect(release(lease), Ok(Some(ended.into())));
             }
             Step::Revoke { owner, token } => {
                 let (lease, number) = self.lease(owner, token);
@@ -120,7 +122,7 @@ impl Pair {
             Step::Resize { owner, permits, token } => {
                 let (lease, number) = self.lease(owner, token);
                 let held = self.model.resize(owner, permits, number);
-                self.expect(Command::Resize { lease, permits }, held);
+                self.expect(resize(lease, permits), held);
             }
             Step::SetLimit { limit, only_if_unset } => {
                 let is_done = !only_if_unset || model.set_limit.is_none();
@@ -229,7 +231,7 @@ impl Pair {
     }
 
     fn write_nothing(&mut self) {
-        self.expect(Command::Release(lease(&self.name, "nobody")), Ok(Some(0)));
+        self.expect(release(lease(&self.name, "nobody")), Ok(Some(0)));
     }
 
     fn compare_answers(&mut self) {

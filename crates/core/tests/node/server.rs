@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use proptest::test_runner::{Config, RngSeed};
 use redis_semaphore_core::journal::{DiskJob, Identity};
 use redis_semaphore_core::{
-    Acquire, Action, CallId, Caller, Command, Event, Grant, GroupStatus, Info, Key, Lease,
+    Acquire, Action, CallId, Caller, Change, Command, Event, Grant, GroupStatus, Info, Key, Lease,
     LeaseRef, Name, Node, Now, Outcome, Part, Reply, Request, Response, Settings, Start, Status,
-    StatusQuery, Store, Ttl,
+    StatusQuery, Store, Ttl, Update,
 };
 
 use crate::host::{Keyspace, MemoryHost, Replicated, SNAPSHOT};
@@ -49,6 +49,18 @@ pub fn lease(name: &Name, owner: impl AsRef<[u8]>) -> LeaseRef {
     LeaseRef { name: name.clone(), owner: owner.as_ref().into(), token: None }
 }
 
+pub fn refresh(lease: LeaseRef, ttl: Option<Ttl>) -> Command {
+    Command::Update(Update { lease, change: Change::Refresh(ttl), inbox: None })
+}
+
+pub fn resize(lease: LeaseRef, permits: i64) -> Command {
+    Command::Update(Update { lease, change: Change::Resize(permits), inbox: None })
+}
+
+pub fn release(lease: LeaseRef) -> Command {
+    Command::Update(Update { lease, change: Change::Release, inbox: None })
+}
+
 pub fn set_limit(name: &Name, limit: i64) -> Command {
     Command::SetLimit { name: name.clone(), group: None, limit, only_if_unset: false }
 }
@@ -58,6 +70,7 @@ pub fn usual_start() -> Start {
         settings: Settings {
             default_ttl_ms: DEFAULT_TTL_MS,
             failover_grace_ms: Some(GRACE_MS),
+            confirms_all: false,
             aof_is_on: false,
             folder: "/dir".into(),
         },
@@ -312,6 +325,14 @@ impl Server {
         if self.node.needs().watches_keys && self.node.watches(name) {
             self.event(Event::KeyChanged(name));
         }
+    }
+
+    /// `CONFIG SET`, which a restart forgets.
+    pub fn set_confirms_all(&mut self, confirms_all: bool) {
+        self.event(Event::SettingsChanged(Settings {
+            confirms_all,
+            ..self.start.settings.clone()
+        }));
     }
 
     pub fn flush(&mut self) {

@@ -10,11 +10,13 @@ use std::sync::Arc;
 
 use redis_semaphore_core::leadership::Message;
 use redis_semaphore_core::{
-    Acquire, Command, Error, Event, EventKind, Grants, InboxEvent, Membership, Outcome, Part,
-    Reply, Request, Start, Store, Token, Ttl,
+    Acquire, Change, Command, Error, Event, EventKind, Grants, InboxEvent, Membership, Outcome,
+    Part, Reply, Request, Start, Store, Token, Ttl, Update,
 };
 
-use crate::server::{DEFAULT_TTL_MS, Server, lease, name, request, usual_start};
+use crate::server::{
+    DEFAULT_TTL_MS, Server, lease, name, refresh, release, request, resize, usual_start,
+};
 
 pub struct Stage {
     pub server: Server,
@@ -41,14 +43,9 @@ fn parse(words: &[&str]) -> Command {
     let (name, lease) = (name(words[1]), || lease(&name(words[1]), words[2]));
     match words[0] {
         "acquire" => Command::Acquire(parse_acquire(words)),
-        "refresh" => Command::Refresh {
-            lease: lease(),
-            ttl: number(words, "ttl").map(Ttl::from_ms_or_minus_one),
-        },
-        "resize" => {
-            Command::Resize { lease: lease(), permits: number(words, "permits").unwrap_or(1) }
-        }
-        "release" => Command::Release(lease()),
+        "refresh" => refresh(lease(), number(words, "ttl").map(Ttl::from_ms_or_minus_one)),
+        "resize" => resize(lease(), number(words, "permits").unwrap_or(1)),
+        "release" => release(lease()),
         "revoke" => Command::Revoke(lease()),
         "reset" => Command::Reset(name),
         "limit" => {
@@ -151,8 +148,11 @@ impl Stage {
             (_, Ok(Reply::Events(events))) => {
                 format!("[{}]", events.iter().map(describe).collect::<Vec<_>>().join(", "))
             }
-            (Command::Release(_), Ok(Reply::Integer(0))) | (_, Ok(Reply::Nil)) => "nil".into(),
-            (Command::Release(_) | Command::Refresh { .. }, _) => "ok".into(),
+            (Command::Update(Update { change: Change::Release, .. }), Ok(Reply::Integer(0)))
+            | (_, Ok(Reply::Nil)) => "nil".into(),
+            (Command::Update(Update { change: Change::Release | Change::Refresh(_), .. }), _) => {
+                "ok".into()
+            }
             (_, Ok(Reply::Integer(number))) => number.to_string(),
             (_, other) => panic!("no words for {other:?}"),
         }
@@ -218,6 +218,9 @@ impl Stage {
 
 fn describe(event: &InboxEvent) -> String {
     let word = match event.kind {
+        EventKind::Confirmed { .. } | EventKind::Unconfirmed { .. } => {
+            unreachable!("no step has INBOX on an update")
+        }
         EventKind::Granted(_) => "granted".into(),
         EventKind::Refused => "refused".into(),
         EventKind::Failed(error) => code(error),

@@ -107,7 +107,10 @@ impl Bus {
             }
         };
         let own_replicas = self.upstreams.values().filter(|&&it| it == self.id).count();
-        Layout { owners: self.primaries(world).zip(0..).map(owner).collect(), own_replicas }
+        let is_replica = self.id < FIRST_VOTER && self.view.primary != self.id;
+        let own_primary = is_replica.then(|| NAMES[self.view.primary].into());
+        let owners = self.primaries(world).zip(0..).map(owner).collect();
+        Layout { owners, own_replicas, own_primary }
     }
 
     fn send_gossip(&self, to: Id, is_ping: bool, world: &mut World) {

@@ -9,7 +9,7 @@ use redis_semaphore_core::{Command, Error, Name, Outcome, Reply};
 
 use super::history::{Answer, History};
 use super::world::{TTL_MS, World};
-use crate::server::{Server, acquire, lease, name, request};
+use crate::server::{Server, acquire, lease, name, refresh, release, request};
 
 /// All the mutexes have this hash tag.
 pub const MUTEX: &str = "{jobs}";
@@ -44,7 +44,7 @@ impl Clients {
         self.holder.take_if(|_| world.chance(0.01));
         if let Some(holder) = self.holder {
             let lease = lease(&name(MUTEX), holder.to_string());
-            let refresh = Command::Refresh { lease, ttl: None };
+            let refresh = refresh(lease, None);
             self.send(Call::Refresh { holder }, refresh, server, history);
         } else {
             let holder = history.new_holder();
@@ -74,7 +74,7 @@ impl Clients {
             && let Some((mutex, holder)) = self.long_leases.pop_front()
         {
             history.long_leases.remove(&mutex);
-            let release = Command::Release(lease(&long_mutex(mutex), holder.to_string()));
+            let release = release(lease(&long_mutex(mutex), holder.to_string()));
             self.send(Call::ReleaseLong, release, server, history);
         }
     }

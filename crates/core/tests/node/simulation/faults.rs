@@ -101,6 +101,7 @@ impl Run {
         self.pass_up_to(2 * SECOND);
         self.history.service = Service { counts_from_us: self.world.now_us, ..Service::default() };
         self.world.promotions = 0;
+        self.world.successor = None;
         self.inflict(fault);
         let has_settled = self.pass_until(1000 * SECOND, Run::is_settled);
         self.pass(4 * SECOND);
@@ -129,6 +130,7 @@ impl Run {
         let any_time = 0..setup.detection_us + 7 * SECOND + 2 * GRACE_US;
         let lengths = if self.world.chance(0.5) { near_failover } else { any_time };
         let outage_us = self.world.pick(lengths);
+        let outage_ends_us = self.world.now_us + outage_us;
         // How long it lasts from here on.
         let rest_us = match fault {
             Fault::SlowCommand => {
@@ -310,5 +312,7 @@ impl Run {
             }
         };
         self.pass(rest_us + 6 * SECOND);
+        self.was_replaced_in_its_outage =
+            self.world.successor.is_some_and(|(_, at_us)| at_us + 2 * SECOND < outage_ends_us);
     }
 }

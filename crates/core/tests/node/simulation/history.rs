@@ -37,6 +37,8 @@ pub struct Service {
     /// From a long grant that was held back to the next that was answered.
     pub longest_wait_us: i64,
     pub failed_refreshes: usize,
+    /// From the first promotion, or the start of a server without replicas, until that was ready to grant.
+    pub resumed_after_us: Option<i64>,
 }
 
 impl History {

@@ -17,7 +17,7 @@ mod world;
 use faults::Fault::{self, *};
 use redis_semaphore_core::Guard;
 use run::Run;
-use setup::{Deployment, Oddity};
+use setup::{Confirm, Deployment, Oddity};
 use strum::VariantArray;
 use world::{MS, World};
 
@@ -67,6 +67,21 @@ fn must_keep_serving(run: &Run, fault: Fault) -> bool {
         }
 }
 
+/// Whether the server that took over must have had no grace period.
+fn must_resume_at_once(run: &Run, fault: Fault) -> bool {
+    let setup = run.world.setup;
+    let is_lone = setup.deployment == Deployment::Replicas && setup.replicas == 0;
+    let is_plain = matches!(setup.oddity, Oddity::None | Oddity::OneAddress);
+    // An outage that ends amid the failover may leave the voters, or the replica, in doubt.
+    let was_replaced = run.world.promotions == 1 && run.was_replaced_in_its_outage;
+    setup.confirm == Confirm::All
+        && match fault {
+            PrimaryCrashes => is_lone || is_plain && was_replaced,
+            PrimaryIsCutOff | PrimaryFreezes => is_plain && was_replaced,
+            _ => false,
+        }
+}
+
 /// The promise that a run broke, if any.
 fn broken_promise(run: &Run, fault: Fault, has_settled: bool) -> Option<&'static str> {
     let (service, setup) = (run.history.service, run.world.setup);
@@ -82,10 +97,14 @@ fn broken_promise(run: &Run, fault: Fault, has_settled: bool) -> Option<&'static
         is_switch && setup.oddity == Oddity::Nat,
         setup.deployment == Deployment::Sentinels && setup.hello_period_us < 500 * MS,
     ];
+    // Where every lease is confirmed, a refresh shares the wait for a silent replica, and may have to be repeated.
+    let refreshes_wait = setup.confirm != Confirm::Long;
+    let resumed_at_once = service.resumed_after_us.is_some_and(|after_us| after_us <= 2_000 * MS);
     let promises = [
         (run.history.overlap.is_none(), "a mutex had two holders"),
         (has_settled || needs_an_operator.contains(&true), "grants did not resume"),
-        (!must_serve || service.failed_refreshes == 0, "a refresh failed"),
+        (!must_serve || refreshes_wait || service.failed_refreshes == 0, "a refresh failed"),
+        (!must_resume_at_once(run, fault) || resumed_at_once, "the successor had a grace period"),
         // After a slow command, a primary that rests on its Sentinels needs their next hello.
         (!must_serve || service.longest_pause_us <= 2_300 * MS, "grants paused for over 2.3 s"),
         (!loses_a_replica || service.longest_wait_us <= 4_500 * MS, "long leases waited too long"),

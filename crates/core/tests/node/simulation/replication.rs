@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use redis_semaphore_core::leadership::{Position, PrimaryNotice, Replica};
+use redis_semaphore_core::leadership::{Link, Position, PrimaryNotice, Replica};
 
 use super::setup::{Deployment, Oddity};
 use super::world::{Id, Item, NAMES, Packet, Report, SECOND, World};
@@ -38,6 +38,8 @@ pub struct Replication {
     link: Option<u64>,
     link_name: Option<PrimaryNotice>,
     is_linked: bool,
+    /// Its primary has answered, and has yet to send the snapshot.
+    is_joining: bool,
     /// When it last heard from its primary, if it ever has.
     heard_at_us: Option<i64>,
     dialled_at_us: i64,
@@ -59,6 +61,7 @@ impl Replication {
             link: None,
             link_name: None,
             is_linked: false,
+            is_joining: false,
             heard_at_us: None,
             dialled_at_us: 0,
             replicas: BTreeMap::new(),
@@ -82,12 +85,21 @@ impl Replication {
     /// As `INFO replication` shows them.
     pub fn connected(&self, world: &World) -> Vec<Replica> {
         let replica = |(&id, state): (&Id, &ReplicaState)| Replica {
-            address: if world.setup.oddity == Oddity::OneAddress { "shared" } else { NAMES[id] }
-                .into(),
+            address: address_of(id, world),
             offset: state.offset,
             is_online: state.syncs_until_us.is_none(),
         };
         self.replicas.iter().map(replica).collect()
+    }
+
+    pub fn link(&self, world: &World) -> Link {
+        match (self.is_linked, self.is_joining) {
+            (true, _) => {
+                Link::Up { notice: self.link_name.clone(), own_address: address_of(self.id, world) }
+            }
+            (false, true) => Link::Joining,
+            (false, false) => Link::Down,
+        }
     }
 
     /// What Sentinel reads in `INFO`. A replica that never synced gives its link's downtime as -1.
@@ -174,6 +186,7 @@ impl Replication {
         if let (Some(to), Some(link)) = (self.upstream, self.link.take()) {
             world.send(self.id, to, Packet::Hangup(link));
         }
+        self.is_joining = false;
         if std::mem::take(&mut self.is_linked) {
             self.news.extend(self.link_name.clone().map(News::PrimaryLeft));
         }
@@ -205,6 +218,7 @@ impl Replication {
             self.news.push(News::Promoted { inherited: self.position(), in_transaction });
             self.earlier_stream = Some(std::mem::replace(&mut self.stream, world.serial()));
             world.promotions += 1;
+            world.successor.get_or_insert((self.id, world.now_us));
         }
         self.upstream = upstream;
         self.successor = None;
@@ -239,7 +253,10 @@ impl Replication {
                 self.replicas.insert(from, state);
                 self.finish_sync(from, in_promotion, host, world);
             }
-            Packet::Newline(link) if self.link == Some(link) => self.dialled_at_us = now_us,
+            Packet::Newline(link) if self.link == Some(link) => {
+                self.dialled_at_us = now_us;
+                self.is_joining = true;
+            }
             Packet::Stream { link, stream, offset, item } if self.link == Some(link) => {
                 if let Item::Snapshot(_) = item {
                     self.drop_replicas(|_| true, world);
@@ -285,4 +302,8 @@ impl Replication {
         self.successor = None;
         self.dial(Some(self.position()), world);
     }
+}
+
+fn address_of(replica: Id, world: &World) -> Box<str> {
+    if world.setup.oddity == Oddity::OneAddress { "shared" } else { NAMES[replica] }.into()
 }

@@ -12,6 +12,8 @@ use super::world::{FIRST_VOTER, Id, MS, OUTSIDE, Packet, SECOND, View, World};
 pub struct Run {
     pub world: World,
     pub history: History,
+    /// A replica was promoted at least 2 s before the old primary came back.
+    pub was_replaced_in_its_outage: bool,
     servers: BTreeMap<Id, Server>,
     sentinels: BTreeMap<Id, Sentinel>,
 }
@@ -44,7 +46,13 @@ impl Run {
             let bus = (setup.deployment == Deployment::Cluster).then(|| Bus::new(id, view, &world));
             servers.insert(id, Server::new(id, upstream, bus, &mut world));
         }
-        Self { world, history: History::default(), servers, sentinels }
+        Self {
+            world,
+            history: History::default(),
+            was_replaced_in_its_outage: false,
+            servers,
+            sentinels,
+        }
     }
 
     pub fn pass(&mut self, duration_us: i64) {

@@ -10,7 +10,7 @@ use super::bus::Bus;
 use super::clients::Clients;
 use super::history::History;
 use super::replication::{News, Replication};
-use super::setup::Oddity;
+use super::setup::{Confirm, Oddity};
 use super::world::{
     GRACE_MS, Id, Item, MS, NAMES, OUTSIDE, Packet, Reply, Request, SECOND, TTL_MS, World,
 };
@@ -38,6 +38,10 @@ impl Server {
         let mut start = usual_start();
         start.settings.default_ttl_ms = TTL_MS;
         start.settings.failover_grace_ms = Some(GRACE_MS);
+        start.settings.confirms_all = match world.setup.confirm {
+            Confirm::Changing => world.chance(0.5),
+            confirm => confirm == Confirm::All,
+        };
         start.is_cluster = bus.is_some();
         start.unguarded = world.setup.ignored;
         let mut host = MemoryHost::default();
@@ -78,6 +82,9 @@ impl Server {
         self.sentinel_links.clear();
         self.is_up = true;
         self.update_host(world);
+        if world.setup.replicas == 0 {
+            world.successor.get_or_insert((self.id, world.now_us));
+        }
         self.module.restart();
     }
 
@@ -111,9 +118,17 @@ impl Server {
                 self.replication.tick(&self.module.host, world);
                 self.bus.iter_mut().for_each(|bus| bus.tick(world));
                 self.take_news(world);
+                if world.setup.confirm == Confirm::Changing && world.chance(0.02) {
+                    self.module.set_confirms_all(world.chance(0.6));
+                }
                 self.module.tick();
                 if self.serves(world) && self.module.info().pause.is_none() {
                     history.service.is_open(world.now_us);
+                    if let Some((id, at_us)) = world.successor
+                        && id == self.id
+                    {
+                        history.service.resumed_after_us.get_or_insert(world.now_us - at_us);
+                    }
                 }
             }
             Packet::ClientsTurn if self.serves(world) => {
@@ -203,6 +218,7 @@ impl Server {
         host.is_replica = !self.replication.is_primary();
         host.writes_are_paused = self.replication.is_primary() && !self.replication.takes_writes();
         host.position = self.replication.position();
+        host.link = Some(self.replication.link(world));
         host.replicas = self.replication.connected(world);
         let mut named: Vec<_> =
             self.sentinel_links.values().map(|id| id.to_string().into()).collect();

@@ -28,6 +28,15 @@ pub enum Oddity {
     Nat,
 }
 
+/// `semaphore.confirm`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Confirm {
+    Long,
+    All,
+    /// Each server has its own, and an operator changes them now and then.
+    Changing,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub deployment: Deployment,
@@ -47,6 +56,7 @@ pub struct Setup {
     pub most_latency_us: i64,
     /// How likely a client is to take a long lease at each of its turns.
     pub long_share: f64,
+    pub confirm: Confirm,
 }
 
 impl Setup {
@@ -90,6 +100,10 @@ impl Setup {
             full_sync_us: one_of(&[0, 0, 5], random) * SECOND,
             most_latency_us: one_of(&[1, 10, 60], random) * MS,
             long_share: one_of(&[0.0, 0.1, 1.0], random),
+            confirm: one_of(
+                &[Confirm::Long, Confirm::Long, Confirm::All, Confirm::Changing],
+                random,
+            ),
         };
         // A replica that lacks a long lease may then be promoted, which docs/guarantees.md warns of.
         if oddity == Oddity::FirstSync

@@ -146,6 +146,8 @@ pub struct World {
     /// The replica that is promoted, if it can be.
     pub favourite: Id,
     pub promotions: usize,
+    /// The first server that was promoted, or restarted with no replica, and when.
+    pub successor: Option<(Id, i64)>,
     pub is_traced: bool,
     queue: BTreeMap<(i64, u64), (Id, Id, Packet)>,
     sent: u64,
@@ -165,6 +167,7 @@ impl World {
             random,
             favourite: 1,
             promotions: 0,
+            successor: None,
             is_traced: false,
             queue,
             sent: 0,
