@@ -38,10 +38,16 @@ impl DiskThreads {
         }
         let (files, reports) = (Arc::clone(files), Arc::clone(&self.reports));
         let (has_reported, is_awaited) = (Arc::clone(&self.has_reported), job.is_awaited);
+        let is_write_needed = job.is_write_needed;
         let report = move |report| {
+            let is_needed = is_write_needed || matches!(report, DiskReport::Synced(_));
             lock(&reports).push(report);
-            has_reported.notify_one();
-            wake_event_loop();
+            if is_awaited {
+                has_reported.notify_one();
+            }
+            if is_needed {
+                wake_event_loop();
+            }
         };
         if let Some(thread) = thread {
             thread.run(move || job.run(&*files, report));

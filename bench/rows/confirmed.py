@@ -68,7 +68,7 @@ def confirmation(rounds: int) -> list[Figure]:
     meter, figures = Instructions(), []
     with with_replica(meter.server(GRACE, slow_disk=True)) as server:
         for connections, most in ((1, 2.0), (50, 1.3)):
-            title = f"Acquire and release on {connections} connections: {meter.unit}"
+            title = f"Acquire and release by {connections} at a time: {meter.unit}"
             figure = Figure(Section.LONG, title, [Goal(LONG, "≤", most, ORDINARY)])
             with ExitStack() as stack:
                 opened = (closing(wire.Wire(server)) for _ in range(connections))

@@ -1,4 +1,4 @@
-"""The two modes of confirmation beside Lua and etcd: the outage of a crash, and a safe pair's cost."""
+"""Both modes of confirmation beside Lua and etcd: a crash's outage, and a safe pair's cost."""
 
 import asyncio
 import itertools
@@ -26,7 +26,7 @@ LUA = "npm peer with WAIT"
 ETCD = "etcd"
 DOWN_AFTER_MS = 5_000
 WORKERS = 8
-LIMIT = 4
+LIMITS = {"with permits to spare": 100, "with every permit in use": 4}
 CONNECTIONS = 50
 WINDOW_S = 2.0
 # The calls after the outage that show that it is over.
@@ -37,21 +37,24 @@ Call = Callable[[], None]
 
 
 def outage(rounds: int) -> list[Figure]:
-    """How long an application with a saturated semaphore makes no call after `kill -9`."""
-    figure = Figure(Section.FAILOVER, "Longest time without a call, s")
-    figure.goals.append(Goal(ALL, "≤", 1.2, PY))
-    deployments: dict[str, Callable[[], AbstractContextManager[tuple[Call, Kill]]]] = {
-        ALL: partial(_under_sentinel, _ours, "semaphore.confirm all"),
-        LONG_ONLY: partial(_under_sentinel, _ours),
-        PY: partial(_under_sentinel, _peer),
-        ETCD: _on_etcd,
-    }
+    """How long an application makes no call after `kill -9` of the primary."""
+    figures = []
     logging.disable(logging.ERROR)
-    for subject in interleave(deployments, fewer(rounds)):
-        with deployments[subject]() as (call, kill):
-            figure.add(subject, _longest_gap(call, kill))
+    for usage, limit in LIMITS.items():
+        figure = Figure(Section.FAILOVER, f"Longest time without a call, {usage}: s")
+        figure.goals.append(Goal(ALL, "≤", 1.15, PY))
+        deployments: dict[str, Callable[[], AbstractContextManager[tuple[Call, Kill]]]] = {
+            ALL: partial(_under_sentinel, _ours, limit, "semaphore.confirm all"),
+            PY: partial(_under_sentinel, _peer, limit),
+        }
+        if limit > WORKERS:
+            deployments |= {LONG_ONLY: partial(_under_sentinel, _ours, limit), ETCD: _on_etcd}
+        for subject in interleave(deployments, fewer(rounds)):
+            with deployments[subject]() as (call, kill):
+                figure.add(subject, _longest_gap(call, kill))
+        figures.append(figure)
     logging.disable(logging.NOTSET)
-    return [figure]
+    return figures
 
 
 def _longest_gap(call: Call, kill: Kill) -> float:
@@ -82,18 +85,18 @@ def _longest_gap(call: Call, kill: Kill) -> float:
 
 @contextmanager
 def _under_sentinel(
-    connect: Callable[[testbed.Sentinels], Call], *config: str
+    connect: Callable[[testbed.Sentinels, int], Call], limit: int, *config: str
 ) -> Iterator[tuple[Call, Kill]]:
     with testbed.sentinels(*config) as group:
         for sentinel in group.sentinels:
             with wire.client(sentinel) as operator:
                 operator.sentinel_set(group.SERVICE, "down-after-milliseconds", DOWN_AFTER_MS)
-        yield connect(group), group.nodes[0].kill
+        yield connect(group, limit), group.nodes[0].kill
 
 
-def _ours(group: testbed.Sentinels) -> Call:
+def _ours(group: testbed.Sentinels, limit: int) -> Call:
     url = f"{group.sentinels[0].url}?sentinel={group.SERVICE}"
-    config = redis_semaphore_native.SemaphoreConfig("api", LIMIT)
+    config = redis_semaphore_native.SemaphoreConfig("api", limit)
     semaphore = redis_semaphore_native.Semaphore(url, config)
 
     def call() -> None:
@@ -103,12 +106,12 @@ def _ours(group: testbed.Sentinels) -> Call:
     return call
 
 
-def _peer(group: testbed.Sentinels) -> Call:
+def _peer(group: testbed.Sentinels, limit: int) -> Call:
     sentinels = redis.Sentinel([(testbed.HOST, sentinel.port) for sentinel in group.sentinels])
     primary = sentinels.master_for(group.SERVICE)
 
     def call() -> None:
-        with redis_semaphore.Semaphore(primary, redis_semaphore.SemaphoreConfig("api", LIMIT)):
+        with redis_semaphore.Semaphore(primary, redis_semaphore.SemaphoreConfig("api", limit)):
             time.sleep(0.02)
 
     return call
@@ -130,7 +133,7 @@ def _on_etcd() -> Iterator[tuple[Call, Kill]]:
 
 
 def safely(rounds: int) -> list[Figure]:
-    """Pairs that a failover can't lose: ours, Lua's with WAIT, and etcd's, on three servers each."""
+    """Pairs that reach three servers before their answer: ours, Lua's with WAIT, and etcd's."""
     figures = {
         connections: (
             Figure(Section.FAILOVER, f"Acquires and releases a second, {connections} at a time"),

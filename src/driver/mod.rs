@@ -105,6 +105,7 @@ pub struct Driver {
     disk: DiskThreads,
     /// The end of this turn of the event loop is known to be still ahead.
     turn_is_open: bool,
+    follows_turns: bool,
     hellos: Hellos,
     resets: ResetWatch,
     /// How many commands the server had run at its last promotion.
@@ -125,6 +126,7 @@ impl Driver {
             alarm: Alarm::default(),
             disk: DiskThreads::default(),
             turn_is_open: false,
+            follows_turns: false,
             hellos: Hellos::default(),
             resets: ResetWatch::default(),
             commands_at_promotion: None,
@@ -278,14 +280,10 @@ impl Driver {
             }
         }
         let to_unblock = self.carry_out(context);
-        if context.is_subscribed(Topic::EventLoop) && !self.follows_turns() {
+        if context.is_subscribed(Topic::EventLoop) && !self.follows_turns {
             self.stop_following_turns(context, event);
         }
         to_unblock
-    }
-
-    fn follows_turns(&mut self) -> bool {
-        self.node.needs().follows_turns || self.blocked.has_unchecked()
     }
 
     /// The subscription can be ended only in some events, so a cron that finds it idle starts a timer.
@@ -346,7 +344,8 @@ impl Driver {
         if needs.watches_keys {
             context.subscribe_to_key_writes();
         }
-        if needs.follows_turns || self.blocked.has_unchecked() {
+        self.follows_turns = needs.follows_turns || self.blocked.has_unchecked();
+        if self.follows_turns {
             context.subscribe(Topic::EventLoop);
         }
         let delay_ms = self.alarm.set(context, needs.alarm_at_us, needs.now_us);

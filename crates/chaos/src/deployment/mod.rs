@@ -28,7 +28,7 @@ pub struct Shard {
 impl Deployment {
     pub fn start(shape: Shape, settings: &Settings) -> Self {
         let config = [
-            &format!("semaphore.default-ttl {}", settings.ttl_ms()),
+            &*format!("semaphore.default-ttl {}", settings.ttl_ms()),
             if settings.confirm == Confirm::All { "semaphore.confirm all" } else { "" },
             // A restarted node comes back without the snapshot of its last full sync.
             "rdb-del-sync-files yes",

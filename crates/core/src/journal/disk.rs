@@ -41,6 +41,8 @@ pub struct DiskJob {
     pub(super) bytes: Vec<u8>,
     /// This turn's replies should leave after the write, if that takes no more than a moment.
     pub is_awaited: bool,
+    /// Whether the report of the write is worth waking the server for, though a sync follows it.
+    pub is_write_needed: bool,
     pub(super) sync: Option<SyncJob>,
 }
 

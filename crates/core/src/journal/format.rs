@@ -6,8 +6,8 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use crc::{CRC_32_ISCSI, Crc};
-use serde::{Deserialize, Serialize};
+use crc::{CRC_32_ISCSI, Crc, Table};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::leadership::{KnownSentinels, KnownServers, SentinelConfig};
 use crate::{Details, Lease, LeaseId, Name, Token, Ttl};
@@ -16,6 +16,8 @@ pub(super) const FIRST_LINE: &[u8] = b"redis-semaphore journal 1\n";
 const PREFIX: &str = "semaphore-";
 const SUFFIX: &str = ".marker";
 static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
+/// The same sum, 16 bytes at a time.
+static FAST_CRC: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Record<'a> {
@@ -25,12 +27,15 @@ pub(crate) enum Record<'a> {
     /// The lease is no longer long. With a token, that grant and the owner's earlier ones have ended.
     Dropped {
         db: i32,
+        #[serde(serialize_with = "as_bytes")]
         name: Cow<'a, [u8]>,
+        #[serde(serialize_with = "as_bytes")]
         owner: Cow<'a, [u8]>,
         token: Option<Token>,
     },
     Reset {
         db: i32,
+        #[serde(serialize_with = "as_bytes")]
         name: Cow<'a, [u8]>,
     },
     /// What release 0.2.0 wrote in place of `Servers`.
@@ -70,7 +75,9 @@ pub(crate) struct Header {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Held<'a> {
     db: i32,
+    #[serde(serialize_with = "as_bytes")]
     name: Cow<'a, [u8]>,
+    #[serde(serialize_with = "as_bytes")]
     owner: Cow<'a, [u8]>,
     expires_at: i64,
     token: Option<Token>,
@@ -157,9 +164,21 @@ impl FileName {
     }
 }
 
+/// Gives the same encoding as a sequence of bytes would, in one copy.
+fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
 impl<'a> Record<'a> {
     pub(super) fn encode(&self) -> Vec<u8> {
-        postcard::to_stdvec_crc32(self, CRC.digest()).expect("a vector takes any record")
+        self.append_to(Vec::new())
+    }
+
+    pub(super) fn append_to(&self, bytes: Vec<u8>) -> Vec<u8> {
+        let start = bytes.len();
+        let mut bytes = postcard::to_extend(self, bytes).expect("a vector takes any record");
+        bytes.extend(FAST_CRC.checksum(&bytes[start..]).to_le_bytes());
+        bytes
     }
 
     /// Visits every record that can be read, and gives the number of bytes that could not. After such

@@ -56,6 +56,8 @@ struct Syncing {
 pub(crate) struct Journal {
     identity: Identity,
     folder: PathBuf,
+    /// The current file is in another folder.
+    has_moved: bool,
     generation: u64,
     state: State,
     /// The file that records go to, and whether the next job has to make it.
@@ -106,6 +108,7 @@ impl Journal {
         Self {
             identity,
             folder,
+            has_moved: false,
             generation: recovery.generation,
             state: State::Failed { retry_at_us: i64::MAX },
             file: PathBuf::new(),
@@ -140,7 +143,7 @@ impl Journal {
     pub fn append(&mut self, record: &Record) {
         self.appended += 1;
         if !matches!(self.state, State::Failed { .. }) {
-            self.buffer.extend(record.encode());
+            self.buffer = record.append_to(take(&mut self.buffer));
             self.records_in_file += 1;
         }
     }
@@ -273,6 +276,7 @@ impl Journal {
     /// `dir` may have changed. A journal that has failed tries again at once in any case.
     pub fn move_to(&mut self, folder: &Path) {
         self.folder = folder.into();
+        self.has_moved = self.file.parent() != Some(folder);
         if let State::Failed { retry_at_us } = &mut self.state {
             *retry_at_us = 0;
         }
@@ -283,8 +287,7 @@ impl Journal {
         let is_due = match self.state {
             State::Failed { retry_at_us } => now.steady_us >= retry_at_us && !self.is_busy(),
             State::Whole => {
-                self.records_in_file > 2 * long_leases + SPARE_RECORDS
-                    || self.file.parent() != Some(&self.folder)
+                self.records_in_file > 2 * long_leases + SPARE_RECORDS || self.has_moved
             }
             State::Copying | State::Copied => false,
         };
@@ -297,7 +300,7 @@ impl Journal {
     fn begin_file(&mut self) {
         // Retries that fail must not leave a file each. A retry's file has confirmed no call, so the
         // next retry can overwrite it.
-        if !(self.file_is_retry && self.file.parent() == Some(&self.folder)) {
+        if take(&mut self.has_moved) || !self.file_is_retry {
             self.generation += 1;
             let new = self.folder.join(self.identity.file_name(self.generation));
             let path = std::mem::replace(&mut self.file, new);
@@ -379,6 +382,7 @@ impl Journal {
             keeps_empty_file: self.written == 0,
             bytes: take(&mut self.buffer),
             is_awaited,
+            is_write_needed: true,
             sync,
         })
     }

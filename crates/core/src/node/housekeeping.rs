@@ -1,6 +1,7 @@
 //! Keeps the leadership and the journal up to date with the clocks, the settings and the other servers.
 
 use super::Node;
+use crate::calls::Stage;
 use crate::command::Recipient;
 use crate::journal::DiskReport;
 use crate::leadership::{Hello, Message, Outgoing};
@@ -119,7 +120,8 @@ impl Node {
         if self.journal.renew_file(self.leases.long_leases(), self.now) {
             self.leases.sweep(Scope::All);
         }
-        if let Some(job) = self.journal.next_job(self.now) {
+        if let Some(mut job) = self.journal.next_job(self.now) {
+            job.is_write_needed = !job.syncs() || self.calls.first_at(Stage::Written).is_some();
             self.pace.long_leases_writing = self.leases.long_leases();
             self.actions.push_back(Action::Disk(job));
         }
