@@ -107,6 +107,23 @@ fn under_sentinel_a_replica_that_was_frozen_and_dropped_serves_a_grace_period() 
 }
 
 #[test]
+fn a_replica_stays_a_standby_when_its_primary_stops_cleanly() {
+    let (mut set, _) = under_sentinels(1);
+    set.sentinels.iter().for_each(|it| {
+        drop(
+            it.connect()
+                .ok(format!("SENTINEL SET {} down-after-milliseconds 60000", Sentinels::SERVICE)),
+        )
+    });
+    set.nodes[0].shut_down("NOSAVE");
+    let mut replica = set.nodes[1].connect();
+    wait_until("its link is down", || replica.info("master_link_status") == "down");
+    let until = replica.now_ms() + 300;
+    wait_for_clock(&mut replica, until);
+    assert_eq!(replica.info_int("semaphore_has_every_lease"), 1);
+}
+
+#[test]
 fn the_successor_of_a_primary_that_stopped_confirming_serves_a_grace_period() {
     let (mut set, _) = under_sentinels(1);
     let mut client = set.nodes[0].connect();

@@ -122,8 +122,8 @@ pub struct Episode {
     pub began: Micros,
     /// When a replica was first seen to have taken over, if one did.
     pub promoted: Option<Micros>,
-    /// Whether some server may have confirmed every lease.
-    pub confirms_all: bool,
+    /// The primary may confirm every lease, and the fault makes a replica silent to it.
+    pub all_wait_for_a_replica: bool,
     /// Where all did: how long after that promotion the successor answered a grant.
     pub resumed_after: Option<Micros>,
     /// When the nemesis stopped interfering.
@@ -150,7 +150,7 @@ impl Episode {
             primary,
             began: at,
             promoted: None,
-            confirms_all: false,
+            all_wait_for_a_replica: false,
             resumed_after: None,
             healed: at,
             ended: at,

@@ -9,7 +9,8 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use crate::ledger::Repair;
 use crate::queue::{Queue, Wait};
-use crate::{CallId, Name, Now, Owner, Token};
+use crate::semaphore::Reclaim;
+use crate::{CallId, Name, Now};
 
 /// How soon to try again while the server takes no writes.
 const RETRY_US: i64 = 40_000;
@@ -26,7 +27,7 @@ pub(crate) struct ActiveSemaphore {
     pub queue: Queue,
     pub repair: Option<Repair>,
     /// Grants to release, because nobody is left to use them. A list never moves as it grows.
-    pub reclaims: LinkedList<(Owner, Token)>,
+    pub reclaims: LinkedList<Reclaim>,
     /// Multi-acquires that may be able to advance, and for which a command had no time left.
     pub to_advance: LinkedList<CallId>,
     /// Commands that wait for it to catch up.
@@ -123,8 +124,8 @@ impl ActiveSemaphores {
     }
 
     /// Has a wake-up release this very grant.
-    pub fn reclaim(&mut self, name: &Name, owner: Owner, token: Token, now: Now) {
-        self.entry(name).reclaims.push_back((owner, token));
+    pub fn reclaim(&mut self, name: &Name, reclaim: Reclaim, now: Now) {
+        self.entry(name).reclaims.push_back(reclaim);
         self.schedule(name, None, now);
     }
 

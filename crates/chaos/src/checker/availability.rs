@@ -40,10 +40,7 @@ fn late_successor(episode: &Episode) -> Option<Violation> {
 }
 
 fn replica_wait(episode: &Episode) -> Micros {
-    use Fault::{ReplicaDeath, ReplicaPartition, ReplicaRestart, SlowCommand};
-    let loses_a_replica =
-        matches!(episode.fault, ReplicaDeath | ReplicaPartition | ReplicaRestart | SlowCommand);
-    if episode.confirms_all && loses_a_replica { REPLICA_WAIT } else { 0 }
+    if episode.all_wait_for_a_replica { REPLICA_WAIT } else { 0 }
 }
 
 fn long_pause(episode: &Episode) -> Option<Violation> {

@@ -48,8 +48,16 @@ impl<'a> ActiveFault<'a> {
             (!shard.replicas.is_empty() && deployment.is_settled(context.shape)).then_some(shard)
         });
         let port = deployment.nodes()[shard.primary].port();
-        let confirms_all = context.settings.confirm != Confirm::Long;
-        let episode = Episode { confirms_all, ..Episode::begin(fault, target, port, now()) };
+        let loses_a_replica = match fault {
+            Fault::ReplicaDeath | Fault::ReplicaPartition | Fault::ReplicaRestart => true,
+            Fault::SlowCommand => true,
+            // After `FAILOVER` the other replicas still follow the old primary.
+            Fault::Handover => matches!(deployment, Deployment::Sentinel(_)),
+            _ => false,
+        };
+        let all_wait_for_a_replica = loses_a_replica && context.settings.confirm != Confirm::Long;
+        let episode =
+            Episode { all_wait_for_a_replica, ..Episode::begin(fault, target, port, now()) };
         Self { deployment, context, random, target, shard, episode }
     }
 
@@ -294,13 +302,16 @@ impl ActiveFault<'_> {
     /// replica lags like that; the pause only makes the lag long enough to aim at.
     pub fn lag_and(&mut self, fault: fn(&mut Self), canaries: &Canaries) -> Vec<Grant> {
         self.tell_replicas("CLIENT PAUSE 600000 WRITE");
-        let ordinary =
-            canaries.try_take([CanaryKind::Mutex], Ttl::Ms(self.context.settings.ttl_ms()));
-        let persistent = while_canaries_ask(canaries, || {
-            self.wait_ms(100..600);
-            fault(self);
-        });
-        ordinary.into_iter().flatten().chain(persistent).collect()
+        let ttl = Ttl::Ms(self.context.settings.ttl_ms());
+        thread::scope(|scope| {
+            // Where every lease is confirmed, this one gets no answer before the fault either.
+            let ordinary = scope.spawn(move || canaries.try_take([CanaryKind::Mutex], ttl));
+            let persistent = while_canaries_ask(canaries, || {
+                self.wait_ms(100..600);
+                fault(self);
+            });
+            ordinary.join().unwrap().into_iter().flatten().chain(persistent).collect()
+        })
     }
 
     pub fn partition(&mut self, canaries: &Canaries) -> Option<Grant> {

@@ -3,7 +3,7 @@
 
 use super::replicas::AddressDigest;
 use super::standby::Link;
-use super::timing::REPLICA_TIMEOUT_US;
+use super::timing::{LATE_NEWS_US, OVERDUE_US, REPLICA_TIMEOUT_US};
 use super::{Leadership, Message, NodeId, Outgoing};
 use crate::Now;
 
@@ -124,13 +124,19 @@ impl Leadership {
     /// Ends the grace period of a promotion once the voters show that the old primary had not dropped this
     /// server, and now can't.
     pub(super) fn update_standby(&mut self, now: Now) {
-        self.standby.expire(now);
         // The old primary needs a majority's word to drop a replica. A cluster's primaries remember that.
         // Sentinels don't, so there this server must never have been cut off from their majority.
         let (sentinels, peers) = (&self.lease.sentinels, &self.lease.peers);
-        if !self.is_cluster && !sentinels.majority_is_present(now.steady_us) {
-            self.standby.doubt(now);
+        if !self.is_cluster
+            && let heard_at_us = sentinels.majority_heard_at_us()
+            && now.steady_us - heard_at_us > OVERDUE_US
+        {
+            match self.standby.promoted_at_us {
+                Some(_) => self.standby.end_by(heard_at_us + LATE_NEWS_US),
+                None => self.standby.doubt(now),
+            }
         }
+        self.standby.expire(now);
         let Some(promoted_at_us) = self.standby.promoted_at_us else { return };
         let inherited = self.standby.in_sync.take_if(|in_sync| match self.is_cluster {
             true => peers.meet_every_majority(in_sync.confirmed_by.len()),

@@ -198,8 +198,11 @@ impl Sentinels {
         backings
     }
 
-    pub fn majority_is_present(&self, now_us: i64) -> bool {
-        self.voters().filter(|(_, voter)| voter.is_present(now_us)).count() > self.count / 2
+    /// A majority of the voters has greeted at this time or later.
+    pub fn majority_heard_at_us(&self) -> i64 {
+        let mut heard_us: Vec<_> = self.voters().map(|(_, voter)| voter.heard_at_us).collect();
+        heard_us.sort_unstable_by(|one, other| other.cmp(one));
+        heard_us.get(self.count / 2).copied().unwrap_or(NEVER)
     }
 
     pub fn known(&self) -> KnownSentinels {

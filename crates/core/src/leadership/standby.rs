@@ -29,7 +29,8 @@ pub enum Link {
 /// The last notice named this server.
 #[derive(Clone, Debug)]
 pub(super) struct InSync {
-    read_at_us: i64,
+    /// It is a standby no longer than this.
+    until_us: i64,
     /// This server's wall clock is ahead of its primary's by no more than this.
     pub clock_lead_ms: i64,
     /// A cluster's primaries that have no record of its being dropped.
@@ -51,7 +52,8 @@ impl Standby {
         let is_fresh = age_ms.abs() <= FRESH_NOTICE_MS && notice.sent_at >= self.doubted_at;
         let is_named = self.own_address.is_some_and(|own| notice.in_sync.contains(&own));
         self.in_sync = (is_fresh && is_named).then(|| InSync {
-            read_at_us: now.steady_us,
+            // A primary that has been silent for longer than a failover takes has probably gone on without it.
+            until_us: now.steady_us + LONGEST_FAILOVER_US,
             clock_lead_ms: age_ms.max(0),
             confirmed_by: BTreeSet::new(),
         });
@@ -63,8 +65,11 @@ impl Standby {
         self.doubted_at = now.unix_ms();
     }
 
-    /// A primary that has been silent for longer than a failover takes has probably gone on without it.
+    pub fn end_by(&mut self, at_us: i64) {
+        self.in_sync.iter_mut().for_each(|it| it.until_us = it.until_us.min(at_us));
+    }
+
     pub fn expire(&mut self, now: Now) {
-        self.in_sync.take_if(|it| now.steady_us - it.read_at_us > LONGEST_FAILOVER_US);
+        self.in_sync.take_if(|it| now.steady_us > it.until_us);
     }
 }

@@ -30,6 +30,9 @@ pub(super) const LONGEST_FAILOVER_US: i64 = 120_000_000;
 
 /// A Sentinel that has not greeted for this long is absent.
 pub(super) const OVERDUE_US: i64 = HELLO_PERIOD_US + JITTER_US;
+/// A promotion closes the Sentinels' connections, which delays their next hellos. A majority that names the
+/// standby within this time of its last hellos has not backed the old primary for long enough to drop it.
+pub(super) const LATE_NEWS_US: i64 = OVERDUE_US + NEWS_US - JITTER_US;
 /// Proof that is this old is renewed by asking.
 pub(super) const RENEW_US: i64 = LEASE_US / 2;
 /// The least time between two questions to the same server. It is just under the usual tick.

@@ -11,6 +11,7 @@ use crate::calls::{Call, Stage, State, Unconfirmed};
 use crate::command::{InboxId, Recipient};
 use crate::lease_index::Notice;
 use crate::queue::{Queue, Wait};
+use crate::semaphore::Reclaim;
 use crate::{
     Action, BATCH, CallId, Command, Error, EventKind, Grants, Guard, HOLD_US, Host, InboxEvent,
     LeaseId, Outcome, Reply,
@@ -392,7 +393,9 @@ impl Node {
     /// A renewed lease stays: its owner knew of it before, and may be at work.
     fn take_back_grants(&mut self, grants: &Grants) {
         for grant in grants.parts.iter().filter(|grant| !grant.renewed) {
-            self.active.reclaim(&grant.name, Arc::clone(&grants.owner), grant.token, self.now);
+            let reclaim = Reclaim::of(Arc::clone(&grants.owner), grant.token);
+            let reclaim = Reclaim { if_expiring_at: Some(grant.expires_at), ..reclaim };
+            self.active.reclaim(&grant.name, reclaim, self.now);
         }
     }
 
@@ -420,7 +423,7 @@ impl Node {
         }
         match self.leases.unbind_one(recipient) {
             Some((lease, Some(token))) => {
-                self.active.reclaim(&lease.name, lease.owner, token, self.now)
+                self.active.reclaim(&lease.name, Reclaim::of(lease.owner, token), self.now)
             }
             Some((_, None)) => {}
             None => _ = self.closed.pop_front(),

@@ -5,6 +5,7 @@ use super::Node;
 use crate::journal::{Coverage, Journal, LastRun, Loaded, Record, Recovery, Stop};
 use crate::leadership::PrimaryNotice;
 use crate::lease_index::Scope;
+use crate::semaphore::Reclaim;
 use crate::{Access, Action, Guard, Host, LeaseId, LogLevel, Now, Reason, Start};
 
 /// How long a stop searches for a live lease: if nothing was saved, and otherwise.
@@ -162,7 +163,7 @@ impl Node {
                 // The older data may be loaded again after another crash, so the new file needs this too.
                 self.journal.append(&Record::dropped(&id, Some(token)));
                 self.leases.mark_damaged(&id.name);
-                self.active.reclaim(&id.name, id.owner, token, self.now);
+                self.active.reclaim(&id.name, Reclaim::of(id.owner, token), self.now);
             }
         }
         for (id, lease) in recovery.held {
@@ -244,7 +245,7 @@ impl Node {
         // The next start must know that a replica may have taken over.
         if hands_over && self.journal.failure().is_none() {
             let notice = self.leadership.notice(host.replication().position.stream, self.now);
-            let last = PrimaryNotice { is_stopping: true, in_sync: Vec::new(), ..notice };
+            let last = PrimaryNotice { is_stopping: true, ..notice };
             self.actions.push_back(Action::TellReplicas(last));
         }
     }

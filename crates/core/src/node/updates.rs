@@ -70,15 +70,15 @@ impl Node {
         let mut view = self.view(host, &lease.name, Access::Peek)?;
         let Some(held) = view.lease(&lease.owner, lease.token) else { return Ok(false) };
         let (ordinary_ms, is_long) = (self.ordinary_ms(), self.is_long(lease));
+        let has_grown = self.leases.has_grown(&lease.name, &lease.owner);
         Ok(match *change {
             Change::Refresh(_) if held.details.is_revoked => false,
             Change::Refresh(ttl) => {
                 let default = Ttl::Millis(self.settings.default_ttl_ms);
-                ttl.or(held.details.ttl).unwrap_or(default).exceeds(ordinary_ms)
-                    || self.leases.has_grown(&lease.name, &lease.owner)
+                ttl.or(held.details.ttl).unwrap_or(default).exceeds(ordinary_ms) || has_grown
             }
             Change::Resize(permits) if permits > held.details.permits => ordinary_ms < i64::MAX,
-            Change::Resize(permits) => permits == held.details.permits && is_long,
+            Change::Resize(permits) => has_grown || permits == held.details.permits && is_long,
             // Losing a release errs on the safe side, so only a caller who wanted to wait is turned away.
             Change::Release => is_long && obstacle == Error::NoInbox,
         })
@@ -126,9 +126,12 @@ impl Node {
         if resized.to < permits && self.has_weighted_backlog(&lease.name) {
             return Ok(Written::Behind);
         }
-        // A resize that changes nothing may be the retry of a growth that was never confirmed.
+        // Any reply vouches for the weight that it names, which a growth that was never confirmed may have
+        // reached. Only a lease that has never grown is known to shrink from a weight that is safe.
+        let errs_on_the_safe_side =
+            resized.to < resized.from && !self.leases.has_grown(&lease.name, &lease.owner);
         let durability =
-            if resized.to < resized.from { Durability::Written } else { Durability::Confirmed };
+            if errs_on_the_safe_side { Durability::Written } else { Durability::Confirmed };
         Ok(Written::Done(Reply::Integer(resized.to), self.is_long(lease).then_some(durability)))
     }
 

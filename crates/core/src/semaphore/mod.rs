@@ -180,7 +180,7 @@ impl<'a, S: Store> Semaphore<'a, S> {
     /// keys lost, and settles.
     pub fn catch_up(
         &mut self,
-        reclaims: &[(Owner, Token)],
+        reclaims: &[Reclaim],
         lost: &[(Owner, Lease)],
         slot_owners: &mut SlotOwners,
     ) {
@@ -189,9 +189,9 @@ impl<'a, S: Store> Semaphore<'a, S> {
         // The lost leases go back before the totals are checked, which would drop what is left of them.
         self.ledger.restore(lost, slot_owners);
         self.ledger.tidy();
-        for (owner, token) in reclaims {
-            if self.ledger.lease(owner, None).is_some_and(|lease| lease.is_no_later_than(*token)) {
-                self.ledger.release(owner, None);
+        for reclaim in reclaims {
+            if self.ledger.lease(&reclaim.owner, None).is_some_and(|it| reclaim.applies_to(&it)) {
+                self.ledger.release(&reclaim.owner, None);
             }
         }
         self.serve();
@@ -282,4 +282,23 @@ impl<'a, S: Store> Semaphore<'a, S> {
 pub(crate) struct Resized {
     pub from: i64,
     pub to: i64,
+}
+
+/// A lease to release because nobody is left to use it, unless its owner has acquired again.
+pub(crate) struct Reclaim {
+    pub owner: Owner,
+    pub token: Token,
+    /// For a grant that was not delivered. An owner that has refreshed it all the same was told that it holds.
+    pub if_expiring_at: Option<UnixMs>,
+}
+
+impl Reclaim {
+    pub fn of(owner: Owner, token: Token) -> Self {
+        Self { owner, token, if_expiring_at: None }
+    }
+
+    fn applies_to(&self, lease: &Lease) -> bool {
+        lease.is_no_later_than(self.token)
+            && self.if_expiring_at.is_none_or(|expires_at| expires_at == lease.expires_at)
+    }
 }

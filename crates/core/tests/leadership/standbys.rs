@@ -5,7 +5,7 @@ use redis_semaphore_core::leadership::{
     AddressDigest, Layout, Link, Message, Outgoing, PrimaryNotice,
 };
 
-use crate::rig::{GRACE_MS, OPEN, Rig, owner, pause, three_shards};
+use crate::rig::{GRACE_MS, OPEN, Rig, config, owner, pause, three_shards};
 
 const PROMOTION: Option<Reason> = Some(Reason::Promotion);
 
@@ -110,6 +110,20 @@ fn a_replica_with_any_cause_to_think_that_it_was_dropped_serves_a_grace_period()
         rig.run(4000);
         is_named(&mut rig);
         assert_eq!(after_a_failover(&mut rig), OPEN, "{number}, and then a fresh notice");
+    }
+}
+
+#[test]
+fn the_hellos_that_name_a_standby_may_be_late_but_not_so_late_that_it_could_have_been_dropped() {
+    for (silence_ms, state) in [(3400, OPEN), (3600, PROMOTION)] {
+        let mut rig = standby_under_sentinels();
+        rig.these_name(&[], "old", 0);
+        ["s1", "s2"].iter().for_each(|sentinel| rig.hears(sentinel, config("old", 0)));
+        rig.run(1000);
+        rig.promote(true);
+        rig.run(silence_ms - 1000);
+        ["s1", "s2"].iter().for_each(|sentinel| rig.hears(sentinel, config("me", 1)));
+        assert_eq!(rig.state(), state, "after {silence_ms} ms");
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::io::ErrorKind::{PermissionDenied, StorageFull};
 
-use redis_semaphore_core::{Change, Command, Error, EventKind, Reason, Reply, Tagged, Ttl, Update};
+use redis_semaphore_core::{
+    Acquire, Change, Command, Error, EventKind, Reason, Reply, Request, Tagged, Ttl, Update,
+};
 
 use crate::server::{
     GRACE_MS, Server, acquire, brief, lease, name, refresh, release, request, resize, usual_start,
@@ -127,7 +129,7 @@ fn a_journal_that_claims_every_lease_answers_none_that_it_cannot_record() {
 fn what_must_be_confirmed_and_cannot_wait_is_refused_and_changes_nothing() {
     let (mut server, s) = (Server::new(), name("s"));
     server.take(&s, "short", &request(9, SHORT_MS));
-    server.take(&s, "long", &request(9, -1));
+    server.take(&s, "long", &Request { permits: 2, ..request(9, -1) });
     server.take(&s, "grown", &request(9, SHORT_MS));
     server.call(&resize(lease(&s, "grown"), 3)).unwrap();
     server.wait(10);
@@ -139,6 +141,7 @@ fn what_must_be_confirmed_and_cannot_wait_is_refused_and_changes_nothing() {
         refresh(lease(&s, "grown"), None),
         resize(lease(&s, "short"), 2),
         resize(lease(&s, "grown"), 3),
+        resize(lease(&s, "grown"), 2),
     ] {
         assert_eq!(server.command_as(1, false, &call), Some(Err(Error::CannotWait)), "{call:?}");
     }
@@ -147,8 +150,8 @@ fn what_must_be_confirmed_and_cannot_wait_is_refused_and_changes_nothing() {
     for call in [
         refresh(lease(&s, "short"), None),
         refresh(lease(&s, "nobody"), Some(Ttl::Persist)),
+        resize(lease(&s, "long"), 1),
         refresh(lease(&s, "long"), Some(Ttl::Millis(SHORT_MS))),
-        resize(lease(&s, "grown"), 2),
         release(lease(&s, "grown")),
     ] {
         assert!(matches!(server.command_as(1, false, &call), Some(Ok(_))), "{call:?}");
@@ -183,6 +186,37 @@ fn an_update_that_is_never_confirmed_says_so_in_its_inbox() {
     server.command(2, &through_inbox("a", Change::Refresh(None), 7));
     server.wait(3100);
     assert_eq!(events(&mut server), [EventKind::Unconfirmed { tag: 7, error: Error::Unconfirmed }]);
+}
+
+#[test]
+fn a_shrink_does_not_vouch_for_a_growth_that_was_never_confirmed() {
+    let mut server = Server::new();
+    server.take(&name("s"), "a", &request(10, SHORT_MS));
+    events(&mut server);
+    server.disk_is_stalled = true;
+    server.command(2, &through_inbox("a", Change::Resize(10), 1));
+    server.command(2, &through_inbox("a", Change::Resize(9), 2));
+    server.wait(3100);
+    let expected = [1, 2].map(|tag| EventKind::Unconfirmed { tag, error: Error::Unconfirmed });
+    assert_eq!(events(&mut server), expected);
+}
+
+#[test]
+fn a_grant_that_was_not_delivered_stays_once_its_owner_has_refreshed_it() {
+    for (is_refreshed, left) in [(true, 1), (false, 0)] {
+        let (mut server, s) = (Server::new(), name("s"));
+        events(&mut server);
+        let inbox = Some([1][..].into());
+        let call = Acquire { inbox, ..acquire(&s, "a", &request(1, 2 * GRACE_MS)) };
+        assert_eq!(server.command(2, &Command::Acquire(call)), Some(Ok(Reply::Waiting)));
+        server.wait(10);
+        if is_refreshed {
+            assert!(matches!(server.call(&refresh(lease(&s, "a"), None)), Ok(Reply::Integer(_))));
+        }
+        server.disconnect(LISTENER);
+        server.settle();
+        assert_eq!(used(&mut server, "s"), left);
+    }
 }
 
 #[test]
