@@ -38,6 +38,7 @@ class Section(Enum):
     NEWEST_SERVER = "Redis 8"
     LONG = "long leases"
     FAILOVER = "failover"
+    RATES = "rates"
     WAITING = "waiting"
     SCALE = "scale"
     STALLS = "stalls"

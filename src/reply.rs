@@ -2,7 +2,7 @@
 
 use redis_semaphore_core::{
     self as core, EventKind, FOREVER, Grant, Grants, InboxEvent, Lease, Outcome, Owner,
-    QueueStatus, Status, UnixMs, WaiterStatus,
+    QueueStatus, Refusal, Status, UnixMs, WaiterStatus,
 };
 
 use crate::server::{Context, Reply};
@@ -15,6 +15,7 @@ impl Reply for Outcome {
             Ok(core::Reply::Integer(number)) => number.send(context),
             Ok(core::Reply::Waiting) => context.reply_status(c"WAITING"),
             Ok(core::Reply::Granted(grants)) => grants.send(context),
+            Ok(core::Reply::Refused(refusal)) => refusal.send(context),
             Ok(core::Reply::Events(events)) => events[..].send(context),
             Ok(core::Reply::Status(status)) => status.send(context),
             Ok(core::Reply::Queues(queues)) => queues[..].send(context),
@@ -59,6 +60,19 @@ impl Reply for (&Grants, &Grant) {
     }
 }
 
+impl Reply for Refusal {
+    fn send(&self, context: &Context) {
+        context.reply_map(&[
+            ("refused", Some(&self.reason.word().as_bytes())),
+            ("name", Some(&self.name.bytes())),
+            ("retry_after", Some(&self.retry_after_ms)),
+            ("used", Some(&self.used)),
+            ("limit", Some(&self.limit)),
+            ("waiters", Some(&self.waiters)),
+        ]);
+    }
+}
+
 impl Reply for InboxEvent {
     fn send(&self, context: &Context) {
         let send = |event: &str, field: &str, detail: Option<&dyn Reply>| {
@@ -72,7 +86,9 @@ impl Reply for InboxEvent {
         };
         match &self.kind {
             EventKind::Granted(grants) => send("granted", "grant", Some(&**grants)),
-            EventKind::Refused => send("refused", "", None),
+            EventKind::Refused(refusal) => {
+                send("refused", "refusal", refusal.as_deref().map(|it| it as _))
+            }
             EventKind::Failed(error) => {
                 send("failed", "error", Some(&error.to_string().as_bytes()))
             }
@@ -106,6 +122,9 @@ impl Reply for Status {
             ("group_waiters", if_any(&self.group.map(|group| group.waiters))),
             ("group_limit", if_any(&self.group.map(|group| group.limit))),
             ("grace_reason", if_any(&reason.as_ref().map(String::as_bytes))),
+            ("reserved", Some(&self.reserved)),
+            ("paused", Some(&self.paused_ms)),
+            ("group_paused", if_any(&self.group.map(|group| group.paused_ms))),
         ]);
     }
 }
@@ -137,6 +156,8 @@ impl Reply for WaiterStatus {
             ("client_id", Some(&self.connection.map(u64::cast_signed))),
             ("limit", Some(&self.request.limit)),
             ("group", Some(&self.request.group_id().map(|id| &**id))),
+            ("blocked_by", Some(&self.blocked_by.as_ref().map(core::Name::bytes))),
+            ("reason", Some(&self.reason.word().as_bytes())),
         ]);
     }
 }

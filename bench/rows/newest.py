@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
@@ -9,6 +10,8 @@ import testbed
 
 from ..figures import Figure, Section
 from . import clients, pairs, scale
+
+Row = Callable[[int], list[Figure]]
 
 SERVER = testbed.ROOT / ".tools/matrix/redis-8/bin/redis-server"
 ROWS = (
@@ -24,12 +27,16 @@ SECTIONS = {Section.CLIENTS: Section.NEWEST_CLIENTS, Section.SERVER: Section.NEW
 
 def redis8(rounds: int) -> list[Figure]:
     """The rows block, crowd, heartbeats, pair, instructions and syscalls on Redis 8."""
+    figures = on_redis_8(ROWS, rounds)
+    return [replace(one, section=SECTIONS[one.section], chart=None) for one in figures]
+
+
+def on_redis_8(rows: Sequence[Row], rounds: int) -> list[Figure]:
     # The harness reads `REDIS_SERVER` once, so another server takes another process.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measure, rounds).result()
+        return process.submit(_measure, rows, rounds).result()
 
 
-def _measure(rounds: int) -> list[Figure]:
+def _measure(rows: Sequence[Row], rounds: int) -> list[Figure]:
     os.environ["REDIS_SERVER"] = str(SERVER)
-    figures = [figure for row in ROWS for figure in row(rounds)]
-    return [replace(one, section=SECTIONS[one.section], chart=None) for one in figures]
+    return [figure for row in rows for figure in row(rounds)]

@@ -1,17 +1,14 @@
 //! The two commands that acquire, and the one that listens for their outcomes.
 
-use std::sync::Arc;
-
 use redis_semaphore_core::{
     self as core, Command, MAX_SLOTS, Membership, Name, Part, Request, Shown, Ttl,
 };
 use smallvec::SmallVec;
 
 use super::arguments::{
-    self, Arguments, BLOCK, COUNT, Failure, GROUP_LIMIT, NUMKEYS, PRIORITY, SENIORITY, TTL,
-    lease_length,
+    self, Arguments, BLOCK, COUNT, Failure, GROUP_LIMIT, GROUP_WEIGHT, MAX_WAITERS, NUMKEYS,
+    PRIORITY, SENIORITY, TTL, WINDOW, lease_length,
 };
-use super::lease::LENGTH_ARGUMENT;
 use super::{DO_NOT_CACHE, Handler, SINCE_FIRST, SINCE_SECOND};
 use crate::server::{Argument, Context, KeyAccess, Spec, Str, Topic};
 use crate::settings;
@@ -20,6 +17,14 @@ use crate::text::integer_in;
 const DEFAULT_EVENTS: i64 = 1_000;
 
 const LIMIT: Argument = Argument::IntegerOption(c"LIMIT", c"limit");
+const LENGTH: Argument = Argument::OneOf(
+    c"length",
+    &[
+        Argument::IntegerOption(c"TTL", c"milliseconds"),
+        Argument::Flag(c"PERSIST"),
+        Argument::IntegerOption(c"WINDOW", c"milliseconds"),
+    ],
+);
 const PERMITS: Argument = Argument::IntegerOption(c"PERMITS", c"permits");
 const SLOT: Argument = Argument::Flag(c"SLOT");
 
@@ -29,7 +34,7 @@ macro_rules! arguments {
             $($first,)*
             LIMIT,
             Argument::TextOption(c"OWNER", c"owner"),
-            LENGTH_ARGUMENT,
+            LENGTH,
             Argument::IntegerOption(c"BLOCK", c"milliseconds"),
             PERMITS,
             Argument::IntegerOption(c"PRIORITY", c"priority"),
@@ -40,8 +45,14 @@ macro_rules! arguments {
             Argument::IntegerOption(c"SENIORITY", c"milliseconds"),
             Argument::Group(
                 c"tenant",
-                &[Argument::TextOption(c"GROUP", c"id"), Argument::IntegerOption(c"GROUPLIMIT", c"limit")],
+                &[
+                    Argument::TextOption(c"GROUP", c"id"),
+                    Argument::IntegerOption(c"GROUPLIMIT", c"limit"),
+                    Argument::IntegerOption(c"GROUPWEIGHT", c"weight"),
+                ],
             ),
+            Argument::IntegerOption(c"MAXWAITERS", c"count"),
+            Argument::Flag(c"EXPLAIN"),
             $($last)?
         ]
     };
@@ -79,7 +90,7 @@ impl Handler for AcquireAll {
         since: SINCE_SECOND,
         arguments: arguments![
             Argument::Integer(c"numkeys"), Argument::Names;
-            Argument::Repeated(c"shares", &[Argument::TextOption(c"FOR", c"name"), LIMIT, LENGTH_ARGUMENT, PERMITS, SLOT])
+            Argument::Repeated(c"shares", &[Argument::TextOption(c"FOR", c"name"), LIMIT, LENGTH, PERMITS, SLOT])
         ],
         ..Acquire::SPEC
     };
@@ -112,10 +123,14 @@ const OPTIONS: &[&str] = &[
     "SENIORITY",
     "GROUP",
     "GROUPLIMIT",
+    "WINDOW",
+    "GROUPWEIGHT",
+    "MAXWAITERS",
+    "EXPLAIN",
     "FOR",
 ];
 /// Each `FOR` allows these again.
-const PER_NAME: &[&str] = &["LIMIT", "TTL", "PERSIST", "PERMITS", "SLOT", "FOR"];
+const PER_NAME: &[&str] = &["LIMIT", "TTL", "PERSIST", "WINDOW", "PERMITS", "SLOT", "FOR"];
 
 /// What the options say of every name, or after `FOR` of one.
 #[derive(Clone, Copy, Default)]
@@ -123,13 +138,22 @@ struct PerName {
     limit: Option<i64>,
     ttl_ms: Option<i64>,
     persist: bool,
+    window_ms: Option<i64>,
     permits: Option<i64>,
     slot: bool,
 }
 
 impl PerName {
     fn apply(self, request: &mut Request) -> Result<(), Failure> {
-        request.ttl = lease_length(self.ttl_ms, self.persist)?.unwrap_or(request.ttl);
+        (request.ttl, request.is_window) =
+            match (lease_length(self.ttl_ms, self.persist)?, self.window_ms) {
+                (Some(_), Some(_)) => {
+                    return Err(Failure::Conflict("WINDOW can't be used with TTL or PERSIST"));
+                }
+                (Some(ttl), None) => (ttl, false),
+                (None, Some(window_ms)) => (Ttl::Millis(window_ms), true),
+                (None, None) => (request.ttl, request.is_window),
+            };
         request.limit = self.limit.or(request.limit);
         request.permits = self.permits.or(request.permits);
         request.slot |= self.slot;
@@ -146,7 +170,8 @@ fn parse_options(
     let mut common = Request::new(None, settings::default_ttl());
     let (mut for_all, mut for_one) = (PerName::default(), Vec::<(usize, PerName)>::new());
     let (mut owner, mut block_ms, mut inbox, mut seniority_ms) = (None, None, None, 0);
-    let (mut group, mut group_limit) = (None, None);
+    let (mut group, mut group_limit, mut weight) = (None, None, None);
+    let (mut most_waiters, mut explains) = (None, false);
     while let Some(option) =
         args.option(if as_array { OPTIONS } else { &OPTIONS[..OPTIONS.len() - 1] })?
     {
@@ -166,6 +191,10 @@ fn parse_options(
             "SENIORITY" => seniority_ms = args.number(&SENIORITY)?,
             "GROUP" => group = Some(args.group()?),
             "GROUPLIMIT" => group_limit = Some(args.number(&GROUP_LIMIT)?),
+            "WINDOW" => per_name.window_ms = Some(args.number(&WINDOW)?),
+            "GROUPWEIGHT" => weight = Some(args.number(&GROUP_WEIGHT)?),
+            "MAXWAITERS" => most_waiters = Some(args.number(&MAX_WAITERS)?),
+            "EXPLAIN" => explains = true,
             _ => {
                 let name = args.name()?;
                 let index = names.iter().position(|listed| *listed == name);
@@ -178,6 +207,8 @@ fn parse_options(
     }
     if group.is_none() && group_limit.is_some() {
         return Err(Failure::Conflict("GROUPLIMIT needs GROUP"));
+    } else if group.is_none() && weight.is_some() {
+        return Err(Failure::Conflict("GROUPWEIGHT needs GROUP"));
     }
     if common.binds && inbox.is_none() && context.is_script() {
         return Err(Failure::Conflict(
@@ -193,13 +224,27 @@ fn parse_options(
     for (index, per_name) in for_one {
         per_name.apply(&mut parts[index].request)?;
     }
-    parts[0].request.group = group.map(|id| Arc::new(Membership { id, limit: group_limit }));
+    if let Some(id) = group {
+        Membership::join(&mut parts, id, group_limit, weight.unwrap_or(1));
+    }
+    if (common.binds || common.only_if_new) && parts.iter().all(|part| part.request.is_window) {
+        return Err(Failure::Conflict("BIND and NX concern a lease, and WINDOW gives none"));
+    }
     parts.iter().try_for_each(|part| check(&part.request, owner.is_some()))?;
     if common.binds {
         context.subscribe(Topic::Clients);
     }
     let owner = owner.unwrap_or_else(|| args.driver.new_owner());
-    Ok(Command::Acquire(core::Acquire { owner, parts, block_ms, seniority_ms, inbox, as_array }))
+    Ok(Command::Acquire(core::Acquire {
+        owner,
+        parts,
+        block_ms,
+        seniority_ms,
+        inbox,
+        most_waiters,
+        explains,
+        as_array,
+    }))
 }
 
 fn check(request: &Request, has_owner: bool) -> Result<(), Failure> {
@@ -210,6 +255,8 @@ fn check(request: &Request, has_owner: bool) -> Result<(), Failure> {
         ))
     } else if persists && request.binds {
         Err(Failure::Conflict("BIND needs a TTL behind it, so it can't be used with PERSIST"))
+    } else if request.slot && request.is_window {
+        Err(Failure::Conflict("SLOT needs a lease, and WINDOW gives none"))
     } else if request.slot && request.permits() > MAX_SLOTS {
         Err(Failure::Conflict("SLOT can't be used with PERMITS above 64"))
     } else {

@@ -62,6 +62,8 @@ const fn milliseconds(name: &'static str, min: i64) -> Number {
 
 pub const LIMIT: Number = count("LIMIT", 1, MAX_PERMITS);
 pub const GROUP_LIMIT: Number = count("GROUPLIMIT", 1, MAX_PERMITS);
+pub const GROUP_WEIGHT: Number = count("GROUPWEIGHT", 1, 1_000);
+pub const MAX_WAITERS: Number = count("MAXWAITERS", 0, MAX_PERMITS);
 pub const NUMKEYS: Number = count("numkeys", 1, MAX_NAMES as i64);
 pub const PERMITS: Number = count("PERMITS", 1, MAX_PERMITS);
 pub const PRIORITY: Number = count("PRIORITY", i32::MIN as i64, i32::MAX as i64);
@@ -71,6 +73,9 @@ pub const COUNT: Number = count("COUNT", 1, 10_000);
 pub const SET_LIMIT: Number = count("the limit", 0, MAX_PERMITS);
 pub const DELTA: Number = count("delta", -MAX_PERMITS, MAX_PERMITS);
 pub const TTL: Number = milliseconds("TTL", 1);
+pub const WINDOW: Number = milliseconds("WINDOW", 1);
+pub const PAUSE: Number =
+    Number { name: "the pause", unit: " of milliseconds, or OFF,", min: 0, max: MAX_DURATION_MS };
 pub const BLOCK: Number = milliseconds("BLOCK", 0);
 pub const SENIORITY: Number = milliseconds("SENIORITY", 0);
 
@@ -126,6 +131,13 @@ impl<'a> Arguments<'a> {
         let value =
             self.rest.next().and_then(|text| integer_in(text.bytes(), number.min..=number.max));
         value.ok_or(Failure::BadNumber(number))
+    }
+
+    /// Takes the next argument if it is this word.
+    pub fn takes(&mut self, word: &str) -> bool {
+        let next = self.rest.as_slice().first();
+        next.is_some_and(|it| it.bytes().eq_ignore_ascii_case(word.as_bytes()))
+            && self.rest.next().is_some()
     }
 
     /// The next option, spelled as in `known`.

@@ -6,7 +6,7 @@ use super::arguments::{Arguments, Failure, PERMITS, TAG, TOKEN, TTL, lease_lengt
 use super::{DO_NOT_CACHE, Handler, SINCE_FIRST, SINCE_SECOND};
 use crate::server::{Argument, Context, KeyAccess, Spec};
 
-pub const LENGTH_ARGUMENT: Argument = Argument::OneOf(
+const LENGTH_ARGUMENT: Argument = Argument::OneOf(
     c"length",
     &[Argument::IntegerOption(c"TTL", c"milliseconds"), Argument::Flag(c"PERSIST")],
 );

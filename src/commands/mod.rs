@@ -5,6 +5,7 @@ mod acquire;
 mod arguments;
 mod lease;
 mod operator;
+mod rates;
 mod reads;
 
 use std::ffi::CStr;
@@ -22,6 +23,7 @@ const DO_NOT_CACHE: &CStr = c"nondeterministic_output dont_cache";
 
 const SINCE_FIRST: &CStr = c"0.1.0";
 const SINCE_SECOND: &CStr = c"0.2.0";
+const SINCE_THIRD: &CStr = c"0.3.0";
 
 pub fn register(context: &Context) -> Result<(), String> {
     context.register::<Checked<acquire::Acquire>>()?;
@@ -32,6 +34,8 @@ pub fn register(context: &Context) -> Result<(), String> {
     context.register::<Checked<lease::Release>>()?;
     context.register::<Checked<lease::Revoke>>()?;
     context.register::<Checked<lease::Check>>()?;
+    context.register::<Checked<rates::Settle>>()?;
+    context.register::<Checked<rates::Pause>>()?;
     context.register::<Checked<reads::Status>>()?;
     context.register::<Checked<reads::Queues>>()?;
     context.register::<Checked<operator::SetLimit>>()?;

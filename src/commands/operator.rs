@@ -7,7 +7,7 @@ use super::{DO_NOT_CACHE, Handler, SINCE_FIRST};
 use crate::server::{Argument, Context, KeyAccess, Spec};
 
 pub const GROUP_ARGUMENT: Argument = Argument::TextOption(c"GROUP", c"id");
-const COMPLEXITY: &std::ffi::CStr = c"O(log N) for N holders and waiters, and as much for each waiter that gets in or is turned away";
+pub const COMPLEXITY: &std::ffi::CStr = c"O(log N) for N holders and waiters, and as much for each waiter that gets in or is turned away";
 
 pub struct SetLimit;
 

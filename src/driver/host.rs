@@ -11,8 +11,8 @@ use redis_semaphore_core::leadership::{
     Layout, Link, Position, PrimaryNotice, Replica, SentinelConnections,
 };
 use redis_semaphore_core::{
-    Access, Clock, Error, Grants, Guard, Host, Name, Now, Persistence, Replication, Start, UnixMs,
-    User,
+    Access, Clock, Error, Grants, Guard, Host, Key, Name, Now, Persistence, Replication, Start,
+    UnixMs, User,
 };
 use rustix::time::{ClockId, clock_gettime};
 use uuid::Uuid;
@@ -21,7 +21,7 @@ use super::hellos::HELLO_CHANNEL;
 use crate::disk::Files;
 use crate::server::{self, Context, KeyAccess, KeyScan, Str};
 use crate::settings;
-use crate::store::{self, KeyNames, Keys, Namer, OWNERS_SUFFIX};
+use crate::store::{self, KeyNames, Keys, Namer};
 
 lazy_static! {
     static ref STEADY_EPOCH_US: i64 = read_us(ClockId::Monotonic);
@@ -195,13 +195,12 @@ impl Host for Server<'_> {
         self.select(name.db()).then(|| store::last_expiry(self.context, name.bytes()))?
     }
 
-    fn scan(&self, from_the_start: bool) -> Option<Vec<Name>> {
+    fn scan(&self, from_the_start: bool) -> Option<Vec<(Name, Key)>> {
         let mut walk = self.resources.walk.borrow_mut();
         let (db, mut scan) =
             walk.take().filter(|_| !from_the_start).unwrap_or_else(|| (0, KeyScan::new()));
         let mut found = Vec::new();
-        let visit =
-            |key: &[u8]| found.extend(key.strip_suffix(OWNERS_SUFFIX).map(|it| Name::new(db, it)));
+        let visit = |key: &[u8]| found.extend(store::semaphore_with_suffixed_key(db, key));
         let has_more = self.select(db).then(|| scan.step(self.context, visit))?;
         *walk = Some(if has_more { (db, scan) } else { (db + 1, KeyScan::new()) });
         Some(found)

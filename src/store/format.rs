@@ -1,21 +1,22 @@
 //! A semaphore's hash. Each value is decimal numbers between spaces, `-` standing for none.
 //!
-//! | Field | Format 1 | Format 2 adds |
-//! |---|---|---|
-//! | `semaphore` | format, set limit, latest limit, balance, extra permits, slots taken, token seen | grouped permits, limited groups, wide leases |
-//! | `o:<owner>` | token, TTL (-1 for ever; none, or 0 without a token, if revoked), slot, extra permits, ms from `acquired_at` to the token | a bar, further slots, a bar, the group |
-//! | `s:<level>:<index>` | 64 bits of the tree of slots, as a signed number | |
-//! | `g:<group>` | | used, set limit, latest limit |
+//! | Field | Format 1 | Format 2 adds | Format 3 adds |
+//! |---|---|---|---|
+//! | `semaphore` | format, set limit, latest limit, balance, extra permits, slots taken, token seen | grouped permits, limited groups, wide leases | windows, their end, resets, sweep debt, sweep cursor, 1 if a lease may have a digest |
+//! | `o:<owner>` | token, TTL (-1 for ever; none, or 0 without a token, if revoked), slot, extra permits, ms from `acquired_at` to the token | a bar, further slots, a bar, the group | before the first bar, a digest of what its call counted in windows |
+//! | `s:<level>:<index>` | 64 bits of the tree of slots, as a signed number | | |
+//! | `g:<group>` | | used, set limit, latest limit | |
+//! | `w`, `w:<group>` | | | a [`Window`](redis_semaphore_core::Window), in its own binary form |
 //!
 //! A value leaves out trailing `-`s, and writes a count of 0 as `-`, so that a plain lease takes some 22
-//! bytes. A semaphore is in format 2 only while it has something that format 1 can't say.
+//! bytes. A semaphore is in the lowest format that can say all that it has.
 
 use std::sync::Arc;
 
 use atoi::FromRadix10SignedChecked;
 use redis_semaphore_core::{
     Details, Error, GroupState, MAX_DURATION_MS, MAX_PERMITS, MAX_SLOTS, MAX_TOKEN, SlotWord,
-    Summary, Ttl,
+    Summary, Ttl, WindowTotals,
 };
 use smallvec::SmallVec;
 
@@ -24,7 +25,9 @@ use crate::text::integer;
 pub const SUMMARY_FIELD: &[u8] = b"semaphore";
 pub const DETAILS_PREFIX: &[u8] = b"o:";
 pub const GROUP_PREFIX: &[u8] = b"g:";
-const NEWEST_FORMAT: i64 = 2;
+pub const WINDOW_FIELD: &[u8] = b"w";
+pub const WINDOW_PREFIX: &[u8] = b"w:";
+const NEWEST_FORMAT: i64 = 3;
 const BAR: u8 = b'|';
 const PERSIST: i64 = -1;
 const REVOKED_WITHOUT_TOKEN: i64 = 0;
@@ -41,8 +44,15 @@ pub fn slot_field(word: SlotWord) -> Text {
 
 pub fn write_summary(summary: &Summary) -> Text {
     let is_plain = !summary.has_groups() && summary.wide_leases == 0;
+    let windows = summary.windows;
     join(&[
-        Some(if is_plain { 1 } else { NEWEST_FORMAT }),
+        Some(if windows.count > 0 || summary.has_counted_leases {
+            NEWEST_FORMAT
+        } else if is_plain {
+            1
+        } else {
+            2
+        }),
         summary.set_limit,
         summary.latest_limit,
         Some(summary.balance),
@@ -52,6 +62,12 @@ pub fn write_summary(summary: &Summary) -> Text {
         nonzero(summary.grouped_permits),
         nonzero(summary.limited_groups),
         nonzero(summary.wide_leases),
+        nonzero(windows.count),
+        nonzero(windows.until),
+        nonzero(windows.resets),
+        nonzero(windows.sweep_debt),
+        nonzero(windows.cursor.cast_signed()),
+        nonzero(summary.has_counted_leases.into()),
     ])
 }
 
@@ -68,6 +84,12 @@ pub fn read_summary(text: &[u8]) -> Result<Summary, Error> {
             grouped,
             limited,
             wide,
+            windows,
+            until,
+            resets,
+            sweep_debt,
+            cursor,
+            has_counted_leases,
         ],
     ) = split(text)
     else {
@@ -76,10 +98,11 @@ pub fn read_summary(text: &[u8]) -> Result<Summary, Error> {
             .filter(|&format| format > NEWEST_FORMAT)
             .map_or(Error::WrongType, Error::NewerFormat));
     };
-    let is_sane = [set_limit, latest_limit, extra, slots, grouped, limited, wide]
-        .iter()
-        .all(|&count| within(count, 0, MAX_PERMITS))
-        && within(Some(balance), -MAX_PERMITS, MAX_PERMITS);
+    let is_sane =
+        [set_limit, latest_limit, extra, slots, grouped, limited, wide, windows, until, resets]
+            .iter()
+            .all(|&count| within(count, 0, MAX_PERMITS))
+            && [Some(balance), sweep_debt].iter().all(|&it| within(it, -MAX_PERMITS, MAX_PERMITS));
     let summary = Summary {
         set_limit,
         latest_limit,
@@ -90,6 +113,14 @@ pub fn read_summary(text: &[u8]) -> Result<Summary, Error> {
         grouped_permits: grouped.unwrap_or(0),
         limited_groups: limited.unwrap_or(0),
         wide_leases: wide.unwrap_or(0),
+        has_counted_leases: has_counted_leases.is_some(),
+        windows: WindowTotals {
+            count: windows.unwrap_or(0),
+            until: until.unwrap_or(0),
+            resets: resets.unwrap_or(0),
+            sweep_debt: sweep_debt.unwrap_or(0),
+            cursor: cursor.unwrap_or(0).cast_unsigned(),
+        },
     };
     if is_sane { Ok(summary) } else { Err(Error::WrongType) }
 }
@@ -114,8 +145,14 @@ pub fn write_details(details: &Details) -> Text {
     let lead =
         details.token.zip(details.acquired_at).and_then(|(token, at)| nonzero(token / 1000 - at));
     let slots = details.slots();
-    let mut text =
-        join(&[details.token, ttl, slots.first().copied(), nonzero(details.permits - 1), lead]);
+    let mut text = join(&[
+        details.token,
+        ttl,
+        slots.first().copied(),
+        nonzero(details.permits - 1),
+        lead,
+        details.counted.map(i64::from),
+    ]);
     if slots.len() > 1 || details.group.is_some() {
         text.push(BAR);
         text.extend(join(&slots.iter().skip(1).copied().map(Some).collect::<Vec<_>>()));
@@ -127,7 +164,7 @@ pub fn write_details(details: &Details) -> Text {
 
 pub fn read_details(text: &[u8]) -> Option<Details> {
     let mut parts = text.splitn(3, |&byte| byte == BAR);
-    let [token, ttl, slot, extra_permits, lead] = split(parts.next()?)?;
+    let [token, ttl, slot, extra_permits, lead, counted] = split(parts.next()?)?;
     let slots = match slot {
         Some(first) => Some(read_slots(first, parts.next().unwrap_or_default())?),
         None => None,
@@ -148,6 +185,7 @@ pub fn read_details(text: &[u8]) -> Option<Details> {
         slots,
         group: group.map(Into::into),
         is_revoked,
+        counted: counted.and_then(|digest| digest.try_into().ok()),
     })
 }
 

@@ -8,11 +8,11 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use redis_semaphore_core::{
-    self as core, Access, Details, Error, FOREVER, GroupState, Owner, Owners, SlotWord, Store,
-    Summary, Token, UnixMs,
+    self as core, Access, Details, Error, FOREVER, GroupId, GroupState, Owner, Owners, SlotWord,
+    Store, Summary, Token, UnixMs, Window,
 };
 
-pub use name::{KeyNames, Namer, OWNERS_SUFFIX, semaphores_with_key};
+pub use name::{KeyNames, Namer, OWNERS_SUFFIX, semaphore_with_suffixed_key, semaphores_with_key};
 
 use crate::server::{Context, Key, KeyKind, Str};
 use crate::text::integer;
@@ -125,6 +125,11 @@ pub fn last_expiry(context: &Context, name: &[u8]) -> Option<UnixMs> {
 fn owner_and_details(field: &[u8], text: &[u8]) -> Option<(Owner, Details)> {
     let owner = field.strip_prefix(format::DETAILS_PREFIX)?;
     Some((owner.into(), format::read_details(text).unwrap_or_default()))
+}
+
+fn window_field(group: Option<&[u8]>) -> Str {
+    group
+        .map_or_else(|| Str::new(format::WINDOW_FIELD), |id| Str::joined(format::WINDOW_PREFIX, id))
 }
 
 impl Store for Keys<'_> {
@@ -262,6 +267,27 @@ impl Store for Keys<'_> {
                 self.hash.set_field(&field, &Str::new(itoa::Buffer::new().format(bits).as_bytes()))
             }
         }
+    }
+
+    fn window(&mut self, group: Option<&[u8]>) -> Option<Window> {
+        Window::decode(self.hash.field(&window_field(group))?.bytes())
+    }
+
+    fn put_window(&mut self, group: Option<&[u8]>, window: Option<&Window>) {
+        match window {
+            Some(window) => self.hash.set_field(&window_field(group), &Str::new(&window.encode())),
+            None if self.exists(core::Key::Hash) => self.hash.remove_field(&window_field(group)),
+            None => {}
+        }
+    }
+
+    fn scan_windows(&mut self, cursor: u64) -> (Vec<(GroupId, Option<Window>)>, u64) {
+        let mut all = Vec::new();
+        let cursor = self.hash.scan_fields(cursor, core::BATCH, |field, bytes| {
+            let id = field.strip_prefix(format::WINDOW_PREFIX);
+            all.extend(id.map(|id| (id.into(), Window::decode(bytes))));
+        });
+        (all, cursor)
     }
 
     fn last_token(&mut self) -> Result<Option<Token>, Error> {

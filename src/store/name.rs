@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use redis_semaphore_core::{Key, Name};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::format::SUMMARY_FIELD;
@@ -16,13 +16,18 @@ const RECENT_NAMES: usize = 8;
 
 /// The semaphores that this key could be a part of, and which part.
 pub fn semaphores_with_key(db: i32, key: &[u8]) -> SmallVec<[(Name, Key); 2]> {
-    let mut found = smallvec![];
-    for (suffix, part) in
-        [(OWNERS_SUFFIX, Key::Owners), (FENCING_SUFFIX, Key::Fencing), (b"", Key::Hash)]
-    {
-        found.extend(key.strip_suffix(suffix).map(|name| (Name::new(db, name), part)));
-    }
-    found
+    semaphore_with_suffixed_key(db, key)
+        .into_iter()
+        .chain([(Name::new(db, key), Key::Hash)])
+        .collect()
+}
+
+/// The same, leaving out that any key could be a hash.
+pub fn semaphore_with_suffixed_key(db: i32, key: &[u8]) -> Option<(Name, Key)> {
+    let suffixes = [(OWNERS_SUFFIX, Key::Owners), (FENCING_SUFFIX, Key::Fencing)];
+    suffixes
+        .into_iter()
+        .find_map(|(suffix, part)| Some((Name::new(db, key.strip_suffix(suffix)?), part)))
 }
 
 /// One semaphore's keys' names, in the server's own form.

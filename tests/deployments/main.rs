@@ -27,3 +27,4 @@ mod support;
 mod switches;
 mod upgrade;
 mod voters;
+mod windows;

@@ -6,7 +6,7 @@ use testbed::{Cluster, Launch, Sentinels, Server, wait_until};
 use crate::resharding::Move;
 use crate::support::*;
 
-fn fail_over(old: &Server, new: &Server, options: &str) {
+pub fn fail_over(old: &Server, new: &Server, options: &str) {
     old.connect().ok(format!("FAILOVER TO 127.0.0.1 {} {options}", new.port()));
     wait_for_role(new, "master");
     let mut old = old.connect();

@@ -4,7 +4,7 @@ use crate::support::*;
 
 const TEN_YEARS_MS: i64 = 3653 * 86_400_000;
 
-pub const COMMANDS: [&str; 13] = [
+pub const COMMANDS: [&str; 15] = [
     "SEM.ACQUIRE s LIMIT 9",
     "SEM.MACQUIRE 1 s LIMIT 9",
     "SEM.RESIZE s a 2",
@@ -16,6 +16,8 @@ pub const COMMANDS: [&str; 13] = [
     "SEM.SETLIMIT s 1",
     "SEM.INCRLIMIT s 1",
     "SEM.UNSETLIMIT s",
+    "SEM.SETTLE s 1 1",
+    "SEM.PAUSE s 1",
     "SEM.CLEANUP s",
     "SEM.RESET s",
 ];
@@ -36,6 +38,18 @@ fn each_mistake_gets_an_err_that_names_it_and_changes_nothing() {
         ("ACQUIRE s LIMIT 1.5", "LIMIT takes an integer"),
         ("ACQUIRE s LIMIT 1 TTL 30s", "TTL takes an integer of milliseconds"),
         ("ACQUIRE s LIMIT 1 TTL 5 PERSIST OWNER b", "TTL and PERSIST"),
+        ("ACQUIRE s LIMIT 1 TTL 5 WINDOW 5", "WINDOW can't be used with TTL"),
+        ("ACQUIRE s LIMIT 1 WINDOW 1m", "WINDOW takes an integer of milliseconds"),
+        ("ACQUIRE s LIMIT 1 WINDOW 5 SLOT", "SLOT needs a lease"),
+        ("ACQUIRE s LIMIT 1 WINDOW 5 NX", "concern a lease"),
+        ("ACQUIRE s LIMIT 1 GROUPWEIGHT 2", "GROUPWEIGHT needs GROUP"),
+        (
+            "ACQUIRE s LIMIT 1 GROUP g GROUPWEIGHT 1001",
+            "GROUPWEIGHT takes an integer from 1 to 1000",
+        ),
+        ("ACQUIRE s LIMIT 1 MAXWAITERS -1", "MAXWAITERS takes an integer"),
+        ("PAUSE s 30s", "milliseconds, or OFF"),
+        ("SETTLE s 1 0.5", "delta takes an integer"),
         ("ACQUIRE s LIMIT 1 PERSIST", "PERSIST needs OWNER"),
         ("ACQUIRE s LIMIT 1 PERSIST OWNER b BIND", "BIND"),
         ("ACQUIRE s LIMIT 99 SLOT PERMITS 65", "SLOT can't be used with PERMITS above 64"),

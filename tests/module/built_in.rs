@@ -25,6 +25,8 @@ fn each_command_has_its_arity_flags_keys_and_docs() {
         ("setlimit", -3, "write"),
         ("incrlimit", 3, "write"),
         ("unsetlimit", -2, "write"),
+        ("settle", -4, "write"),
+        ("pause", -3, "write"),
         ("cleanup", 2, "write"),
         ("reset", 2, "write"),
         ("endgrace", 1, "admin"),
@@ -59,7 +61,7 @@ fn redis_cli_shows_the_syntax() {
     let help = |command| {
         String::from_utf8(server.cli().args(["HELP", command]).output().unwrap().stdout).unwrap()
     };
-    let acquire = "name [LIMIT limit] [OWNER owner] [TTL milliseconds|PERSIST] [BLOCK milliseconds] [PERMITS permits] [PRIORITY priority] [NX] [SLOT] [BIND] [INBOX inbox] [SENIORITY milliseconds]";
+    let acquire = "name [LIMIT limit] [OWNER owner] [TTL milliseconds|PERSIST|WINDOW milliseconds] [BLOCK milliseconds] [PERMITS permits] [PRIORITY priority] [NX] [SLOT] [BIND] [INBOX inbox] [SENIORITY milliseconds]";
     assert!(help("SEM.ACQUIRE").contains(acquire), "{}", help("SEM.ACQUIRE"));
     assert!(
         help("SEM.STATUS").contains("name [OWNER owner] [FULL [COUNT count]]"),

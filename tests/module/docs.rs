@@ -51,7 +51,9 @@ impl Drop for Terminal {
 fn agree(shown: &str, real: &str, numbers: &mut HashMap<String, String>) -> bool {
     let is_long_number =
         |word: &str| word.len() >= 13 && word.bytes().all(|byte| byte.is_ascii_digit());
-    let varies = ["\"waited\"", "\"client_id\""].iter().any(|field| shown.contains(field));
+    let varies = ["\"waited\"", "\"retry_after\"", "\"client_id\""]
+        .iter()
+        .any(|field| shown.contains(field));
     let (shown, real): (Vec<_>, Vec<_>) =
         (shown.split_whitespace().collect(), real.split_whitespace().collect());
     shown.len() == real.len()

@@ -43,6 +43,11 @@ const OPTIONS: &[&str] = &[
     "SENIORITY",
     "GROUP",
     "GROUPLIMIT",
+    "GROUPWEIGHT",
+    "WINDOW",
+    "MAXWAITERS",
+    "EXPLAIN",
+    "OFF",
     "FOR",
     "s",
     "TOKEN",
@@ -75,13 +80,14 @@ fn plant() -> impl Strategy<Value = Args> {
         move |(first, second)| [words(command), vec![first, second]].concat()
     };
     let scores = word(&["inf", "-inf", "0", "1e300", "-1.5", "99999999999999"]);
-    let fields = word(&["o:a", "o:b", "o:", "s:0:0", "s:1:0", "s:7:0", "g:a", "other"]);
+    let fields = word(&["o:a", "o:b", "o:", "s:0:0", "s:1:0", "s:7:0", "g:a", "w", "w:a", "other"]);
     prop_oneof![
-        2 => (word(&["semaphore"]), prop_oneof![2 => numbers("1 "), 2 => numbers("2 - 9 3 "), 1 => bytes()]).prop_map(set("HSET s")),
+        2 => (word(&["semaphore"]), prop_oneof![2 => numbers("1 "), 2 => numbers("2 - 9 3 "), 2 => numbers("3 - 9 3 - - - - - - "), 1 => bytes()]).prop_map(set("HSET s")),
         6 => (fields, prop_oneof![numbers(""), numbers("5 9 0 1|"), word(&["5 9 - 8||a"]), word(NUMBERS), bytes()]).prop_map(set("HSET s")),
         4 => (scores, prop_oneof![word(&["a", "b", ""]), bytes()]).prop_map(set("ZADD s:owners")),
         2 => (word(&["s:fencing"]), prop_oneof![word(NUMBERS), bytes()]).prop_map(set("SET")),
         1 => (word(&["SET", "SADD", "RPUSH"]), word(&KEYS), bytes()).prop_map(|(command, key, value)| vec![command, key, value]),
+        2 => (word(&["w", "w:a"]), vec(select(&[0_u8, 0, 1, 2, 4, 120, 0xfe][..]), 10..20)).prop_map(set("HSET s")),
         2 => word(&KEYS).prop_map(|key| vec![b"DEL".into(), key]),
     ]
 }
@@ -101,6 +107,11 @@ fn call() -> impl Strategy<Value = Args> {
             "SEM.STATUS s GROUP a",
             "SEM.RESIZE s b 1",
             "SEM.QUEUES",
+            "SEM.ACQUIRE s LIMIT 99 WINDOW 600000 GROUP a GROUPLIMIT 30 GROUPWEIGHT 3 EXPLAIN",
+            "SEM.ACQUIRE s LIMIT 281474976710656 WINDOW 5 PERMITS 281474976710000",
+            "SEM.MACQUIRE 2 s t LIMIT 9 WINDOW 50 INBOX a BLOCK 1 MAXWAITERS 2 FOR t TTL 9",
+            "SEM.SETTLE s 1 281474976710656 WINDOW 315619200000 GROUP a",
+            "SEM.PAUSE s off GROUP a",
         ];
         select([crate::bad_input::COMMANDS.as_slice(), &extra, &extra].concat()).prop_map(words)
     };

@@ -29,3 +29,4 @@ mod stored_format;
 mod support;
 mod undeliverable;
 mod weights_and_slots;
+mod windows;

@@ -26,7 +26,7 @@ fn each_name_gets_an_ordinary_lease_with_its_own_options() {
         assert_eq!(
             ["s", "t"]
                 .map(|name| redis.ok(format!("SEM.STATUS {name} GROUP g"))["group_used"].int()),
-            [1, 0]
+            [1, 1]
         );
 
         let again = redis.ok(call);
@@ -59,14 +59,17 @@ fn a_refusal_or_an_error_at_one_name_takes_nothing_at_any() {
 }
 
 #[test]
-fn a_waiter_holds_nothing_and_sets_aside_only_what_it_needs() {
+fn a_waiter_holds_nothing_and_delays_nobody_at_a_name_that_has_room() {
     let (server, mut redis) = start();
     let licence = redis.ok("SEM.ACQUIRE t LIMIT 1 OWNER old");
     let mut waiter =
         server.park("SEM.MACQUIRE 2 s t OWNER both BLOCK 0 LIMIT 1 FOR s LIMIT 3 PERMITS 2");
     assert_eq!((redis.status("used").int(), redis.queue()), (0, vec!["both".into()]));
+    let why = redis.ok("SEM.STATUS s FULL")["queue"].list()[0].clone();
+    assert!(why["blocked_by"] == "t" && why["reason"] == "limit");
     redis.take("LIMIT 3");
-    assert!(redis.call("SEM.ACQUIRE s LIMIT 3").is_nil());
+    redis.take("LIMIT 3 PERMITS 2 OWNER brief");
+    redis.ok("SEM.RELEASE s brief");
     redis.ok("SEM.REFRESH t old TTL 20");
     let grants = waiter.receive();
     assert!(each(&grants, "used") == [3, 1] && each(&grants, "token")[1] > licence["token"].int());

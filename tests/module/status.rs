@@ -12,9 +12,23 @@ fn an_unknown_semaphore_is_empty() {
     let status = redis.ok("SEM.STATUS s");
     assert_eq!(
         field_names(&status),
-        ["limit", "limit_set", "used", "available", "holders", "waiters", "token", "grace"]
+        [
+            "limit",
+            "limit_set",
+            "used",
+            "available",
+            "holders",
+            "waiters",
+            "token",
+            "grace",
+            "reserved",
+            "paused"
+        ]
     );
-    assert_eq!(values(&status), [Nil, Int(0), Int(0), Nil, Int(0), Int(0), Nil, Int(0)]);
+    assert_eq!(
+        values(&status),
+        [Nil, Int(0), Int(0), Nil, Int(0), Int(0), Nil, Int(0), Int(0), Int(0)]
+    );
 }
 
 #[test]
@@ -24,7 +38,7 @@ fn the_limit_is_the_set_one_or_else_the_latest_grants_while_anyone_holds() {
     let token = redis.take("LIMIT 5 OWNER b")["token"].clone();
     assert_eq!(
         values(&redis.ok("SEM.STATUS s")),
-        [Int(5), Int(0), Int(4), Int(1), Int(2), Int(0), token, Int(0)]
+        [Int(5), Int(0), Int(4), Int(1), Int(2), Int(0), token, Int(0), Int(0), Int(0)]
     );
     redis.ok("SEM.SETLIMIT s 7");
     assert_eq!(values(&redis.ok("SEM.STATUS s"))[..4], [Int(7), Int(1), Int(4), Int(3)]);
@@ -52,7 +66,7 @@ fn owner_shows_a_lease_or_a_place() {
     let grant = redis.take("LIMIT 1 OWNER a SLOT");
     let _waiters = ["b", "c"].map(|owner| wait(&server, &format!("LIMIT 1 OWNER {owner}")));
     let status = redis.ok("SEM.STATUS s OWNER a");
-    assert_eq!(field_names(&status)[8..], ["lease", "position"]);
+    assert_eq!(field_names(&status)[8..], ["lease", "position", "reserved", "paused"]);
     assert_eq!(
         field_names(&status["lease"]),
         [
@@ -99,7 +113,17 @@ fn full_lists_leases_by_expiry_and_waiters_in_serving_order_up_to_count() {
     let head = &status["queue"].list()[0];
     assert_eq!(
         field_names(head),
-        ["owner", "permits", "priority", "waited", "client_id", "limit", "group"]
+        [
+            "owner",
+            "permits",
+            "priority",
+            "waited",
+            "client_id",
+            "limit",
+            "group",
+            "blocked_by",
+            "reason"
+        ]
     );
     assert_eq!([&head["permits"], &head["priority"], &head["client_id"]], [&Int(2), &Int(4), &id]);
     let short = redis.ok("SEM.STATUS s FULL COUNT 2");

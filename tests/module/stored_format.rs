@@ -80,11 +80,11 @@ fn format_2_is_written_only_while_it_is_needed() {
 #[test]
 fn a_newer_format_is_refused_by_name() {
     let (_server, mut redis) = start();
-    redis.call_args(&["HSET", "s", "semaphore", "3 whatever comes"]);
+    redis.call_args(&["HSET", "s", "semaphore", "4 whatever comes"]);
     assert!(
         redis
             .call("SEM.ACQUIRE s LIMIT 1")
             .error()
-            .contains("format 3, which needs a newer module")
+            .contains("format 4, which needs a newer module")
     );
 }

@@ -136,3 +136,36 @@ fn in_a_cluster() {
     });
     assert!(cluster.nodes.iter().all(|node| version(node) > old_version));
 }
+
+#[test]
+fn what_the_previous_release_stored_opens_whole_and_that_release_refuses_a_window() {
+    for appends in ["no", "yes"] {
+        let installation = Installation::of_previous_release();
+        let mut server = installation.launch(&[&format!("appendonly {appends}")]).start();
+        let mut client = server.connect();
+        client.ok("SEM.ENDGRACE");
+        client.ok("SEM.SETLIMIT pool 3 GROUP acme");
+        client.ok("SEM.ACQUIRE pool LIMIT 9 OWNER a PERSIST PERMITS 2 SLOT GROUP acme");
+        client.ok("SEM.ACQUIRE rate LIMIT 9 TTL 600000 PERMITS 4");
+        let leases = client.ok("SEM.STATUS pool FULL")["leases"].clone();
+
+        let mut restart_with = |library| {
+            server.shut_down("SAVE");
+            installation.install(library);
+            server.restart();
+            server.connect()
+        };
+        let mut client = restart_with(paths::module());
+        let status = client.ok("SEM.STATUS pool FULL GROUP acme");
+        assert!(
+            status["leases"] == leases && status["group_used"] == 2 && status["group_limit"] == 3
+        );
+        assert_eq!(client.ok("SEM.ACQUIRE rate LIMIT 9 WINDOW 600000 BLOCK 0")["used"], 5);
+
+        let mut client = restart_with(previous("module.so"));
+        let before = client.ok("HLEN rate");
+        assert!(client.call("SEM.ACQUIRE rate LIMIT 9").error().contains("stored in format 3"));
+        assert_eq!(client.ok("HLEN rate"), before);
+        assert_eq!(client.ok("SEM.STATUS pool FULL")["leases"], leases);
+    }
+}

@@ -51,6 +51,7 @@ impl<'a> Canaries<'a> {
             owner: self.context.unique("canary"),
             ttl: ttl.min(self.context.owners().longest_allowed),
             group: (kinds[0] == CanaryKind::Group).then_some(Group { id: 0, limit: 1 }),
+            is_window: false,
             options: String::new(),
         };
         let Outcome::Granted(grants) = Client::new(self.context, TIMEOUT).acquire(&request) else {
@@ -85,6 +86,7 @@ impl<'a> Canaries<'a> {
             owner: String::new(),
             ttl: Ttl::Ms(100),
             group: canary.group,
+            is_window: false,
             options: String::new(),
         });
     }

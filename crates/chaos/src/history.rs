@@ -126,6 +126,8 @@ pub struct Episode {
     pub all_wait_for_a_replica: bool,
     /// Where all did: how long after that promotion the successor answered a grant.
     pub resumed_after: Option<Micros>,
+    /// That took the next hellos of a majority of the Sentinels.
+    pub awaits_hellos: bool,
     /// When the nemesis stopped interfering.
     pub healed: Micros,
     pub ended: Micros,
@@ -152,6 +154,7 @@ impl Episode {
             promoted: None,
             all_wait_for_a_replica: false,
             resumed_after: None,
+            awaits_hellos: false,
             healed: at,
             ended: at,
             surviving_token: None,

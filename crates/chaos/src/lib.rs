@@ -15,6 +15,7 @@ mod history;
 mod inbox;
 mod nemesis;
 mod operator;
+mod rates;
 mod request;
 mod route;
 mod run;

@@ -13,6 +13,8 @@ pub struct Request {
     pub parts: Vec<Part>,
     pub owner: String,
     pub ttl: Ttl,
+    /// It takes no lease, and counts for as long as `ttl` in a window.
+    pub is_window: bool,
     /// It applies to the first part.
     pub group: Option<Group>,
     /// Further options for the whole call.
@@ -41,10 +43,13 @@ impl Request {
     }
 
     pub fn line(&self) -> String {
-        let Self { parts, owner, ttl, group, options } = self;
+        let Self { parts, owner, ttl, is_window, group, options } = self;
+        let length = match ttl {
+            Ttl::Ms(window_ms) if *is_window => format!("WINDOW {window_ms}"),
+            _ => ttl.option(),
+        };
         let group = group.map(|Group { id, limit }| format!("GROUP {id} GROUPLIMIT {limit}"));
-        let common =
-            format!("OWNER {owner} {} {} {options}", ttl.option(), group.unwrap_or_default());
+        let common = format!("OWNER {owner} {length} {} {options}", group.unwrap_or_default());
         let names = self.names().join(" ");
         if let [part] = &parts[..] {
             return format!("SEM.ACQUIRE {names} {common} {}", part.options());

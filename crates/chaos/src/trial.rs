@@ -22,6 +22,7 @@ use crate::fault::Fault;
 use crate::history::{FinalState, History, now};
 use crate::nemesis::{Nemesis, StopOnDrop};
 use crate::operator::Operator;
+use crate::rates::RateWorker;
 use crate::settings::Settings;
 use crate::shape::Shape;
 use crate::shipped::ShippedWorker;
@@ -84,6 +85,13 @@ fn under_load(
                 scope.spawn(|| worker.run(stop));
             }
             let worker = ShippedWorker::new(context, workload, StdRng::from_rng(seeds));
+            scope.spawn(|| worker.run(stop));
+        }
+        let settings = &context.settings;
+        for (name, window_ms) in
+            [("{a}:quota", settings.grace_ms() + 4000), ("{c}:rate", settings.ttl_ms())]
+        {
+            let worker = RateWorker { context, name, window_ms, random: StdRng::from_rng(seeds) };
             scope.spawn(|| worker.run(stop));
         }
         action();

@@ -217,7 +217,7 @@ impl<'a> Worker<'a> {
         let options = format!("PRIORITY {} {options}", self.random.random_range(-1..=1));
         let owner = self.client.context.unique("worker");
         let ttl = self.client.context.owners().admit(&owner, ttl);
-        Request { parts, owner, ttl, group, options }
+        Request { parts, owner, ttl, is_window: false, group, options }
     }
 }
 

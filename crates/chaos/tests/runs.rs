@@ -30,6 +30,7 @@ fn the_limit_holds_through_each_fault() {
             ![long_grants, group_grants, multi_acquire_grants, resizes, inbox_grants].contains(&0)
         );
         assert!(evidence.tallies.contains_key("grants through the Rust client"));
+        assert!(evidence.tallies.contains_key("calls that a window counted"));
     });
 }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, LinkedList, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use crate::ledger::Repair;
-use crate::queue::{Queue, Wait};
+use crate::queue::{Left, Queue, Wait};
 use crate::semaphore::Reclaim;
 use crate::{CallId, Name, Now};
 
@@ -28,8 +28,6 @@ pub(crate) struct ActiveSemaphore {
     pub repair: Option<Repair>,
     /// Grants to release, because nobody is left to use them. A list never moves as it grows.
     pub reclaims: LinkedList<Reclaim>,
-    /// Multi-acquires that may be able to advance, and for which a command had no time left.
-    pub to_advance: LinkedList<CallId>,
     /// Commands that wait for it to catch up.
     pub deferred: VecDeque<CallId>,
     pub has_weighted_backlog: bool,
@@ -44,7 +42,7 @@ pub(crate) struct ActiveSemaphore {
 
 impl ActiveSemaphore {
     fn has_chores(&self) -> bool {
-        !(self.reclaims.is_empty() && self.to_advance.is_empty() && self.deferred.is_empty())
+        !(self.reclaims.is_empty() && self.deferred.is_empty())
     }
 
     fn is_idle(&self) -> bool {
@@ -133,9 +131,8 @@ impl ActiveSemaphores {
     pub fn leave_queues(&mut self, wait: &Wait, now: Now) {
         for name in wait.names() {
             let Some(active) = self.get_mut(name) else { continue };
-            let held_up_others = active.queue.may_hold_up_others(wait.call);
-            if active.queue.leave(wait) {
-                self.schedule(name, held_up_others.then_some(now.steady_us), now);
+            if let Some(left) = active.queue.leave(wait) {
+                self.schedule(name, (left == Left::MakingWay).then_some(now.steady_us), now);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Error, GroupId, GroupState, Lease, Name, Owner, Token, Ttl};
+use crate::{Error, GroupId, Lease, Name, Owner, Token, Ttl};
 
 /// Names one call, which is one command from its arrival until its reply. Later calls have higher ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +74,13 @@ pub enum Command {
         name: Name,
         delta: i64,
     },
+    Settle(Settlement),
+    /// Without a length it ends the pause.
+    Pause {
+        name: Name,
+        group: Option<GroupId>,
+        length_ms: Option<i64>,
+    },
     Cleanup(Name),
     Reset(Name),
     EndGrace,
@@ -95,6 +102,8 @@ impl Command {
             | Self::SetLimit { name, .. }
             | Self::UnsetLimit { name, .. }
             | Self::IncrLimit { name, .. }
+            | Self::Settle(Settlement { name, .. })
+            | Self::Pause { name, .. }
             | Self::Cleanup(name)
             | Self::Reset(name) => (Some(name), &[][..]),
             Self::Listen { .. } | Self::Queues { .. } | Self::EndGrace => (None, &[][..]),
@@ -136,6 +145,17 @@ pub struct Tagged {
 
 pub type InboxName = SmallVec<[u8; 64]>;
 
+/// `SEM.SETTLE`: a correction of what a call counted in a window.
+#[derive(Clone, Debug)]
+pub struct Settlement {
+    pub name: Name,
+    pub token: Token,
+    pub delta: i64,
+    pub group: Option<GroupId>,
+    /// How long an excess counts. By default it is the latest call's window.
+    pub window_ms: Option<i64>,
+}
+
 #[derive(Clone, Debug)]
 pub struct StatusQuery {
     pub name: Name,
@@ -155,6 +175,10 @@ pub struct Acquire {
     pub block_ms: Option<i64>,
     pub seniority_ms: i64,
     pub inbox: Option<InboxName>,
+    /// It is refused if so many of its group wait at its first name.
+    pub most_waiters: Option<i64>,
+    /// A refusal says why.
+    pub explains: bool,
     /// `SEM.MACQUIRE` replies with an array, even for one name.
     pub as_array: bool,
 }
@@ -165,11 +189,27 @@ pub struct Part {
     pub request: Request,
 }
 
-/// A caller's tenant, and its `GROUPLIMIT`.
+/// A caller's tenant, with its `GROUPLIMIT` and its `GROUPWEIGHT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Membership {
     pub id: GroupId,
     pub limit: Option<i64>,
+    pub weight: i64,
+    /// This is the first name of its call.
+    pub is_first: bool,
+}
+
+impl Membership {
+    /// Makes a call one of this group's. The group takes turns at every name, and has its limit at the first.
+    pub fn join(parts: &mut [Part], id: GroupId, limit: Option<i64>, weight: i64) {
+        let Some((first, rest)) = parts.split_first_mut() else { return };
+        if !rest.is_empty() {
+            let elsewhere =
+                Arc::new(Self { id: Arc::clone(&id), limit: None, weight, is_first: false });
+            rest.iter_mut().for_each(|part| part.request.group = Some(Arc::clone(&elsewhere)));
+        }
+        first.request.group = Some(Arc::new(Self { id, limit, weight, is_first: true }));
+    }
 }
 
 /// What a caller asks of one semaphore.
@@ -177,6 +217,8 @@ pub struct Membership {
 pub struct Request {
     pub limit: Option<i64>,
     pub ttl: Ttl,
+    /// There is no lease. The permits count against the name for `ttl`, in its window.
+    pub is_window: bool,
     /// `None` is one permit, or what the owner holds already.
     pub permits: Option<i64>,
     pub group: Option<Arc<Membership>>,
@@ -193,6 +235,7 @@ impl Request {
         Self {
             limit,
             ttl,
+            is_window: false,
             permits: None,
             group: None,
             priority: 0,
@@ -206,6 +249,10 @@ impl Request {
         self.permits.unwrap_or(1)
     }
 
+    pub fn window_ms(&self) -> Option<i64> {
+        self.is_window.then(|| self.ttl.ms_or_minus_one())
+    }
+
     pub fn group_id(&self) -> Option<&GroupId> {
         self.group.as_ref().map(|member| &member.id)
     }
@@ -215,14 +262,14 @@ impl Request {
         self.check_under(set_limit.or(self.limit).ok_or(Error::NoLimit)?)
     }
 
-    /// Whether its group has room beside `held` permits. It is an error if it never could have.
-    pub(crate) fn fits_in_group(&self, state: GroupState, held: i64) -> Result<bool, Error> {
-        let limit = self.group.as_ref().and_then(|member| state.set_limit.or(member.limit));
-        limit.map_or(Ok(true), |limit| Ok(held <= self.check_under(limit)? - self.permits()))
+    /// The same for its group, which need not have one.
+    pub(crate) fn group_limit_under(&self, set_limit: Option<i64>) -> Result<Option<i64>, Error> {
+        let limit = self.group.as_ref().and_then(|member| set_limit.or(member.limit));
+        limit.map(|limit| self.check_under(limit)).transpose()
     }
 
     fn check_under(&self, limit: i64) -> Result<i64, Error> {
-        // A limit of 0 is a pause, which callers wait out.
+        // A limit of 0 shuts the semaphore for now, and callers wait for it to open.
         if limit > 0 && self.permits() > limit {
             return Err(Error::OverLimit { permits: self.permits(), limit });
         }
@@ -232,13 +279,17 @@ impl Request {
     /// A holder's new acquire only renews its lease, so it must describe the lease as it is.
     pub(crate) fn check_matches(&self, held: &Lease) -> Result<(), Error> {
         let details = &held.details;
+        // A lease that an owner took on its own, or through release 0.2.0, has no group at a later name.
+        let is_other_group = |member: &Arc<Membership>| {
+            details.group.as_ref().map_or(member.is_first, |id| *id != member.id)
+        };
         if details.is_revoked {
             Err(Error::HeldButRevoked)
         } else if self.permits.is_some_and(|permits| permits != details.permits) {
             Err(Error::HeldWithOtherPermits { permits: details.permits })
         } else if self.slot && details.slots.is_none() {
             Err(Error::HeldWithoutSlot)
-        } else if self.group.is_some() && self.group_id() != details.group.as_ref() {
+        } else if self.group.as_ref().is_some_and(is_other_group) {
             Err(Error::HeldInOtherGroup)
         } else {
             Ok(())

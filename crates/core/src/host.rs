@@ -35,9 +35,9 @@ pub trait Host: Clock {
     fn open(&self, name: &Name, access: Access) -> Result<Self::Keys<'_>, Error>;
     /// The latest expiry among its owners. It is cheaper than opening the keys.
     fn last_expiry(&self, name: &Name) -> Option<UnixMs>;
-    /// Goes on with a walk over every database, or begins one. Gives the names among the next few keys
-    /// that may be semaphores', or `None` at the end.
-    fn scan(&self, from_the_start: bool) -> Option<Vec<Name>>;
+    /// Goes on with a walk over every database, or begins one. Gives those of the next few keys that
+    /// may be a semaphore's owners or its fencing key, or `None` at the end.
+    fn scan(&self, from_the_start: bool) -> Option<Vec<(Name, Key)>>;
 
     fn is_replica(&self) -> bool;
     /// By `CLIENT PAUSE`, `FAILOVER` or a shutdown. A write would crash the server then.

@@ -27,12 +27,13 @@ mod store;
 mod time;
 mod tokens;
 mod view;
+mod window;
 
 use bounds::HOLD_US;
 pub use bounds::{BATCH, MAX_NAMES, MAX_PERMITS, MAX_SLOTS, MAX_TOKEN, MAX_WAITS};
 pub use command::{
-    Acquire, CallId, Caller, Change, Command, LeaseRef, Membership, Part, Request, StatusQuery,
-    Tagged, Update, User,
+    Acquire, CallId, Caller, Change, Command, LeaseRef, Membership, Part, Request, Settlement,
+    StatusQuery, Tagged, Update, User,
 };
 pub use error::Error;
 pub use host::{
@@ -43,9 +44,10 @@ pub use name::{GroupId, LeaseId, Name, Owner, Shown};
 pub use node::{Counters, Info, Node};
 pub use pause::{Pause, Reason};
 pub use reply::{
-    EventKind, Grant, Grants, GroupStatus, InboxEvent, Outcome, OwnerStatus, QueueStatus, Reply,
-    Response, Status, WaiterStatus,
+    EventKind, Grant, Grants, GroupStatus, Hindrance, InboxEvent, Outcome, OwnerStatus,
+    QueueStatus, Refusal, Reply, Response, Status, WaiterStatus,
 };
-pub use store::{Details, GroupState, Key, Lease, Owners, SlotWord, Store, Summary};
+pub use store::{Details, GroupState, Key, Lease, Owners, SlotWord, Store, Summary, WindowTotals};
 pub use time::{FOREVER, MAX_DURATION_MS, Now, Ttl, UnixMs};
 pub use tokens::Token;
+pub use window::{Term, Window};

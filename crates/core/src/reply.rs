@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{CallId, Error, Lease, Name, Owner, Pause, Request, Token, Ttl, UnixMs};
+use crate::{CallId, Error, GroupId, Lease, Name, Owner, Pause, Request, Token, Ttl, UnixMs};
 
 /// How a call ends.
 pub type Outcome = Result<Reply, Error>;
@@ -24,6 +24,8 @@ pub enum Reply {
     /// The call's outcome will go to its inbox.
     Waiting,
     Granted(Grants),
+    /// What `EXPLAIN` gives in place of nil.
+    Refused(Box<Refusal>),
     Events(Vec<InboxEvent>),
     Status(Box<Status>),
     Queues(Vec<QueueStatus>),
@@ -70,6 +72,46 @@ pub struct Grant {
     pub slots: Option<Arc<[i64]>>,
     /// The owner held this lease before the call.
     pub renewed: bool,
+    /// In place of a lease: the permits that the window counted, and for which group.
+    pub counted: Option<(i64, Option<GroupId>)>,
+}
+
+/// Why a call is not granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hindrance {
+    /// It would fit, but others come first.
+    Queue,
+    Limit,
+    GroupLimit,
+    Paused,
+    Grace,
+    MaxWaiters,
+    Cancelled,
+}
+
+impl Hindrance {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Queue => "queue",
+            Self::Limit => "limit",
+            Self::GroupLimit => "group_limit",
+            Self::Paused => "paused",
+            Self::Grace => "grace",
+            Self::MaxWaiters => "max_waiters",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Hindrance,
+    pub name: Name,
+    pub retry_after_ms: Option<i64>,
+    /// The group's, if that is what lacks room. A cancelled call has neither.
+    pub used: Option<i64>,
+    pub limit: Option<i64>,
+    pub waiters: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,7 +124,7 @@ pub struct InboxEvent {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EventKind {
     Granted(Box<Grants>),
-    Refused,
+    Refused(Option<Box<Refusal>>),
     Failed(Error),
     Revoked(Option<Token>),
     Ended(Option<Token>),
@@ -125,6 +167,10 @@ pub struct Status {
     pub waiters: Option<i64>,
     pub token: Option<Token>,
     pub pause: Option<Pause>,
+    /// What is left of a `SEM.PAUSE`.
+    pub paused_ms: i64,
+    /// The permits that are set aside for a starving waiter.
+    pub reserved: i64,
     /// This field and the rest are there only if they were asked for.
     pub owner: Option<OwnerStatus>,
     pub leases: Option<Vec<(Owner, Lease)>>,
@@ -134,9 +180,9 @@ pub struct Status {
 
 impl Status {
     pub fn available(&self) -> Option<i64> {
-        match self.pause {
-            Some(_) => Some(0),
-            None => self.limit.map(|limit| (limit - self.used).max(0)),
+        match self.pause.is_some() || self.paused_ms > 0 {
+            true => Some(0),
+            false => self.limit.map(|limit| (limit - self.used).max(0)),
         }
     }
 }
@@ -152,6 +198,7 @@ pub struct GroupStatus {
     pub used: i64,
     pub waiters: Option<i64>,
     pub limit: Option<i64>,
+    pub paused_ms: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -160,6 +207,9 @@ pub struct WaiterStatus {
     pub request: Request,
     pub waited_ms: i64,
     pub connection: Option<u64>,
+    pub reason: Hindrance,
+    /// The name that holds it up, unless the caller may not see that.
+    pub blocked_by: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::{Error, GroupId, Owner, Token, Ttl, UnixMs};
+use crate::{Error, GroupId, Owner, Token, Ttl, UnixMs, Window};
 
 /// A semaphore's three keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     /// Owner to expiry. Other programs may write it, and it alone says who holds.
     Owners,
-    /// The [`Summary`], each lease's [`Details`], each [`GroupState`], and the [`SlotWord`]s.
+    /// The [`Summary`], each lease's [`Details`], each [`GroupState`], the [`SlotWord`]s and the [`Window`]s.
     Hash,
     /// The last token.
     Fencing,
@@ -31,6 +31,8 @@ pub struct Details {
     pub group: Option<GroupId>,
     /// It still counts, but is never extended again, and so has no `ttl`.
     pub is_revoked: bool,
+    /// A digest of what its call counted in windows, by which a retry of that call is known.
+    pub counted: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +67,7 @@ impl Default for Details {
             slots: None,
             group: None,
             is_revoked: false,
+            counted: None,
         }
     }
 }
@@ -104,6 +107,23 @@ pub struct Summary {
     pub limited_groups: i64,
     /// Leases with more than one slot.
     pub wide_leases: i64,
+    pub windows: WindowTotals,
+    /// Some lease may have [`Details::counted`].
+    pub has_counted_leases: bool,
+}
+
+/// What the summary says of the windows. Without any, it is the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WindowTotals {
+    /// The name's own, which is there whenever a group's is, and the groups'.
+    pub count: i64,
+    /// All have run out by then.
+    pub until: UnixMs,
+    /// How often `SEM.RESET` has voided them where they lie.
+    pub resets: i64,
+    /// How much is owed to the sweep for those that have run out, and where it goes on.
+    pub sweep_debt: i64,
+    pub cursor: u64,
 }
 
 impl Summary {
@@ -121,8 +141,8 @@ impl Summary {
         self.set_limit.is_some() || self.limited_groups > 0
     }
 
-    pub(crate) fn group_totals(&self) -> (i64, i64) {
-        (self.grouped_permits, self.limited_groups)
+    pub(crate) fn group_totals(&self) -> (i64, i64, i64) {
+        (self.grouped_permits, self.limited_groups, self.windows.count)
     }
 }
 
@@ -158,7 +178,7 @@ pub trait Store {
     }
     fn remove_owner(&mut self, owner: &[u8]);
 
-    /// The summary, the leases' details, and the groups and slot words that are not 0, counted together.
+    /// The summary, the leases' details, the windows, and the groups and slot words that are not 0, counted together.
     fn field_count(&self) -> i64;
     /// Every operation begins with this, which fails if the keys are not a semaphore's.
     fn summary(&mut self) -> Result<Option<Summary>, Error>;
@@ -175,6 +195,11 @@ pub trait Store {
     fn put_group(&mut self, id: &[u8], state: GroupState);
     fn slot_word(&mut self, word: SlotWord) -> u64;
     fn put_slot_word(&mut self, word: SlotWord, bits: u64);
+    /// The name's own, or a group's. One that can't be read counts as none.
+    fn window(&mut self, group: Option<&[u8]>) -> Option<Window>;
+    fn put_window(&mut self, group: Option<&[u8]>, window: Option<&Window>);
+    /// The groups' windows, as [`Self::scan_details`] gives the leases.
+    fn scan_windows(&mut self, cursor: u64) -> (Vec<(GroupId, Option<Window>)>, u64);
 
     fn last_token(&mut self) -> Result<Option<Token>, Error>;
     /// Keeps the key's deadline.

@@ -1,39 +1,89 @@
 //! Reading one semaphore. A view never writes, so it leaves lapsed leases out without purging them.
 
 use crate::bounds::CROWD;
-use crate::ledger::Ledger;
-use crate::queue::Queue;
+use crate::ledger::{HoldUp, Ledger};
+use crate::queue::{Queue, Waiter};
 use crate::{
-    Details, Error, GroupStatus, Key, Lease, Now, Owner, Owners, Status, Store, Token, UnixMs,
+    Details, Error, GroupId, GroupStatus, Key, Lease, Now, Owner, Owners, Pause, Status, Store,
+    Term, Token, UnixMs, Window,
 };
 
 pub(crate) struct View<S>(Ledger<S>);
 
 impl<S: Store> View<S> {
-    pub fn open(store: S, now: Now) -> Result<Self, Error> {
-        Ledger::open(store, now).map(Self)
+    pub fn open(store: S, now: Now, term: Option<Term>) -> Result<Self, Error> {
+        let mut ledger = Ledger::open(store, now)?;
+        ledger.term = term;
+        Ok(Self(ledger))
     }
 
     /// The part of a status that the keys hold.
     pub fn status(&mut self) -> Result<Status, Error> {
-        let (summary, holders) = (self.0.summary, self.holders());
+        let (summary, holders, counted) = (self.0.summary, self.holders(), self.counted(None));
         Ok(Status {
             token: self.0.store.last_token()?,
-            limit: summary.set_limit.or(summary.latest_limit.filter(|_| holders > 0)),
+            limit: summary
+                .set_limit
+                .or(summary.latest_limit.filter(|_| holders > 0 || counted > 0)),
             limit_is_set: summary.set_limit.is_some(),
-            used: self.used(holders),
+            used: self.used(holders).saturating_add(counted),
             holders,
+            paused_ms: self.paused_ms(None),
             ..Status::default()
         })
     }
 
-    pub fn group(&mut self, id: &[u8]) -> GroupStatus {
+    pub fn group(&mut self, id: &GroupId) -> GroupStatus {
         let (state, holders) = (self.0.store.group(id), self.holders());
-        let used = self.live_part(state.used, holders, |details| {
-            if details.group.as_deref() == Some(id) { details.permits } else { 0 }
+        let held = self.live_part(state.used, holders, |details| {
+            if details.group.as_ref() == Some(id) { details.permits } else { 0 }
         });
-        let limit = state.set_limit.or(state.latest_limit.filter(|_| used > 0));
-        GroupStatus { used, limit, waiters: None }
+        let counted = self.counted(Some(id));
+        let window_limit = self.0.window(Some(id)).and_then(|it| it.limit).filter(|_| counted > 0);
+        let limit = state.set_limit.or(state.latest_limit.filter(|_| held > 0)).or(window_limit);
+        let paused_ms = self.paused_ms(Some(id));
+        GroupStatus { used: held.saturating_add(counted), limit, waiters: None, paused_ms }
+    }
+
+    /// In the latest call's window.
+    fn counted(&mut self, group: Option<&GroupId>) -> i64 {
+        let length_ms = self.0.window(group).map(|window| window.latest_ms);
+        self.0.counted(group, length_ms)
+    }
+
+    fn paused_ms(&mut self, group: Option<&GroupId>) -> i64 {
+        self.0.paused_until(group).map_or(0, |until| until - self.0.now.lapsed_until())
+    }
+
+    pub fn has_live_windows(&self) -> bool {
+        self.0.summary.windows.until > self.0.now.lapsed_until()
+    }
+
+    pub fn stored_window(&mut self, group: Option<&GroupId>) -> Option<Window> {
+        self.0.stored_window(group)
+    }
+
+    /// A batch of the windows, from `cursor` on, and the next cursor or 0.
+    pub fn scan_windows(&mut self, cursor: u64) -> (Vec<(Option<GroupId>, Window)>, u64) {
+        let totals = self.0.summary.windows;
+        let (groups, next) =
+            if totals.count > 1 { self.0.store.scan_windows(cursor) } else { (Vec::new(), 0) };
+        let own = self.stored_window(None).filter(|_| cursor == 0).map(|window| (None, window));
+        let groups = groups.into_iter().filter_map(|(id, window)| Some((Some(id), window?)));
+        (own.into_iter().chain(groups).filter(|(_, it)| it.resets == totals.resets).collect(), next)
+    }
+
+    /// What holds up a waiter at this name, whose queue this is.
+    pub fn hold_up(
+        &mut self,
+        queue: &Queue,
+        waiter: &Waiter,
+        pause: Option<Pause>,
+    ) -> Option<HoldUp> {
+        let request = waiter.request();
+        let lack = self.0.hold_up(request, queue.reserved_against(waiter)).ok().flatten();
+        let lack = lack.filter(|_| !waiter.holds);
+        self.0.hold_up_in_line(request, lack, pause, !queue.is_station_of(waiter))
     }
 
     /// The owner's live lease; with `token`, only that very grant.
@@ -63,7 +113,8 @@ impl<S: Store> View<S> {
     /// Whether its keys are so large that they must be deleted before they expire. Without our hash the
     /// owners may be an application's own set, which no command has named as a semaphore.
     pub fn is_crowded(&self) -> bool {
-        self.0.store.owner_count() > CROWD && self.0.store.exists(Key::Hash)
+        self.0.store.owner_count().max(self.0.summary.windows.count) > CROWD
+            && self.0.store.exists(Key::Hash)
     }
 
     /// Whether a status would have to add up the weights of a crowd, since a crowd is live and another
@@ -91,14 +142,21 @@ impl<S: Store> View<S> {
         {
             return Some(now);
         }
-        let used = self.used(self.0.store.owner_count());
-        // An owner that another program removed may have been in a group that waits.
-        let groups_may_have_room =
-            summary.grouped_permits > 0 && (used != self.0.used() || self.0.is_out_of_balance());
-        let can_move = queue
-            .next(self.0.ungrouped_used())
-            .is_some_and(|next| !queue.lacks_room(next, used, summary.set_limit));
-        if groups_may_have_room || may_grant && can_move { Some(now) } else { next_lapse }
+        // An owner that another program removed may have had a weight, or been in a group that waits.
+        if self.used(self.0.store.owner_count()) != self.0.used()
+            || summary.grouped_permits > 0 && self.0.is_out_of_balance()
+            || !queue.knows_ungrouped_use(self.0.ungrouped_used())
+        {
+            return Some(now);
+        }
+        let fits_at = queue.next().filter(|_| may_grant).and_then(|next| {
+            match self.0.hold_up(next.request(), queue.reserved_against(next)) {
+                Ok(Some(hold_up)) if !next.holds => hold_up.until,
+                _ => Some(now),
+            }
+        });
+        let change = queue.next_change().map(|at| at + self.0.now.lag_ms);
+        [next_lapse, fits_at, change].into_iter().flatten().min()
     }
 
     /// Whether there were owners when the hash was last written, whatever has become of them.

@@ -5,6 +5,8 @@ use crate::fault::Fault;
 use crate::history::{Episode, Grant, History, MS, Micros, Semaphore};
 
 const LONGEST_PAUSE: Micros = 2000 * MS;
+/// A Sentinel hears of a promotion within a second, and greets the successor within its period after that.
+const LONGEST_WAIT_FOR_HELLOS: Micros = 3300 * MS;
 /// A lease needs this much beyond the fault's own length, for the time between its refreshes.
 const REFRESH_MARGIN: Micros = 1000 * MS;
 /// Where every lease is confirmed, every call shares the wait for a silent replica, which adds up to this.
@@ -36,7 +38,8 @@ fn late_successor(episode: &Episode) -> Option<Violation> {
     // A replica that a frozen primary's kernel lets connect again can't tell that it was not dropped.
     let paused = episode.resumed_after.filter(|_| fault != Fault::CutAndFreeze)?;
     let name = episode.target.clone();
-    (paused > LONGEST_PAUSE).then_some(Violation::Pause { name, paused_ms: paused / MS, fault, at })
+    let longest = if episode.awaits_hellos { LONGEST_WAIT_FOR_HELLOS } else { LONGEST_PAUSE };
+    (paused > longest).then_some(Violation::Pause { name, paused_ms: paused / MS, fault, at })
 }
 
 fn replica_wait(episode: &Episode) -> Micros {

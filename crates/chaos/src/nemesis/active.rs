@@ -138,6 +138,7 @@ impl<'a> ActiveFault<'a> {
                 (now(), format!("SEM.ACQUIRE {}:resumed LIMIT 99 TTL 100", self.target));
             poll("the successor grants", || self.replicas().any(|it| node::accepts(it, &line)));
             self.episode.resumed_after = Some(now() - promoted);
+            self.episode.awaits_hellos = matches!(self.deployment, Deployment::Sentinel(_));
         }
     }
 
@@ -389,6 +390,8 @@ impl ActiveFault<'_> {
         self.primary().step_clock(step_ms);
         sleep_until(leases_end);
         self.primary().step_clock(-step_ms);
+        // The fault is over only when the clock has passed the tokens that were issued meanwhile.
+        sleep_ms(step_ms);
     }
 
     pub fn handover_in_grace(&mut self) {

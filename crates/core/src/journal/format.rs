@@ -10,7 +10,7 @@ use crc::{CRC_32_ISCSI, Crc, Table};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::leadership::{KnownSentinels, KnownServers, SentinelConfig};
-use crate::{Details, Lease, LeaseId, Name, Token, Ttl};
+use crate::{Details, GroupId, Lease, LeaseId, Name, Token, Ttl};
 
 pub(super) const FIRST_LINE: &[u8] = b"redis-semaphore journal 1\n";
 const PREFIX: &str = "semaphore-";
@@ -49,17 +49,28 @@ pub(crate) enum Record<'a> {
     Servers(KnownServers),
     /// From here on. A file begins with the default.
     Coverage(Coverage),
+    /// A long window with a new allowance, as its field has it. Without bytes it is no longer kept.
+    Window {
+        db: i32,
+        #[serde(serialize_with = "as_bytes")]
+        name: Cow<'a, [u8]>,
+        group: Option<Cow<'a, [u8]>>,
+        #[serde(serialize_with = "as_bytes")]
+        encoded: Cow<'a, [u8]>,
+    },
+    /// The term that the windows' allowances belong to. It comes just before a stop.
+    Term(i64),
 }
 
 /// Which leases the server confirms, and which of them the journal has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Coverage {
     #[default]
-    LongLeases,
+    Long,
     /// It confirms every lease, and its replicas may count on that. There may be others that it doesn't have.
-    NewLeases,
+    New,
     /// That, and every live lease that any server has answered is here. A crash needs no grace period.
-    AllLeases,
+    All,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -223,6 +234,11 @@ impl<'a> Record<'a> {
         }
     }
 
+    pub fn window(name: &'a Name, group: Option<&'a GroupId>, encoded: &'a [u8]) -> Self {
+        let group = group.map(|id| Cow::Borrowed(&**id));
+        Self::Window { db: name.db(), name: name.bytes().into(), group, encoded: encoded.into() }
+    }
+
     pub fn reset(name: &'a Name) -> Self {
         Self::Reset { db: name.db(), name: name.bytes().into() }
     }
@@ -238,6 +254,7 @@ impl Held<'_> {
             slots: (!self.slots.is_empty()).then(|| self.slots.into()),
             group: self.group.map(Into::into),
             is_revoked: self.ttl_ms.is_none(),
+            counted: None,
         };
         let id = LeaseId { name: Name::new(self.db, &self.name), owner: self.owner.into() };
         (id, Lease { expires_at: self.expires_at, details })

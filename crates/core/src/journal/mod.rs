@@ -97,7 +97,7 @@ pub(crate) struct Journal {
     /// The mark of the last change of those three, and the grace period that the disk has until then.
     described: i64,
     earlier_grace_ms: Option<i64>,
-    /// The marks at which the coverage last left [`Coverage::LongLeases`], and [`Coverage::AllLeases`].
+    /// The marks at which the coverage last left [`Coverage::Long`], and [`Coverage::All`].
     widened: i64,
     narrowed: i64,
 }
@@ -166,9 +166,9 @@ impl Journal {
         if before != coverage {
             self.append(&Record::Coverage(coverage));
             match before {
-                Coverage::LongLeases => self.widened = self.appended,
-                Coverage::NewLeases => {}
-                Coverage::AllLeases => self.narrowed = self.appended,
+                Coverage::Long => self.widened = self.appended,
+                Coverage::New => {}
+                Coverage::All => self.narrowed = self.appended,
             }
             self.hurry();
         }
@@ -176,16 +176,16 @@ impl Journal {
 
     /// Whether a restart is sure to learn that the server confirms every lease.
     pub fn tells_of_confirming_all(&self) -> bool {
-        self.coverage != Coverage::LongLeases && self.synced() >= self.widened
+        self.coverage != Coverage::Long && self.synced() >= self.widened
     }
 
     pub fn claims_all_leases(&self) -> bool {
-        self.coverage == Coverage::AllLeases && self.is_written()
+        self.coverage == Coverage::All && self.is_written()
     }
 
     /// Whether a restart might take the journal for a record of every lease.
     pub fn may_claim_all_leases(&self) -> bool {
-        self.coverage == Coverage::AllLeases || self.synced < self.narrowed
+        self.coverage == Coverage::All || self.synced < self.narrowed
     }
 
     /// Whether its files have, or will have, every record so far.
@@ -282,13 +282,11 @@ impl Journal {
         }
     }
 
-    /// Begins a new file if one is due, and says whether it did. Every long lease must then be copied.
-    pub fn renew_file(&mut self, long_leases: usize, now: Now) -> bool {
+    /// Begins a new file if one is due, and says whether it did. Its live `entries` must then be copied.
+    pub fn renew_file(&mut self, entries: usize, now: Now) -> bool {
         let is_due = match self.state {
             State::Failed { retry_at_us } => now.steady_us >= retry_at_us && !self.is_busy(),
-            State::Whole => {
-                self.records_in_file > 2 * long_leases + SPARE_RECORDS || self.has_moved
-            }
+            State::Whole => self.records_in_file > 2 * entries + SPARE_RECORDS || self.has_moved,
             State::Copying | State::Copied => false,
         };
         if is_due {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use super::disk::{Disk, Retired};
 use super::format::{Coverage, FileId, FileName, Header, Identity, Record, Stamp, Stop};
 use crate::leadership::KnownServers;
-use crate::{Lease, LeaseId, Name, Reason, Token, UnixMs};
+use crate::{GroupId, Lease, LeaseId, Name, Reason, Token, UnixMs, Window};
 
 /// The verdict on the run before this one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +55,9 @@ pub(crate) struct Recovery {
     pub held: BTreeMap<LeaseId, Lease>,
     /// Older data may bring back leases that have ended: these owners' grants, up to these tokens.
     pub ended: BTreeMap<LeaseId, Token>,
+    pub windows: BTreeMap<Name, BTreeMap<Option<GroupId>, Window>>,
+    /// The term in which the last run stopped, if it had windows.
+    pub term: Option<i64>,
     pub servers: KnownServers,
     /// The last run's grace period, which `CONFIG SET` may have made longer than this run's.
     pub grace_ms: i64,
@@ -142,7 +145,10 @@ impl Recovery {
             }
             if is_borrowed {
                 recovery.borrowed.push(file.path.clone());
-                if recovery.held.values().all(|lease| lease.expires_at <= now) {
+                let mut windows = recovery.windows.values().flat_map(BTreeMap::values);
+                if recovery.held.values().all(|lease| lease.expires_at <= now)
+                    && windows.all(|window| window.ends_at() <= now)
+                {
                     recovery.lingering.push(retired);
                 }
             } else if file.bytes.is_empty() && file.name.digest.is_none() {
@@ -153,7 +159,7 @@ impl Recovery {
         }
         if verdicts.values().any(|&verdict| verdict == LastRun::Crashed) {
             let is_recorded = all_are_intact
-                && recovery.coverage == Coverage::AllLeases
+                && recovery.coverage == Coverage::All
                 && recovery.last_run == LastRun::Crashed;
             recovery.last_run = if is_recorded { LastRun::Recorded } else { LastRun::Crashed };
         }
@@ -161,7 +167,7 @@ impl Recovery {
     }
 
     fn replay(&mut self, file: &Found) {
-        self.coverage = Coverage::default();
+        (self.coverage, self.term) = (Coverage::default(), None);
         Record::read_all(&file.bytes, |record| match record {
             Record::Held(held) => {
                 let (id, lease) = held.into_lease();
@@ -176,6 +182,7 @@ impl Recovery {
             }
             Record::Reset { db, name } => {
                 let name = Name::new(db, &name);
+                self.windows.remove(&name);
                 while let Some((id, lease)) =
                     self.held.range(LeaseId::before_all_of(&name)..).next()
                     && id.name == name
@@ -189,6 +196,15 @@ impl Recovery {
             Record::Servers(servers) => self.servers = servers,
             Record::Grace { length_ms } => self.grace_ms = length_ms,
             Record::Coverage(coverage) => self.coverage = coverage,
+            Record::Window { db, name, group, encoded } => {
+                let (windows, group) =
+                    (self.windows.entry(Name::new(db, &name)).or_default(), group.map(Into::into));
+                match Window::decode(&encoded) {
+                    Some(window) => windows.insert(group, window),
+                    None => windows.remove(&group),
+                };
+            }
+            Record::Term(id) => self.term = Some(id),
             Record::Header(_) | Record::Stopped(_) => {}
         });
     }

@@ -104,14 +104,11 @@ impl Leadership {
 impl Leadership {
     /// At every tick.
     pub fn on_link(&mut self, link: Link, now: Now) {
-        match link {
-            Link::Down => {}
-            Link::Joining => self.standby.doubt(now),
-            Link::Up { notice, own_address } => {
-                self.standby.own_address = Some(AddressDigest::of(&own_address));
-                if let Some(notice) = notice {
-                    self.on_notice(notice, now);
-                }
+        self.standby.on_joining(matches!(link, Link::Joining), now);
+        if let Link::Up { notice, own_address } = link {
+            self.standby.own_address = Some(AddressDigest::of(&own_address));
+            if let Some(notice) = notice {
+                self.on_notice(notice, now);
             }
         }
     }
@@ -146,7 +143,7 @@ impl Leadership {
             self.clock.add_lag(in_sync.clock_lead_ms, now);
             // The other replicas have heard of this promotion, or missed hellos, and are no standbys now.
             self.lease.replicas.stop_expecting();
-            self.accept(self.handover.proof_of_failover());
+            self.take_over(self.handover.proof_of_failover());
         }
     }
 }

@@ -25,6 +25,8 @@ pub struct PrimaryNotice {
     /// That of the Sentinels' config which it goes by, or 0.
     pub epoch: u64,
     pub sent_at: UnixMs,
+    /// The id of its [`Term`](crate::Term), which a successor that has all its writes goes on with.
+    pub term: i64,
     /// It is stopping, and writes nothing more.
     pub is_stopping: bool,
     /// It answers no lease that these replicas lack, until it drops them.
@@ -43,16 +45,18 @@ impl PrimaryNotice {
             replicas: fields.next()?.parse::<u16>().ok()?.into(),
             epoch: fields.next()?.parse().ok()?,
             sent_at: fields.next()?.parse().ok()?,
+            term: fields.next()?.parse().ok()?,
             is_stopping: fields.next()?.parse().ok()?,
             in_sync: fields.next()?.split_terminator(',').map(digest).collect::<Option<_>>()?,
         })
     }
 
     pub fn text(&self) -> String {
-        let Self { stream, grace_ms, left_ms, replicas, epoch, sent_at, is_stopping, .. } = self;
+        let Self { stream, grace_ms, left_ms, replicas, epoch, sent_at, term, is_stopping, .. } =
+            self;
         let in_sync = Vec::from_iter(self.in_sync.iter().map(|it| it.0.to_string())).join(",");
         format!(
-            "{NOTICE_PREFIX}{stream}:{grace_ms}:{left_ms}:{replicas}:{epoch}:{sent_at}:{is_stopping}:{in_sync}"
+            "{NOTICE_PREFIX}{stream}:{grace_ms}:{left_ms}:{replicas}:{epoch}:{sent_at}:{term}:{is_stopping}:{in_sync}"
         )
     }
 }
@@ -104,6 +108,10 @@ impl Handover {
     /// Whether the Sentinels had replaced the old primary by the time of this epoch.
     pub fn was_superseded_by(&self, epoch: u64) -> bool {
         self.notice.as_ref().is_some_and(|(notice, _)| notice.epoch < epoch)
+    }
+
+    pub fn term(&self) -> Option<i64> {
+        self.notice.as_ref().map(|(notice, _)| notice.term)
     }
 
     pub fn proof_of_stop(&self) -> Option<i64> {

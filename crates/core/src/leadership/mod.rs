@@ -16,6 +16,7 @@ mod cluster;
 mod confirm_all;
 mod grace;
 mod handover;
+mod hearing;
 mod primary_lease;
 mod replicas;
 mod sentinels;
@@ -34,7 +35,6 @@ pub use handover::PrimaryNotice;
 use primary_lease::PrimaryLease;
 pub use primary_lease::{Awaited, LeaseReport};
 pub use replicas::{AddressDigest, Replica};
-use sentinels::Decision;
 pub use sentinels::{Hello, KnownSentinels, SentinelConfig, SentinelConnections};
 use serde::{Deserialize, Serialize};
 pub use standby::Link;
@@ -44,7 +44,7 @@ use timing::{JITTER_US, NEWS_US};
 use weights::WeightedNames;
 
 use crate::ledger::LEAST_SLACK_MS;
-use crate::{HOLD_US, Name, Now, Pause, Reason, Token, UnixMs};
+use crate::{HOLD_US, Name, Now, Pause, Reason, Term, Token, UnixMs};
 
 /// A doubt has no known end. This is when it is worth trying again.
 const DOUBT_MS: i64 = 1_000;
@@ -116,6 +116,7 @@ pub struct Leadership {
     weighted: WeightedNames,
     /// Tokens from here on were issued in this term, which has seen those semaphores' weights.
     first_token: Token,
+    term: Term,
     doubt_since_us: Option<i64>,
     /// When the server last ran, and the longest that it sleeps.
     awake_at_us: i64,
@@ -268,6 +269,7 @@ impl Leadership {
             replicas: self.lease.replicas.count(),
             epoch: self.lease.sentinels.epoch(),
             sent_at: now.unix_ms(),
+            term: self.term.id,
             is_stopping: false,
             in_sync,
         }
@@ -434,152 +436,6 @@ impl Leadership {
             let (left_ms, slots) =
                 (left_ms.try_into().unwrap_or(u32::MAX), self.layout().own_slots().to_vec());
             self.outgoing.push(Outgoing::Send(None, Message::Grace { left_ms, slots }));
-        }
-    }
-}
-
-/// What it hears of other servers.
-impl Leadership {
-    /// The replicas that are connected, and how far this server's own stream has come.
-    pub fn on_replicas(&mut self, own_offset: i64, connected: &[Replica], now: Now) {
-        if self.is_primary {
-            self.lease.replicas.update(own_offset, connected, now.steady_us);
-            self.recompute(now);
-        }
-    }
-
-    /// A replica or a slot has come, or a notice could not be sent.
-    pub fn must_tell_again(&mut self) {
-        if let Some(told) = &mut self.told {
-            told.grace_ms = -1;
-        }
-    }
-
-    /// How far the online replicas have come. It is far cheaper than [`Self::on_replicas`].
-    pub fn on_offsets(&mut self, online: &mut [Replica], now: Now) {
-        self.lease.replicas.update_offsets(online, now.steady_us);
-        if self.lease.has_expired(now.steady_us) {
-            self.recompute(now);
-        }
-    }
-
-    /// Answers wait for writes that have taken the stream as far as `own_offset`.
-    pub fn must_confirm(&mut self, own_offset: i64, now: Now) {
-        self.lease.replicas.mark_write(own_offset, now.steady_us);
-        self.lease.replicas.ask(now.steady_us);
-        self.outgoing.push(Outgoing::AskReplicas);
-    }
-
-    /// Before there were voters nobody could be promoted. The first look can't tell how long they have
-    /// been there.
-    fn on_voters_changed(&mut self, had_voters: bool, now: Now) {
-        if std::mem::replace(&mut self.has_looked_for_voters, true) && !had_voters {
-            self.lease.vouch(now.steady_us);
-        }
-        self.recompute(now);
-    }
-
-    pub fn on_sentinel_connections(&mut self, mut connections: SentinelConnections, now: Now) {
-        let had_voters = self.has_voters();
-        // Where the server can't tell who is connected, it takes no risk for a promotion that can't happen.
-        if self.is_primary && !had_voters && self.lease.replicas.is_empty() {
-            connections.unnamed = 0;
-        }
-        self.lease.sentinels.on_connections(connections, now.steady_us);
-        self.on_voters_changed(had_voters, now);
-    }
-
-    /// A hello that the server has accepted. It arrived at `at_us`, which may be a moment ago.
-    pub fn on_hello(&mut self, hello: Hello, at_us: i64, now: Now) {
-        self.recompute(now);
-        let epoch = self.lease.sentinels.epoch();
-        match self.lease.sentinels.on_hello(hello, self.is_primary, at_us) {
-            Some(Decision::ForUs { is_next }) => match self.promotion.take() {
-                Some(Promotion { lease_has_held: true, .. }) => {
-                    self.accept(self.handover.proof_of_stop())
-                }
-                Some(_) if is_next => {}
-                // They may have taken another server for the primary meanwhile.
-                _ => self.grace.begin(Reason::Promotion, self.grace_end_us(now)),
-            },
-            Some(Decision::ForAnother) => {
-                self.handover.forget_stop();
-                self.standby.doubt(now);
-                self.promotion = None;
-            }
-            None => {}
-        }
-        if self.lease.sentinels.epoch() != epoch {
-            self.must_tell_again();
-        }
-        self.recompute(now);
-    }
-
-    /// The last that its primary has sent. It is read at every tick, and as their connection ends.
-    pub fn on_notice(&mut self, notice: PrimaryNotice, now: Now) {
-        if !self.handover.has_read(&notice) {
-            self.standby.on_notice(&notice, now);
-            self.handover.on_notice(notice, now);
-        }
-    }
-
-    /// Says whether this node has gained slots.
-    pub fn on_layout(&mut self, layout: Layout, now: Now) -> bool {
-        let before = self.layout().owners.iter().find(|owner| owner.is_me);
-        let is_new = |slot| !before.is_some_and(|before| before.owns(slot));
-        let has_gained = layout.own_slots() != self.layout().own_slots()
-            && layout.own_slots().iter().cloned().flatten().any(is_new);
-        if has_gained {
-            self.must_tell_again();
-        }
-        self.grace.follow_own_slots(layout.own_slots());
-        let had_voters = self.has_voters();
-        self.lease.peers.on_layout(layout, now.steady_us);
-        if self.is_primary && self.has_voters() {
-            self.lease.replicas.expect(self.layout().own_replicas, now.steady_us);
-        }
-        self.on_voters_changed(had_voters, now);
-        has_gained
-    }
-
-    pub fn receive(&mut self, sender: &str, message: Message, now: Now) {
-        match message {
-            Message::Question { asked_us } => {
-                let agrees = self.layout().owner(sender).is_some_and(|owner| !owner.is_failing);
-                let answer = Message::Answer { asked_us, agrees };
-                self.outgoing.push(Outgoing::Send(Some(sender.into()), answer));
-            }
-            Message::Answer { asked_us, agrees } => {
-                self.lease.peers.on_answer(sender, asked_us, agrees, now.steady_us);
-                self.recompute(now);
-            }
-            Message::Grace { left_ms, slots } => {
-                // A replaced primary that restarts still takes the slots for its own, for a moment.
-                if let Some(owner) = self.lease.peers.layout.owner(sender) {
-                    let owned = slots.into_iter().flatten().filter(|&slot| owner.owns(slot));
-                    self.grace.announce(owned, left_ms.into(), now);
-                }
-            }
-            Message::StoodDown { at, left_ms } => {
-                self.handover.on_stood_down(at, left_ms, now);
-                self.accept(self.handover.proof_of_cluster_failover());
-            }
-            Message::Standbys { replicas } => {
-                self.lease.peers.on_standbys(sender, replicas, now.steady_us);
-            }
-            Message::WasStandby { primary, replica } if self.layout().owner(sender).is_some() => {
-                let was_standby = self.lease.peers.was_standby(&primary, replica);
-                let answer = Message::StandbyAnswer { was_standby };
-                self.outgoing.push(Outgoing::Send(Some(sender.into()), answer));
-            }
-            Message::WasStandby { .. } => {}
-            Message::StandbyAnswer { was_standby: false } => self.standby.doubt(now),
-            Message::StandbyAnswer { was_standby: true } => {
-                if let Some(in_sync) = &mut self.standby.in_sync {
-                    in_sync.confirmed_by.insert(sender.into());
-                }
-                self.recompute(now);
-            }
         }
     }
 }

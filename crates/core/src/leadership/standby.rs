@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use super::cluster::NodeId;
 use super::handover::PrimaryNotice;
 use super::replicas::AddressDigest;
-use super::timing::{FRESH_NOTICE_MS, LONGEST_FAILOVER_US};
+use super::timing::{FRESH_NOTICE_MS, JITTER_US, LONGEST_FAILOVER_US};
 use crate::{Now, UnixMs};
 
 /// A replica's connection to its primary.
@@ -43,6 +43,7 @@ pub(super) struct Standby {
     pub in_sync: Option<InSync>,
     pub promoted_at_us: Option<i64>,
     doubted_at: UnixMs,
+    joining_since_us: Option<i64>,
 }
 
 impl Standby {
@@ -57,6 +58,15 @@ impl Standby {
             clock_lead_ms: age_ms.max(0),
             confirmed_by: BTreeSet::new(),
         });
+    }
+
+    /// A process that is being killed still takes a connection for a moment. That says no more than a link
+    /// that is down.
+    pub fn on_joining(&mut self, is_joining: bool, now: Now) {
+        self.joining_since_us = is_joining.then(|| self.joining_since_us.unwrap_or(now.steady_us));
+        if self.joining_since_us.is_some_and(|since_us| now.steady_us - since_us >= JITTER_US) {
+            self.doubt(now);
+        }
     }
 
     /// The primary may have dropped this server by now.

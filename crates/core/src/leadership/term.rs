@@ -7,12 +7,13 @@ use super::sentinels::Sentinels;
 use super::standby::Standby;
 use super::timing::{LEASE_US, MARGIN_MS, NEWS_US};
 use super::{KnownServers, Leadership, Message, Outgoing, Position, Predecessor, Promotion};
-use crate::{Now, Reason};
+use crate::{Now, Reason, Term};
 
 impl Leadership {
     pub fn new(grace_ms: i64, is_primary: bool, is_cluster: bool, now: Now) -> Self {
         let mut leadership =
             Self { grace_ms, is_primary, is_cluster, first_token: now.unix_us, ..Self::default() };
+        leadership.term = Term { id: now.unix_us, since: 0 };
         leadership.clock.take_step(now);
         leadership.standby.doubt(now);
         leadership
@@ -33,6 +34,17 @@ impl Leadership {
             self.successors_until = until;
         }
         self.recompute(now);
+    }
+
+    /// A replica has none.
+    pub fn term(&self) -> Option<Term> {
+        self.is_primary.then_some(self.term)
+    }
+
+    /// Nothing was lost since the term with this id began.
+    pub fn continue_term(&mut self, id: i64) {
+        self.term.id = id;
+        self.must_tell_again();
     }
 
     /// For a start that may have lost leases.
@@ -79,7 +91,16 @@ impl Leadership {
         }
     }
 
+    /// For a proof that this server has all that its predecessor wrote.
     pub(super) fn accept(&mut self, proof: Option<i64>) {
+        if let Some(id) = proof.and(self.handover.term()) {
+            self.continue_term(id);
+        }
+        self.take_over(proof);
+    }
+
+    /// The promotion needs no grace period of its own.
+    pub(super) fn take_over(&mut self, proof: Option<i64>) {
         if let Some(end_us) = proof {
             self.predecessor = None;
             self.standby.in_sync = None;
@@ -115,6 +136,7 @@ impl Leadership {
     fn change_role(&mut self, is_primary: bool, is_by_sentinel: bool, now: Now) {
         self.is_primary = is_primary;
         self.first_token = now.unix_us;
+        self.term = Term { id: now.unix_us, since: now.unix_ms() + MARGIN_MS };
         self.told = None;
         self.predecessor = None;
         self.served_with_proof = false;

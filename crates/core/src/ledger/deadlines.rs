@@ -21,6 +21,9 @@ pub(super) struct Deadlines {
     /// When the clock will have passed the token that the operation issued, or 0.
     token_passes_at: UnixMs,
     made_fencing_key: bool,
+    /// When the windows run out, and whether the operation put that off.
+    windows_until: UnixMs,
+    windows_last_longer: bool,
     may_be_too_late: bool,
 }
 
@@ -34,6 +37,10 @@ impl Deadlines {
         self.made_fencing_key |= made_key;
     }
 
+    pub fn cover_windows(&mut self, until: UnixMs, last_longer: bool) {
+        (self.windows_until, self.windows_last_longer) = (until, last_longer);
+    }
+
     pub fn lease_ended(&mut self, left_ms: i64) {
         self.may_be_too_late |= left_ms > LONG_LEASE_MS;
     }
@@ -44,20 +51,23 @@ impl Deadlines {
     }
 
     pub fn apply(&self, store: &mut impl Store, now: UnixMs, has_set_limit: bool) {
-        if self.needed_until == 0 && !self.may_be_too_late {
+        let concerns_leases = self.needed_until > 0 || self.may_be_too_late;
+        if !concerns_leases && !self.windows_last_longer && self.token_passes_at == 0 {
             return;
         }
         let mut last_expiry = None;
-        let mut fit = |store: &mut _, key, current: Option<UnixMs>, needed_until| {
-            let is_enough = current.is_some_and(|at| at >= needed_until + LEAST_SLACK_MS);
+        let mut fit = |store: &mut _, key, current: Option<UnixMs>, needed_until: UnixMs| {
+            let windows_until = if key == Key::Owners { 0 } else { self.windows_until };
+            let is_enough =
+                current.is_some_and(|at| at >= needed_until.max(windows_until) + LEAST_SLACK_MS);
             if is_enough && !self.may_be_too_late {
                 return current;
             }
             let last = *last_expiry.get_or_insert_with(|| self.last_expiry(store).max(now));
-            fitting_deadline(store, key, last, current)
+            fitting_deadline(store, key, last.max(windows_until), current)
         };
 
-        if store.exists(Key::Owners) {
+        if concerns_leases && store.exists(Key::Owners) {
             let current = store.deadline(Key::Owners);
             let wanted = fit(store, Key::Owners, current, self.needed_until);
             change(store, Key::Owners, current, wanted);

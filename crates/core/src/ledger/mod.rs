@@ -2,7 +2,9 @@
 
 mod deadlines;
 mod purge;
+mod room;
 mod slots;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,13 +12,16 @@ use std::sync::Arc;
 use deadlines::Deadlines;
 pub(crate) use deadlines::LEAST_SLACK_MS;
 pub(crate) use purge::Repair;
+pub(crate) use room::{GroupUse, HoldUp};
 use smallvec::SmallVec;
+use windows::OpenWindows;
+pub(crate) use windows::{LostWindow, WindowEvent};
 
 use crate::command::Attachments;
 use crate::tokens::TokenFloor;
 use crate::{
     Details, Error, FOREVER, GroupId, GroupState, Key, Lease, Now, Owner, Owners, Request, Store,
-    Summary, Token, Ttl, UnixMs,
+    Summary, Term, Token, Ttl, UnixMs,
 };
 
 /// A lease that lapsed longer ago than this is no evidence that a sorted set is a semaphore's.
@@ -60,9 +65,14 @@ pub(crate) struct Ledger<S> {
     /// In order. Leases that end wholesale, by a reset or by a rebuild, are not named.
     pub events: SmallVec<[(Owner, LeaseEvent); 1]>,
     /// The groups whose new state the queue has yet to hear. After a rebuild any group may have changed.
-    pub changed_groups: Vec<(GroupId, GroupState)>,
+    pub changed_groups: Vec<GroupId>,
     pub was_rebuilt: bool,
     pub repair: Option<Repair>,
+    pub windows: OpenWindows,
+    pub windows_last_longer: bool,
+    /// What a window's allowance depends on: the primary's term, and the longest window that needs none.
+    pub term: Option<Term>,
+    pub ordinary_ms: i64,
     stored_summary: Option<Summary>,
     /// Lapsed leases that are still stored, because there were too many to purge at once.
     backlog: i64,
@@ -89,6 +99,10 @@ impl<S: Store> Ledger<S> {
             changed_groups: Vec::new(),
             was_rebuilt: false,
             repair: None,
+            windows: OpenWindows::new(),
+            windows_last_longer: false,
+            term: None,
+            ordinary_ms: i64::MAX,
             stored_summary,
             backlog: 0,
             is_tidy: false,
@@ -130,6 +144,14 @@ impl<S: Store> Ledger<S> {
         first.map(|expires_at| expires_at + self.now.lag_ms)
     }
 
+    pub fn issue_token(&mut self, tokens: &TokenFloor) -> Result<Token, Error> {
+        let stored_token = self.store.last_token()?;
+        let token = tokens.issue(stored_token, self.now)?;
+        self.store.put_token(token);
+        self.deadlines.token_issued(token, stored_token.is_none());
+        Ok(token)
+    }
+
     /// Starts a lease, or gives the `held` one a new token and expiry.
     pub fn grant(
         &mut self,
@@ -137,13 +159,9 @@ impl<S: Store> Ledger<S> {
         request: &Request,
         held: Option<&Lease>,
         attachments: Attachments,
-        tokens: &TokenFloor,
-    ) -> Result<(Token, Lease), Error> {
-        let stored_token = self.store.last_token()?;
-        let token = tokens.issue(stored_token, self.now)?;
-        self.store.put_token(token);
-        self.deadlines.token_issued(token, stored_token.is_none());
-
+        counted: Option<u32>,
+        token: Token,
+    ) -> Lease {
         let mut details = match held {
             Some(lease) => lease.details.clone(),
             None => self.count_in_new(owner, request),
@@ -151,6 +169,8 @@ impl<S: Store> Ledger<S> {
         details.token = Some(token);
         details.acquired_at = Some(self.now.unix_ms());
         details.ttl = Some(request.ttl);
+        details.counted = counted;
+        self.summary.has_counted_leases |= counted.is_some();
         self.store.put_details(owner, &details);
         if held.is_none() || request.limit.is_some() {
             self.summary.latest_limit = request.limit;
@@ -162,7 +182,7 @@ impl<S: Store> Ledger<S> {
         let expires_at = self.set_expiry(owner, request.ttl, held.map(|lease| lease.expires_at));
         let lease = Lease { expires_at, details };
         self.report(owner, LeaseEvent::Granted(lease.clone(), attachments));
-        Ok((token, lease))
+        lease
     }
 
     /// Picks a new lease's slots, and adds it to the totals.
@@ -251,7 +271,8 @@ impl<S: Store> Ledger<S> {
         let live = self.store.live_count(self.now.lapsed_until());
         self.tally.released += live;
         self.tally.expired += self.store.owner_count() - live;
-        if self.can_rebuild() {
+        self.void_windows();
+        if self.summary.limited_groups == 0 {
             self.rebuild(&[]);
         } else {
             // The hash must keep the groups' limits, so its other fields go as they would after a `DEL`.
@@ -299,9 +320,13 @@ impl<S: Store> Ledger<S> {
             return;
         }
         let has_set_limit = self.summary.has_set_limits();
-        if self.tally.limit_changed && !has_set_limit && self.store.owner_count() == 0 {
+        if self.has_windows() {
+            self.commit_windows();
+        } else if self.tally.limit_changed && !has_set_limit && self.store.owner_count() == 0 {
             self.store.delete(Key::Hash);
         }
+        // A hash that never expires goes back to an older format here.
+        self.summary.has_counted_leases &= !has_set_limit || self.store.owner_count() > 0;
         let watches_token = self.summary.has_weights_or_slots();
         self.summary.token_seen = if watches_token { self.readable_token() } else { None };
         if self.stored_summary != Some(self.summary)
@@ -309,6 +334,7 @@ impl<S: Store> Ledger<S> {
         {
             self.store.put_summary(&self.summary);
         }
+        self.deadlines.cover_windows(self.summary.windows.until, self.windows_last_longer);
         self.deadlines.apply(&mut self.store, self.now.unix_ms(), has_set_limit);
     }
 
@@ -321,6 +347,7 @@ impl<S: Store> Ledger<S> {
 impl<S: Store> Ledger<S> {
     /// For a lease whose slots are not marked yet.
     fn count_in(&mut self, details: &Details) {
+        self.summary.has_counted_leases |= details.counted.is_some();
         details.slots().iter().for_each(|&slot| self.take_slot(slot));
         self.count_permits(details, 1);
     }
@@ -357,7 +384,7 @@ impl<S: Store> Ledger<S> {
             self.store.put_group(id, after);
             self.summary.balance += is_stored(after) - is_stored(before);
             add(&mut self.summary.limited_groups, is_limited(after) - is_limited(before));
-            self.changed_groups.push((Arc::clone(id), after));
+            self.changed_groups.push(Arc::clone(id));
         }
     }
 }

@@ -29,6 +29,7 @@ impl<S: Store> Ledger<S> {
     pub fn tidy(&mut self) {
         self.follow_other_programs();
         self.purge(BATCH);
+        self.sweep_windows();
     }
 
     pub fn follow_other_programs(&mut self) {
@@ -47,7 +48,8 @@ impl<S: Store> Ledger<S> {
     }
 
     fn is_small(&self) -> bool {
-        self.store.owner_count().max(self.summary.limited_groups / 4) <= ALWAYS_COMPARED
+        let other_fields = self.summary.limited_groups + self.summary.windows.count;
+        self.store.owner_count().max(other_fields / 4) <= ALWAYS_COMPARED
     }
 
     /// Whether lapsed leases still keep permits or slots from being used.
@@ -170,9 +172,9 @@ impl<S: Store> Ledger<S> {
         self.backlog = (self.store.owner_count() - live).max(0);
     }
 
-    /// A rebuild deletes the hash, and the groups' set limits could be saved from it only by a search.
+    /// A rebuild deletes the hash, and the windows and the groups' set limits could be saved from it only by a search.
     pub(super) fn can_rebuild(&self) -> bool {
-        self.summary.limited_groups == 0
+        self.summary.limited_groups == 0 && !self.has_windows()
     }
 
     /// Copying a few survivors into new keys is quicker than removing the rest one by one.

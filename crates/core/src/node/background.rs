@@ -10,7 +10,8 @@ use std::mem::take;
 
 use super::Node;
 use crate::calls::State;
-use crate::lease_index::{Finding, Scope};
+use crate::lease_index::{EntryId, Finding, Scope, Subject};
+use crate::semaphore::Lost;
 use crate::view::View;
 use crate::{Access, Action, BATCH, CallId, Command, Error, Host, Key, LeaseId, Name};
 
@@ -47,16 +48,16 @@ pub(super) struct Batches {
     has_made_last_poll: bool,
 }
 
-/// Finds the long leases and the crowds that came with the data: by replication, from a file, or with
+/// Finds the long leases, the long windows and the crowds that came with the data: by replication, from a file, or with
 /// a slot. No command has told the node of them.
 #[derive(Default)]
 pub(super) struct Search {
     /// A search that is under way may have passed the new data, so another follows it.
     pub is_wanted: bool,
     is_walking: bool,
-    found: Vec<Name>,
+    found: Vec<(Name, Key)>,
     /// A cluster refuses to read these for now, while it is down or their slot moves. A tick tries again.
-    postponed: Vec<Name>,
+    postponed: Vec<(Name, Key)>,
     /// Within the last semaphore that was found.
     cursor: u64,
 }
@@ -174,7 +175,7 @@ impl Node {
             let sweep_is_due =
                 self.leases.next_sweep_us().is_some_and(|at| at <= self.now.steady_us);
             let steps = [
-                self.time_out_one(),
+                self.time_out_one(host),
                 self.fail_dismissed(),
                 self.clear_closed(),
                 self.leases.expire_one(self.now, &mut self.journal),
@@ -194,14 +195,17 @@ impl Node {
     pub(super) fn sweep_one(&mut self, host: &impl Host) -> bool {
         let (has_sweep, layout, now) =
             (self.leases.next_sweep_us().is_some(), self.leadership.layout(), self.now);
-        let look = |lease: &LeaseId| {
-            if host.is_replica() || layout.redirection_of(&lease.name).is_some() {
+        let look = |EntryId { name, subject }: &EntryId| {
+            if host.is_replica() || layout.redirection_of(name).is_some() {
                 return Finding::Elsewhere;
             }
-            match host.open(&lease.name, Access::Peek).and_then(|keys| View::open(keys, now)) {
-                Ok(mut view) => view.lease(&lease.owner, None).map_or(Finding::Gone, Finding::Live),
-                Err(_) => Finding::Elsewhere,
-            }
+            let view = host.open(name, Access::Peek).and_then(|keys| View::open(keys, now, None));
+            let Ok(mut view) = view else { return Finding::Elsewhere };
+            let found = match subject {
+                Subject::Lease(owner) => view.lease(owner, None).map(Finding::Lease),
+                Subject::Window(group) => view.stored_window(group.as_ref()).map(Finding::Window),
+            };
+            found.unwrap_or(Finding::Gone)
         };
         if let Some((lease, notice)) = self.leases.sweep_one(look, now, &mut self.journal) {
             self.notify(lease, notice);
@@ -238,7 +242,7 @@ impl Node {
             self.search = Search::default();
             return false;
         }
-        let Some(name) = self.search.found.last().cloned() else {
+        let Some((name, key)) = self.search.found.last().cloned() else {
             let from_the_start = !self.search.is_walking && take(&mut self.search.is_wanted);
             let found = host.scan(from_the_start);
             self.search.is_walking = found.is_some();
@@ -253,17 +257,36 @@ impl Node {
             self.search.found.pop();
             self.search.cursor = 0;
             if self.leadership.layout().redirection_of(&name).is_none() {
-                self.search.postponed.push(name);
+                self.search.postponed.push((name, key));
             }
             return true;
         }
-        let after = self.now.unix_ms().saturating_add(self.leadership.ordinary_ms());
-        let from = take(&mut self.search.cursor);
+        let (ordinary_ms, from) = (self.leadership.ordinary_ms(), take(&mut self.search.cursor));
         if let Ok(mut view) = self.view(host, &name, Access::Peek) {
-            let (leases, cursor) = view.scan_leases(after, from);
-            for (owner, lease) in leases {
-                self.leases.adopt(LeaseId { name: name.clone(), owner }, lease, &mut self.journal);
-            }
+            // A semaphore with leases has owners, and one with windows has a fencing key.
+            let cursor = if key == Key::Owners {
+                let (leases, cursor) =
+                    view.scan_leases(self.now.unix_ms().saturating_add(ordinary_ms), from);
+                for (owner, lease) in leases {
+                    self.leases.adopt(
+                        &LeaseId { name: name.clone(), owner },
+                        lease,
+                        &mut self.journal,
+                    );
+                }
+                cursor
+            } else {
+                let (windows, cursor) = view.scan_windows(from);
+                for (group, window) in
+                    windows.iter().filter(|(_, it)| it.longest_ms() > ordinary_ms)
+                {
+                    self.leases.adopt_window(&name, group.as_ref(), window, &mut self.journal);
+                }
+                if view.has_live_windows() {
+                    self.windowed.add(&name);
+                }
+                cursor
+            };
             self.search.cursor = cursor;
             if cursor == 0 && view.is_crowded() {
                 self.active.tidy_by(&name, self.now.steady_us, self.now);
@@ -291,7 +314,7 @@ impl Node {
             return self.on_obstacle(&name, Obstacle::Final(error));
         }
         if !is_restore {
-            self.resume(host, &name);
+            self.run_deferred(host, &name, |_| true);
         } else if !self.leases.is_damaged(&name) {
             self.run_deferred(host, &name, Command::only_reads);
         }
@@ -303,32 +326,25 @@ impl Node {
         let is_damaged = self.leases.is_damaged(name);
         let (lost, is_restored) = match is_damaged {
             true => self.leases.next_to_restore(name, self.now, &mut self.journal),
-            false => (Vec::new(), true),
+            false => (Lost::default(), true),
         };
         // A grant that is taken back may be one of those that have yet to be restored.
         let mut active = self.active.get_mut(name).filter(|_| is_restored);
         let reclaims: Vec<_> =
             iter::from_fn(|| active.as_mut()?.reclaims.pop_front()).take(BATCH).collect();
-        let mut slot_owners = None;
+        let (mut slot_owners, has_more_reclaims) = (None, reclaims.len() == BATCH);
         self.leases.swap_slot_owners(name, &mut slot_owners);
         self.write(host, name, |semaphore| {
-            semaphore.catch_up(&reclaims, &lost, &mut slot_owners);
+            semaphore.catch_up(reclaims, lost, &mut slot_owners);
             Ok(())
         })?;
         self.leases.swap_slot_owners(name, &mut slot_owners);
-        if is_damaged && is_restored && reclaims.len() < BATCH {
+        if is_damaged && is_restored && !has_more_reclaims {
             self.leases.end_damage(name);
         } else if is_damaged {
             self.active.tidy_by(name, self.now.steady_us, self.now);
         }
         Ok(())
-    }
-
-    /// Takes up the multi-acquires and the commands that were left for a wake-up.
-    fn resume(&mut self, host: &impl Host, name: &Name) {
-        let Some(active) = self.active.get_mut(name) else { return };
-        self.to_advance.extend(iter::from_fn(|| active.to_advance.pop_front()).take(BATCH));
-        self.run_deferred(host, name, |_| true);
     }
 
     /// Runs the first few deferred commands, as far as they are ones that `may_run`.
@@ -400,7 +416,6 @@ impl Node {
             Obstacle::Redirected(error) => {
                 self.fail_deferred(name, error);
                 let Some(active) = self.active.get_mut(name) else { return };
-                active.to_advance.clear();
                 let queue = if active.has_had_inbox_waits {
                     take(&mut active.queue)
                 } else {
@@ -451,6 +466,7 @@ impl Node {
                 Key::Owners => {
                     self.view(host, name, Access::Peek).is_ok_and(|it| it.remembers_holders())
                 }
+                Key::Hash if self.windowed.contains(name) => true,
                 _ => host.last_expiry(name) > Some(self.now.lapsed_until()),
             };
             if had_holders {

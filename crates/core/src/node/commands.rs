@@ -9,10 +9,10 @@ use super::delivery::{Durability, Route};
 use crate::calls::{Call, State};
 use crate::command::Recipient;
 use crate::queue::Wait;
-use crate::semaphore::{self, Admission};
+use crate::semaphore::{self, Admission, Queueing};
 use crate::{
-    Acquire, CallId, Caller, Command, Error, GroupId, HOLD_US, Host, LeaseRef, MAX_WAITS, Name,
-    Outcome, Part, Reply, Shown,
+    Acquire, CallId, Caller, Command, Error, GroupId, HOLD_US, Hindrance, Host, LeaseRef,
+    MAX_WAITS, Name, Outcome, Part, Reply, Shown,
 };
 
 /// How far a command has come when it returns.
@@ -118,6 +118,15 @@ impl Node {
                 self.log_change(caller, name, &format!("set the limit to {limit}"));
                 Ok(Reply::Integer(limit).into())
             }
+            Command::Settle(settlement) => {
+                let used = self.write(host, &settlement.name, |it| Ok(it.correct(settlement)))?;
+                Ok(Reply::Integer(used).into())
+            }
+            Command::Pause { name, group, length_ms } => {
+                let left_ms =
+                    self.write(host, name, |it| Ok(it.pause(group.as_ref(), *length_ms)))?;
+                Ok(Reply::Integer(left_ms).into())
+            }
             Command::Cleanup(name) => {
                 self.write(host, name, |semaphore| Ok(Reply::Integer(semaphore.clean_up()).into()))
             }
@@ -133,9 +142,11 @@ impl Node {
         acquire: &Acquire,
     ) -> Result<Progress, Error> {
         let ordinary_ms = self.ordinary_ms();
-        let is_long = acquire.parts.iter().any(|part| part.request.ttl.exceeds(ordinary_ms));
+        let long_parts =
+            || acquire.parts.iter().filter(|part| part.request.ttl.exceeds(ordinary_ms));
+        let is_long = long_parts().next().is_some();
         let can_wait = caller.can_block || acquire.inbox.is_some();
-        if is_long && !can_wait {
+        if !can_wait && long_parts().any(|part| !part.request.is_window) {
             return Err(Error::CannotWait);
         } else if is_long && self.journal.refuses_leases() {
             return Err(Error::JournalFailed);
@@ -155,29 +166,16 @@ impl Node {
             return Err(Error::Full);
         }
 
-        let mut parts = SmallVec::new();
-        for Part { name, request } in &acquire.parts {
-            parts.push(Part { name: self.active.shared_name(name), request: request.clone() });
+        let blocks = block_ms.is_some() && !is_full;
+        let mut admission = self.admit(host, call, recipient, acquire, blocks);
+        if !self.to_advance.is_empty() && matches!(admission, Ok(Admission::Refused(_))) {
+            // The multi-acquires that it would have waited behind may be about to leave the line.
+            self.advance_multi_acquires(host);
+            admission = self.admit(host, call, recipient, acquire, blocks);
         }
-        let wait = Wait {
-            call,
-            recipient,
-            since_us: self.now.steady_us,
-            owner: Arc::clone(&acquire.owner),
-            parts,
-            as_array: acquire.as_array,
-        };
         let names = || acquire.parts.iter().map(|part| &part.name);
-        let admission = self.transact(host, names(), |semaphores| {
-            semaphore::acquire(
-                semaphores,
-                wait,
-                acquire.seniority_ms,
-                block_ms.is_some() && !is_full,
-            )
-        });
         let refusal = match admission {
-            Ok(Admission::Granted(grants)) if is_long => {
+            Ok(Admission::Granted(grants)) if can_wait && self.must_confirm(&grants) => {
                 self.hold(
                     Route::to(call, recipient),
                     Reply::Granted(grants),
@@ -195,16 +193,53 @@ impl Node {
                     .insert(call, Call { recipient, deadline_us, state: State::Queued(wait) });
                 return Ok(pending);
             }
-            Ok(Admission::Refused) => match names().find(|name| self.has_weighted_backlog(name)) {
-                Some(name) => return Ok(Progress::Behind(name.clone())),
-                None => Ok(Reply::Nil.into()),
-            },
+            Ok(Admission::Refused(refusal)) => {
+                match names().find(|name| self.has_weighted_backlog(name)) {
+                    Some(name) if refusal.reason != Hindrance::MaxWaiters => {
+                        return Ok(Progress::Behind(name.clone()));
+                    }
+                    _ => Ok(refusal),
+                }
+            }
             Err(grace @ Error::Grace(_)) => Err(grace),
             Err(error) => return Err(error),
         };
         self.counters.refused += 1;
-        // A call that would wait is refused only because there is no room for its wait.
-        if block_ms.is_some() { Err(Error::Full) } else { refusal }
+        if block_ms.is_some() && is_full {
+            return Err(Error::Full);
+        }
+        let refusal = refusal?;
+        Ok(if acquire.explains { Reply::Refused(Box::new(refusal)) } else { Reply::Nil }.into())
+    }
+
+    #[inline(always)]
+    fn admit(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        recipient: Recipient,
+        acquire: &Acquire,
+        blocks: bool,
+    ) -> Result<Admission, Error> {
+        let Acquire { seniority_ms, most_waiters, explains, as_array, .. } = *acquire;
+        let mut parts = SmallVec::new();
+        for Part { name, request } in &acquire.parts {
+            parts.push(Part { name: self.active.shared_name(name), request: request.clone() });
+        }
+        let (since_us, owner) = (self.now.steady_us, Arc::clone(&acquire.owner));
+        let wait = Wait {
+            call,
+            recipient,
+            since_us,
+            owner,
+            parts,
+            as_array,
+            explains,
+            advances: Default::default(),
+        };
+        self.transact(host, acquire.parts.iter().map(|part| &part.name), |semaphores| {
+            semaphore::acquire(semaphores, wait, Queueing { blocks, seniority_ms, most_waiters })
+        })
     }
 
     /// Whether lapsed leases still keep permits from being used, which may be why a call doesn't fit.

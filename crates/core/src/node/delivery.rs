@@ -4,8 +4,6 @@
 //! must not undo is then *unconfirmed* until the disk and the replicas have the write. Last it is posted
 //! to an inbox, or the call is *answered*, and its client is unblocked at the end of a turn.
 
-use std::sync::Arc;
-
 use super::Node;
 use crate::calls::{Call, Stage, State, Unconfirmed};
 use crate::command::{InboxId, Recipient};
@@ -13,8 +11,8 @@ use crate::lease_index::Notice;
 use crate::queue::{Queue, Wait};
 use crate::semaphore::Reclaim;
 use crate::{
-    Action, BATCH, CallId, Command, Error, EventKind, Grants, Guard, HOLD_US, Host, InboxEvent,
-    LeaseId, Outcome, Reply,
+    Action, BATCH, CallId, Error, EventKind, Grants, Guard, HOLD_US, Host, InboxEvent, LeaseId,
+    Outcome, Reply,
 };
 
 /// How safe a write must be before its reply leaves.
@@ -53,23 +51,24 @@ impl Node {
     }
 
     /// A multi-acquire may be ended by several of its queues at once, and only the first of them counts.
-    pub(super) fn end_wait(&mut self, wait: &Wait, outcome: Result<Option<Grants>, Error>) {
+    pub(super) fn end_wait(&mut self, wait: &Wait, outcome: Outcome) {
         if self.calls.wait(wait.call).is_none() {
             return;
         }
         self.calls.remove(wait.call);
         self.active.leave_queues(wait, self.now);
-        if let Ok(Some(grants)) = &outcome {
+        if let Ok(Reply::Granted(grants)) = &outcome {
             self.counters.hand_off(grants.waited_ms);
         }
-        let ordinary_ms = self.ordinary_ms();
         match outcome {
-            Ok(Some(grants)) if grants.parts.iter().any(|grant| grant.ttl.exceeds(ordinary_ms)) => {
+            Ok(Reply::Granted(grants)) if self.must_confirm(&grants) => {
                 let route = Route::to(wait.call, wait.recipient);
                 self.hold(route, Reply::Granted(grants), Durability::Confirmed);
             }
-            outcome => {
-                let outcome = outcome.map(|grants| grants.map_or(Reply::Nil, Reply::Granted));
+            mut outcome => {
+                if let Ok(Reply::Nil) = outcome {
+                    outcome = Ok(self.cancelled(&wait.parts[0].name, wait.explains));
+                }
                 let lease = LeaseId::new(&wait.parts[0].name, &wait.owner);
                 self.deliver(wait.call, wait.recipient, lease, outcome);
             }
@@ -96,12 +95,13 @@ impl Node {
     }
 
     /// Sees to the first call whose deadline has come, and says whether there was one.
-    pub(super) fn time_out_one(&mut self) -> bool {
+    pub(super) fn time_out_one(&mut self, host: &impl Host) -> bool {
         let due = self.calls.first_deadline().filter(|&(at_us, _)| at_us <= self.now.steady_us);
         let Some((_, id)) = due else { return false };
         if let Some(wait) = self.calls.wait(id).cloned() {
             self.counters.timed_out += 1;
-            self.end_wait(&wait, Ok(None));
+            let refusal = wait.explains.then(|| self.explain(host, &wait)).flatten();
+            self.end_wait(&wait, Ok(refusal.map_or(Reply::Nil, |it| Reply::Refused(Box::new(it)))));
             return true;
         }
         let Some(call) = self.calls.remove(id) else { return true };
@@ -164,7 +164,7 @@ impl Node {
     }
 
     /// The highest mark that has come through this stage.
-    fn reached(&mut self, stage: Stage) -> i64 {
+    pub(super) fn reached(&mut self, stage: Stage) -> i64 {
         match stage {
             Stage::Written => self.journal.written(),
             Stage::Synced => self.journal.synced(),
@@ -241,10 +241,15 @@ impl Node {
             && self.pace.replicas_needed_us >= self.pace.replicas_asked_us
     }
 
+    pub(super) fn awaits_confirmation(&self) -> bool {
+        self.calls.unconfirmed() > 0 || self.pace.has_new_checkpoint
+    }
+
     /// One write to the disk and one question to the replicas serve all the calls of a turn.
     pub(super) fn end_turn(&mut self, host: &impl Host) {
         self.write_journal();
-        if self.calls.unconfirmed() > 0 {
+        if self.awaits_confirmation() {
+            self.pace.has_new_checkpoint = false;
             // While every call still waits for the disk, the replicas' answers can wait too.
             let awaits_replicas =
                 self.calls.first_at(Stage::Replicated).is_some() || self.next_confirmed().is_some();
@@ -272,7 +277,8 @@ impl Node {
         let Recipient::Inbox(inbox) = recipient else { return self.answer(id, recipient, outcome) };
         let kind = match outcome {
             Ok(Reply::Granted(grants)) => EventKind::Granted(Box::new(grants)),
-            Ok(_) => EventKind::Refused,
+            Ok(Reply::Refused(refusal)) => EventKind::Refused(Some(refusal)),
+            Ok(_) => EventKind::Refused(None),
             Err(error) => EventKind::Failed(error),
         };
         self.post(inbox, InboxEvent { name: lease.name, owner: lease.owner, kind });
@@ -341,13 +347,13 @@ impl Node {
                 return Ok(Reply::Events(self.fetch_events(host, inbox, most as usize)));
             }
             // The other states have no outcome yet, so this is `CLIENT UNBLOCK`.
-            State::Queued(_) => Ok(Reply::Nil),
+            State::Queued(ref wait) => Ok(self.cancelled(&wait.parts[0].name, wait.explains)),
             State::Unconfirmed(ref held) if matches!(held.reply, Reply::Granted(_)) => {
                 Ok(Reply::Nil)
             }
             State::Unconfirmed(_) => Err(Error::Unconfirmed),
-            State::Deferred(ref it) if matches!(it.1, Command::Acquire(_)) => Ok(Reply::Nil),
-            State::Deferred(_) | State::Listing(_) => Err(Error::CatchingUp),
+            State::Deferred(ref it) => self.cancel_deferred(&it.1).ok_or(Error::CatchingUp),
+            State::Listing(_) => Err(Error::CatchingUp),
         };
         self.counters.timed_out += 1;
         self.undo(call.state);
@@ -393,16 +399,13 @@ impl Node {
     /// A renewed lease stays: its owner knew of it before, and may be at work.
     fn take_back_grants(&mut self, grants: &Grants) {
         for grant in grants.parts.iter().filter(|grant| !grant.renewed) {
-            let reclaim = Reclaim::of(Arc::clone(&grants.owner), grant.token);
-            let reclaim = Reclaim { if_expiring_at: Some(grant.expires_at), ..reclaim };
+            let reclaim = Reclaim::undelivered(&grants.owner, grant);
             self.active.reclaim(&grant.name, reclaim, self.now);
         }
     }
 
     pub(super) fn close(&mut self, recipient: Recipient) {
-        if matches!(recipient, Recipient::Inbox(_))
-            || self.leases.first_bound_to(recipient).is_some()
-        {
+        if matches!(recipient, Recipient::Inbox(_)) || self.leases.has_bound_to(recipient) {
             self.closed.push_back(recipient);
         }
     }

@@ -35,6 +35,8 @@ pub(super) struct Pace {
     /// The latest write that a reply waits to be on the replicas, and when they were last asked.
     pub replicas_needed_us: i64,
     pub replicas_asked_us: i64,
+    /// A window has a new allowance, for which the replicas are asked though no reply waits.
+    pub has_new_checkpoint: bool,
     /// The replies that have been held for confirmation since the last turn ended.
     pub held_this_turn: usize,
     /// How many long leases there were at the last write to the journal that ended, and that began.
@@ -84,6 +86,7 @@ impl Node {
             self.leadership.on_serving(self.now);
         }
         self.counters.tick(self.now);
+        self.windowed.forget_old(self.settings.grace_ms(), self.now);
         // A semaphore that is due a wake-up may be waiting for us, and not for an unread grant.
         let has_waiters = |name: &Name| {
             let active = self.active.get(name);
@@ -117,7 +120,7 @@ impl Node {
 
     /// Gives the disk its next job, if there is one, in a new file if that is due.
     pub(super) fn write_journal(&mut self) {
-        if self.journal.renew_file(self.leases.long_leases(), self.now) {
+        if self.journal.renew_file(self.leases.recorded(), self.now) {
             self.leases.sweep(Scope::All);
         }
         if let Some(mut job) = self.journal.next_job(self.now) {

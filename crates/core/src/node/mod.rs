@@ -4,6 +4,7 @@
 //! - `commands`, `updates` and `reads` run the commands, and `transaction` is the one path by which keys
 //!   are written.
 //! - `delivery` takes an outcome to its caller, once it is confirmed, and takes back what can't arrive.
+//! - `windows` decides which of a window's calls need that confirmation, and `refusals` says why a call waits.
 //! - `background` does the work that no command asked for, in batches of bounded time.
 //! - `housekeeping` feeds the leadership and the journal, and `run` judges a start and a stop.
 //!
@@ -14,10 +15,12 @@ mod commands;
 mod delivery;
 mod housekeeping;
 mod reads;
+mod refusals;
 mod report;
 mod run;
 mod transaction;
 mod updates;
+mod windows;
 
 use std::collections::{LinkedList, VecDeque};
 
@@ -26,6 +29,7 @@ use housekeeping::Pace;
 use report::Log;
 pub use report::{Counters, Info};
 use run::Run;
+use windows::WindowedNames;
 
 use crate::active::ActiveSemaphores;
 use crate::calls::{Calls, State, Unblocking};
@@ -72,6 +76,7 @@ pub struct Node {
     run: Run,
     search: Search,
     evictions: Evictions,
+    windowed: WindowedNames,
 
     leadership: Leadership,
     pace: Pace,
@@ -111,6 +116,7 @@ impl Node {
             run,
             search: Search::default(),
             evictions: Evictions::default(),
+            windowed: WindowedNames::default(),
             pace: Pace::default(),
             batches: Batches::default(),
             counters: Counters::default(),
@@ -211,7 +217,7 @@ impl Node {
         }
         self.batches.watches_keys |= self.active.rechecks_are_late();
         let has_disk_job = self.journal.has_job(self.now);
-        let awaits_confirmation = self.calls.unconfirmed() > 0;
+        let awaits_confirmation = self.awaits_confirmation();
         Needs {
             now_us: self.now.steady_us,
             alarm_at_us: self.next_work_us(),
@@ -222,7 +228,9 @@ impl Node {
             needs_turn: !self.unblocking.is_empty()
                 || has_disk_job
                 || awaits_confirmation
-                    && (self.must_ask_replicas() || self.next_confirmed().is_some()),
+                    && (self.pace.has_new_checkpoint
+                        || self.must_ask_replicas()
+                        || self.next_confirmed().is_some()),
             watches_keys: self.batches.watches_keys,
             hears_hellos: self.leadership.expects_hellos(),
         }

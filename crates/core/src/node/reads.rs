@@ -10,8 +10,8 @@ use crate::command::Recipient;
 use crate::queue::{Queue, Waiter};
 use crate::view::View;
 use crate::{
-    Access, CallId, Caller, Error, GroupStatus, Guard, Host, LeaseRef, Name, OwnerStatus,
-    QueueStatus, Reply, StatusQuery, WaiterStatus,
+    Access, CallId, Caller, Error, GroupStatus, Guard, Hindrance, Host, LeaseRef, Name,
+    OwnerStatus, QueueStatus, Reply, StatusQuery, WaiterStatus,
 };
 
 /// The queues that one step of a listing looks at.
@@ -26,7 +26,7 @@ impl Node {
         name: &Name,
         access: Access,
     ) -> Result<View<H::Keys<'a>>, Error> {
-        View::open(host.open(name, access)?, self.now)
+        View::open(host.open(name, access)?, self.now, self.leadership.term())
     }
 
     pub(super) fn check(&mut self, host: &impl Host, lease: &LeaseRef) -> Result<Reply, Error> {
@@ -63,8 +63,7 @@ impl Node {
         let queue = self.active.queue(name).unwrap_or(&nobody);
         let if_known = |count: usize| (!host.is_replica()).then_some(count as i64);
         status.waiters = if_known(queue.len());
-        status.queue =
-            query.most.map(|most| queue.iter().take(most).map(|it| self.describe(it)).collect());
+        status.reserved = queue.reserved().map_or(0, |reserved| reserved.need());
         status.owner = query.owner.as_ref().map(|owner| OwnerStatus {
             lease: view.lease(owner, None).map(|lease| (Arc::clone(owner), lease)),
             position: queue.position(owner).and_then(if_known),
@@ -72,13 +71,24 @@ impl Node {
         status.group = query.group.as_ref().map(|id| {
             let stored = view.group(id);
             let limit = stored.limit.or(queue.next_group_limit(id));
-            GroupStatus { limit, waiters: if_known(queue.group_waiters(id)), ..stored }
+            GroupStatus { limit, waiters: if_known(queue.group_waiters(Some(id))), ..stored }
         });
+        let listed = query.most.map(|most| Vec::from_iter(queue.iter().take(most).cloned()));
+        drop(view);
+        status.queue =
+            listed.map(|it| it.iter().map(|waiter| self.describe(host, caller, waiter)).collect());
         Ok(Reply::Status(Box::new(status)).into())
     }
 
-    fn describe(&self, waiter: &Waiter) -> WaiterStatus {
+    fn describe(&mut self, host: &impl Host, caller: &Caller, waiter: &Waiter) -> WaiterStatus {
+        let own_name = &waiter.wait.parts[waiter.part].name;
+        let refusal = self.explain(host, &waiter.wait);
+        let (reason, name) =
+            refusal.map_or((Hindrance::Queue, own_name.clone()), |it| (it.reason, it.name));
         WaiterStatus {
+            reason,
+            blocked_by: Some(name)
+                .filter(|it| it == own_name || host.user_may_read(&caller.user, it)),
             owner: Arc::clone(waiter.owner()),
             request: waiter.request().clone(),
             waited_ms: self.now.ms_since(waiter.wait.since_us),

@@ -6,7 +6,8 @@ use crate::journal::{Coverage, Journal, LastRun, Loaded, Record, Recovery, Stop}
 use crate::leadership::PrimaryNotice;
 use crate::lease_index::Scope;
 use crate::semaphore::Reclaim;
-use crate::{Access, Action, Guard, Host, LeaseId, LogLevel, Now, Reason, Start};
+use crate::view::View;
+use crate::{Access, Action, Guard, Host, Key, LeaseId, LogLevel, Name, Now, Reason, Start};
 
 /// How long a stop searches for a live lease: if nothing was saved, and otherwise.
 const THOROUGH_SEARCH_US: i64 = 500_000;
@@ -116,9 +117,9 @@ impl Node {
         let began_us = self.now.steady_us - self.run.uptime_at_load_us;
         self.run.past = Some(Past { began_us, grace_ms: owed_ms });
         self.journal.describe_server(recovery.servers.clone(), grace_ms.max(owed_ms));
-        let resumes_confirming = recovery.coverage != Coverage::LongLeases && !host.is_replica();
+        let resumes_confirming = recovery.coverage != Coverage::Long && !host.is_replica();
         if resumes_confirming || self.settings.confirms_all {
-            self.journal.set_coverage(Coverage::NewLeases);
+            self.journal.set_coverage(Coverage::New);
         }
         let crash_will_show = self.journal.start(host.disk(), &recovery.borrowed, self.now);
         self.read_clocks(host);
@@ -171,7 +172,24 @@ impl Node {
                 self.leases.mark_damaged(&id.name);
                 self.active.tidy_by(&id.name, self.now.steady_us, self.now);
             }
-            self.leases.recover(id, lease);
+            self.leases.recover(&id, lease);
+        }
+        for (name, windows) in &recovery.windows {
+            for (group, window) in
+                windows.iter().filter(|(_, it)| it.ends_at() > self.now.unix_ms())
+            {
+                let stored = |mut view: View<_>| view.stored_window(group.as_ref());
+                let stored = self.view(host, name, Access::Peek).ok().and_then(stored);
+                if keys_may_lack_them && stored.is_none_or(|stored| stored.version < window.version)
+                {
+                    self.leases.mark_damaged(name);
+                    self.active.tidy_by(name, self.now.steady_us, self.now);
+                }
+                self.leases.recover_window(name, group.as_ref(), window);
+            }
+        }
+        if let Some(id) = recovery.term.filter(|_| !keys_may_lack_them) {
+            self.leadership.continue_term(id);
         }
         self.pace.long_leases_written = self.leases.long_leases();
     }
@@ -203,9 +221,9 @@ impl Node {
             && self.search.is_done()
             && self.journal.is_sound();
         match (has_all, self.leadership.confirms_all()) {
-            (true, _) => Coverage::AllLeases,
-            (false, true) => Coverage::NewLeases,
-            (false, false) => Coverage::LongLeases,
+            (true, _) => Coverage::All,
+            (false, true) => Coverage::New,
+            (false, false) => Coverage::Long,
         }
     }
 
@@ -229,22 +247,25 @@ impl Node {
         if !self.run.has_begun() {
             return;
         }
-        let mut hands_over = false;
+        let mut last_notice = None;
         if data_is_final && !host.is_replica() && !self.leases.has_damage() {
             self.look_at_replicas(host);
-            hands_over = self.leadership.hand_over(self.now);
+            let notice = self.leadership.notice(host.replication().position.stream, self.now);
+            last_notice = self.leadership.hand_over(self.now).then_some(notice);
         }
         self.describe_server();
         self.journal.move_to(&self.settings.folder);
-        if self.journal.renew_file(self.leases.long_leases(), self.now) {
+        if self.journal.renew_file(self.leases.recorded(), self.now) {
             self.leases.sweep(Scope::All);
         }
         while self.sweep_one(host) {}
         let stop = self.clean_stop(host, data_is_final);
+        if let Some(term) = self.leadership.term().filter(|_| self.leases.has_windows()) {
+            self.journal.append(&Record::Term(term.id));
+        }
         self.journal.close(host.disk(), stop, self.now);
         // The next start must know that a replica may have taken over.
-        if hands_over && self.journal.failure().is_none() {
-            let notice = self.leadership.notice(host.replication().position.stream, self.now);
+        if let Some(notice) = last_notice.filter(|_| self.journal.failure().is_none()) {
             let last = PrimaryNotice { is_stopping: true, ..notice };
             self.actions.push_back(Action::TellReplicas(last));
         }
@@ -275,12 +296,16 @@ impl Node {
         }
     }
 
-    /// When the time is up, it assumes that there is one.
+    /// A window counts as one. When the time is up, it assumes that there is one.
     fn any_lease_may_be_live(&self, host: &impl Host, search_us: i64) -> bool {
         let ends_at_us = host.now().steady_us + search_us;
         let mut found = host.scan(true);
         while let Some(names) = found {
-            let is_live = |name| host.last_expiry(name) > Some(self.now.lapsed_until());
+            let is_live = |(name, key): &(Name, Key)| match key {
+                Key::Owners => host.last_expiry(name) > Some(self.now.lapsed_until()),
+                _ if self.is_cluster && name.slot().is_none() => false,
+                _ => self.view(host, name, Access::Peek).is_ok_and(|view| view.has_live_windows()),
+            };
             if names.iter().any(is_live) || host.now().steady_us > ends_at_us {
                 return true;
             }

@@ -1,16 +1,14 @@
 //! The one path by which keys are written, and what follows from each write.
 
 use std::mem::take;
-use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
 use super::Node;
-use crate::queue::Wait;
 use crate::semaphore::{self, Context, Semaphore};
 use crate::{
-    Access, Action, BATCH, Error, Guard, Host, KeyspaceEvent, LeaseId, Name, Pause, Reason, Store,
-    Ttl,
+    Access, Action, BATCH, Error, Guard, Host, KeyspaceEvent, LeaseId, Name, Pause, Reason, Reply,
+    Store, Ttl,
 };
 
 /// The most semaphores that one command or wake-up goes on to open for multi-acquires that it let in.
@@ -74,6 +72,8 @@ impl Node {
             pause,
             default_ttl: Ttl::Millis(self.settings.default_ttl_ms),
             plain_from: self.leadership.plain_from(name),
+            term: self.leadership.term(),
+            ordinary_ms: self.ordinary_ms(),
         }
     }
 
@@ -134,12 +134,19 @@ impl Node {
             // Whatever adds to the index also takes out what has lapsed, so no load outruns that.
             self.leases.expire_one(self.now, &mut self.journal);
         }
+        if !ledger.windows.is_empty() {
+            self.follow_windows(name, ledger);
+        }
         for (wait, answer) in effects.answers.drain(..) {
-            let granted = answer.map(|grant| grant.map(|it| wait.granted(smallvec![it], self.now)));
-            self.end_wait(&wait, granted);
+            let granted = |grant| Reply::Granted(wait.granted(smallvec![grant], self.now));
+            self.end_wait(&wait, answer.map(|grant| grant.map_or(Reply::Nil, granted)));
         }
         if !effects.advance.is_empty() {
-            self.to_advance.extend(effects.advance.drain(..));
+            for call in effects.advance.drain(..) {
+                if !self.to_advance.contains(&call) {
+                    self.to_advance.push_back(call);
+                }
+            }
         }
         if let Some(queue) = effects.reset.take() {
             self.dismiss(*queue, Error::Reset);
@@ -152,35 +159,20 @@ impl Node {
     pub(super) fn advance_multi_acquires(&mut self, host: &impl Host) {
         let mut opened = 0;
         while let Some(call) = self.to_advance.pop_front() {
-            let Some(wait) = self.calls.wait(call).filter(|wait| self.may_advance(wait)) else {
-                continue;
-            };
-            let wait = Arc::clone(wait);
+            let Some(wait) = self.calls.wait(call).cloned() else { continue };
             if opened >= NAMES_TO_ADVANCE {
-                let first = &wait.parts[0].name;
-                self.active.entry(first).to_advance.push_back(call);
-                self.active.schedule(first, None, self.now);
+                // A wake-up serves the queue, which asks for the advance again.
+                wait.names().for_each(|name| {
+                    self.active.schedule(name, Some(self.now.steady_us), self.now)
+                });
                 continue;
             }
             opened += wait.parts.len();
             match self.transact(host, wait.names(), |all| semaphore::advance(all, &wait)) {
                 Ok(None) => {}
-                outcome => self.end_wait(&wait, outcome),
+                Ok(Some(grants)) => self.end_wait(&wait, Ok(Reply::Granted(grants))),
+                Err(error) => self.end_wait(&wait, Err(error)),
             }
         }
-    }
-
-    /// Whether a transaction could move this multi-acquire on. Asking its queues is far cheaper.
-    fn may_advance(&self, wait: &Wait) -> bool {
-        let mut all_are_reserved = true;
-        for name in wait.names() {
-            let Some(queue) = self.active.queue(name) else { return false };
-            let Some(waiter) = queue.get(wait) else { return false };
-            if queue.is_inactive(waiter) || queue.has_lost_group_room(waiter) {
-                return true;
-            }
-            all_are_reserved &= queue.is_reserved(waiter);
-        }
-        all_are_reserved
     }
 }

@@ -4,7 +4,7 @@
 use super::Node;
 use super::commands::Progress;
 use super::delivery::{Durability, Route};
-use crate::calls::State;
+use crate::calls::{Call, State};
 use crate::command::Recipient;
 use crate::{
     Access, CallId, Caller, Change, Command, Error, FOREVER, Guard, Host, LeaseId, LeaseRef,
@@ -170,8 +170,9 @@ impl Node {
             _ => false,
         };
         for id in active.deferred.iter().copied().filter(is_owners).collect::<Vec<_>>() {
-            if let Some(call) = self.calls.remove(id) {
-                self.answer(id, call.recipient, Ok(Reply::Nil));
+            if let Some(Call { recipient, state: State::Deferred(it), .. }) = self.calls.remove(id)
+            {
+                self.answer(id, recipient, self.cancel_deferred(&it.1).ok_or(Error::CatchingUp));
             }
         }
     }

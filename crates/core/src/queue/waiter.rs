@@ -1,11 +1,15 @@
 //! A wait, and its entry in each of its semaphores' queues.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU16};
 
 use smallvec::SmallVec;
 
 use crate::command::{Attachments, Recipient};
+use crate::name::digest;
 use crate::{CallId, Grant, Grants, GroupId, Name, Now, Owner, Part, Request};
 
 /// One acquire, from its arrival until it is granted or refused.
@@ -18,6 +22,25 @@ pub(crate) struct Wait {
     pub owner: Owner,
     pub parts: SmallVec<[Part; 1]>,
     pub as_array: bool,
+    pub explains: bool,
+    pub advances: Advances,
+}
+
+/// How often a multi-acquire has been advanced while nothing changed at its names.
+#[derive(Debug, Default)]
+pub(crate) struct Advances {
+    state: AtomicU16,
+    count: AtomicU8,
+}
+
+impl Advances {
+    /// Counts one more, for this digest of its names' state.
+    pub fn count(&self, state: u16) -> u8 {
+        let before =
+            if self.state.swap(state, Relaxed) == state { self.count.load(Relaxed) } else { 0 };
+        self.count.store(before.saturating_add(1), Relaxed);
+        before.saturating_add(1)
+    }
 }
 
 impl Wait {
@@ -28,6 +51,16 @@ impl Wait {
     /// Whether it is for several semaphores, so that no one of them can grant it alone.
     pub fn is_multi(&self) -> bool {
         self.parts.len() > 1
+    }
+
+    /// A digest of what it counts in windows, if anything.
+    pub fn counted(&self) -> Option<u32> {
+        let windows = self.parts.iter().filter(|part| part.request.is_window);
+        let digests = windows.map(|Part { name, request }| {
+            digest((name.bytes(), request.permits(), request.window_ms(), request.group_id()))
+                as u32
+        });
+        digests.reduce(u32::wrapping_add)
     }
 
     pub fn attachments(&self) -> Attachments {
@@ -52,6 +85,8 @@ pub(crate) struct Waiter {
     /// Which of the wait's names this queue is for.
     pub part: usize,
     pub place: Place,
+    /// Its owner has this name's permits already.
+    pub holds: bool,
 }
 
 impl Waiter {
@@ -69,16 +104,27 @@ impl Waiter {
 
     /// The permits that it still needs.
     pub fn need(&self) -> i64 {
-        if self.place.needs_room { self.request().permits() } else { 0 }
+        if self.holds { 0 } else { self.request().permits() }
     }
+}
 
-    /// The group whose turn it waits for. An owner that holds already waits for no turn.
-    pub fn turn_group(&self) -> Option<&GroupId> {
-        self.request().group_id().filter(|_| self.place.needs_room)
-    }
+/// Multi-acquires that wait together, at one name, in the order of their places.
+pub(crate) type Flow = BTreeMap<Place, Arc<Wait>>;
 
-    pub fn at(&self, place: Place) -> Self {
-        Self { place, ..self.clone() }
+/// What the waits of a flow have in common.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum FlowId {
+    Alike(Option<GroupId>, SmallVec<[Name; 4]>),
+    /// An owner that holds some of its names needs others than the rest do.
+    Alone(CallId),
+}
+
+impl FlowId {
+    pub fn of(waiter: &Waiter) -> Self {
+        if !waiter.place.is_newcomer {
+            return Self::Alone(waiter.call());
+        }
+        Self::Alike(waiter.request().group_id().cloned(), waiter.wait.names().cloned().collect())
     }
 }
 
@@ -86,8 +132,8 @@ impl Waiter {
 /// same order in every queue, and can't deadlock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
-    /// False for an owner that holds already. It needs no room, so it goes first.
-    pub needs_room: bool,
+    /// False for an owner that holds any of its names already, which goes first.
+    pub is_newcomer: bool,
     pub priority: Reverse<i32>,
     /// When it came, less its seniority.
     pub arrival_us: i64,
@@ -96,11 +142,7 @@ pub(crate) struct Place {
 
 impl Place {
     pub fn new(priority: i32, arrival_us: i64, tie_break: CallId) -> Self {
-        Self { needs_room: true, priority: Reverse(priority), arrival_us, tie_break }
-    }
-
-    pub fn with_need_of_room(self, needs_room: bool) -> Self {
-        Self { needs_room, ..self }
+        Self { is_newcomer: true, priority: Reverse(priority), arrival_us, tie_break }
     }
 
     /// Behind every place of this priority.

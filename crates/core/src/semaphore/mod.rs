@@ -8,15 +8,16 @@ mod serve;
 use std::mem::take;
 use std::sync::Arc;
 
-pub(crate) use acquire::{Admission, acquire, advance};
+pub(crate) use acquire::{Admission, Queueing, acquire, advance};
+use serve::Held;
 
 use crate::bounds::CROWD;
-use crate::ledger::{LEAST_SLACK_MS, Ledger, Repair, SlotOwners};
+use crate::ledger::{LEAST_SLACK_MS, Ledger, LostWindow, Repair, SlotOwners};
 use crate::queue::{Queue, Wait};
 use crate::tokens::TokenFloor;
 use crate::{
     BATCH, CallId, Error, Grant, GroupId, Key, Lease, LeaseRef, MAX_PERMITS, Name, Now, Owner,
-    Pause, Reason, Store, Token, Ttl, UnixMs,
+    Pause, Reason, Settlement, Store, Term, Token, Ttl, UnixMs,
 };
 
 /// What the node's settings and its leadership ask of an operation on one semaphore.
@@ -29,6 +30,8 @@ pub(crate) struct Context {
     /// If the semaphore's last token is this or a later one, it is known to have had neither weights
     /// nor slots since.
     pub plain_from: Option<Token>,
+    pub term: Option<Term>,
+    pub ordinary_ms: i64,
 }
 
 /// How a wait ends in one queue. `Ok(None)` is a cancelled one.
@@ -53,8 +56,12 @@ pub(crate) struct Semaphore<'a, S> {
     pub effects: Effects,
     tokens: &'a TokenFloor,
     context: Context,
-    /// The lease of the owner whose acquire the transaction is for, if it has one.
-    held: Option<Lease>,
+    /// What the owner has already, whose acquire the transaction is for.
+    held: Option<Held>,
+    /// The transaction is a multi-acquire's [`advance`].
+    is_advancing: bool,
+    /// When the head of the queue will fit, if time alone sees to that.
+    fits_at: Option<UnixMs>,
     /// The head of the queue has not been looked at since the last change.
     unserved: bool,
     most_served: usize,
@@ -69,13 +76,17 @@ impl<'a, S: Store> Semaphore<'a, S> {
         tokens: &'a TokenFloor,
         context: Context,
     ) -> Result<Self, Error> {
+        let mut ledger = Ledger::open(store, context.now)?;
+        (ledger.term, ledger.ordinary_ms) = (context.term, context.ordinary_ms);
         Ok(Self {
             name,
-            ledger: Ledger::open(store, context.now)?,
+            ledger,
             queue: Queue::default(),
             tokens,
             context,
             held: None,
+            is_advancing: false,
+            fits_at: None,
             effects: Effects::default(),
             unserved: true,
             most_served: BATCH,
@@ -155,13 +166,44 @@ impl<'a, S: Store> Semaphore<'a, S> {
     }
 
     fn may_grow(&mut self, lease: &Lease, more: i64) -> bool {
-        let group = self.ledger.group(lease.details.group.as_ref());
-        let limit = self.ledger.summary.set_limit.or(self.ledger.summary.latest_limit);
-        self.queue.is_empty()
+        let (ledger, id) = (&mut self.ledger, lease.details.group.as_ref());
+        let (group, summary) = (ledger.group(id), ledger.summary);
+        let (limit, group_limit) =
+            (summary.set_limit.or(summary.latest_limit), group.set_limit.or(group.latest_limit));
+        !self.queue.is_contested()
             && self.context.pause.is_none()
             && !lease.details.is_revoked
-            && limit.is_some_and(|limit| self.ledger.used() <= limit - more)
-            && group.set_limit.or(group.latest_limit).is_none_or(|limit| group.used <= limit - more)
+            && [None, id].into_iter().all(|group| ledger.paused_until(group).is_none())
+            && limit.is_some_and(|limit| ledger.used() + ledger.counted(None, None) <= limit - more)
+            && group_limit.is_none_or(|limit| group.used + ledger.counted(id, None) <= limit - more)
+    }
+
+    /// Corrects what a call counted, and gives the permits in use.
+    pub fn correct(
+        &mut self,
+        Settlement { token, delta, group, window_ms, .. }: &Settlement,
+    ) -> i64 {
+        self.settle();
+        match delta.signum() {
+            1 => self.ledger.count_excess(*delta, *window_ms, group.as_ref()),
+            -1 => self.ledger.give_back(-delta, token / 1000, group.as_ref()),
+            _ => {}
+        }
+        self.serve();
+        let length_ms = window_ms.or_else(|| Some(self.ledger.window(None)?.latest_ms));
+        self.ledger.used().saturating_add(self.ledger.counted(None, length_ms))
+    }
+
+    /// Pauses the name or a group for at least this long, or ends its pause. Gives the time that is left.
+    pub fn pause(&mut self, group: Option<&GroupId>, length_ms: Option<i64>) -> i64 {
+        self.ledger.tidy();
+        let now = self.context.now;
+        let until = length_ms.and_then(|length_ms| {
+            self.ledger.paused_until(group).max((length_ms > 0).then(|| now.unix_ms() + length_ms))
+        });
+        self.ledger.pause_until(group, until);
+        self.serve();
+        until.map_or(0, |until| until - now.lapsed_until())
     }
 
     /// Whether a live lease ended. Without a token it also cancels the owner's wait.
@@ -176,25 +218,32 @@ impl<'a, S: Store> Semaphore<'a, S> {
         ended
     }
 
-    /// What a wake-up does: releases the grants that were taken back, puts back the leases that the
-    /// keys lost, and settles.
-    pub fn catch_up(
-        &mut self,
-        reclaims: &[Reclaim],
-        lost: &[(Owner, Lease)],
-        slot_owners: &mut SlotOwners,
-    ) {
+    /// What a wake-up does: undoes the grants that were taken back, puts back what the keys lost, and settles.
+    pub fn catch_up(&mut self, reclaims: Vec<Reclaim>, lost: Lost, slot_owners: &mut SlotOwners) {
         // A timer can come again at once, and may share its turn with a large command.
         self.most_served = BATCH / 4;
         // The lost leases go back before the totals are checked, which would drop what is left of them.
-        self.ledger.restore(lost, slot_owners);
+        self.ledger.restore(&lost.leases, slot_owners);
+        lost.windows.into_iter().for_each(|window| self.ledger.restore_window(window));
         self.ledger.tidy();
-        for reclaim in reclaims {
-            if self.ledger.lease(&reclaim.owner, None).is_some_and(|it| reclaim.applies_to(&it)) {
-                self.ledger.release(&reclaim.owner, None);
+        reclaims.into_iter().for_each(|reclaim| self.reclaim(reclaim));
+        self.serve();
+    }
+
+    fn reclaim(&mut self, reclaim: Reclaim) {
+        match reclaim {
+            Reclaim::Lease { owner, token, if_expiring_at } => {
+                if let Some(lease) = self.ledger.lease(&owner, None)
+                    && lease.is_no_later_than(token)
+                    && if_expiring_at.is_none_or(|expires_at| expires_at == lease.expires_at)
+                {
+                    self.ledger.release(&owner, None);
+                }
+            }
+            Reclaim::Call { token, permits, group } => {
+                self.ledger.give_back(permits, token / 1000, group.as_ref());
             }
         }
-        self.serve();
     }
 
     /// Sets or removes the limit, or a group's, and says whether there was one.
@@ -248,7 +297,7 @@ impl<'a, S: Store> Semaphore<'a, S> {
     pub fn commit(&mut self) {
         self.ledger.commit();
         self.follow_groups();
-        self.queue.remember_totals(&self.ledger.summary, self.ledger.ungrouped_used());
+        self.queue.remember_totals(&self.ledger.summary);
     }
 
     /// When the queue can next move by itself, on the steady clock.
@@ -259,9 +308,11 @@ impl<'a, S: Store> Semaphore<'a, S> {
         } else if self.unserved {
             return Some(now.steady_us);
         }
-        let lapse_us = self.ledger.next_lapse().map(|at| now.steady_us_at(at));
+        let lapse = self.queue.is_contested().then(|| self.ledger.next_lapse()).flatten();
+        let change = self.queue.next_change().map(|at| at + now.lag_ms);
+        let at = [lapse, change, self.fits_at].into_iter().flatten().min();
         let pause_end_us = self.context.pause.map(|pause| pause.ends_at_us(now));
-        lapse_us.into_iter().chain(pause_end_us).min()
+        at.map(|at| now.steady_us_at(at)).into_iter().chain(pause_end_us).min()
     }
 
     /// When the keys need a write even if nobody waits, on the steady clock.
@@ -272,8 +323,10 @@ impl<'a, S: Store> Semaphore<'a, S> {
         }
         // The server would free a crowd's expired keys at one go. We delete them just before, in a way
         // that leaves the freeing to a background thread.
-        let deadline = (store.owner_count() > CROWD).then(|| store.deadline(Key::Owners))??;
-        Some(now.steady_us_at(deadline - LEAST_SLACK_MS)).filter(|&at_us| at_us > now.steady_us)
+        let deadline = (store.owner_count() > CROWD).then(|| store.deadline(Key::Owners)).flatten();
+        let delete_at = deadline.map(|at| at - LEAST_SLACK_MS).filter(|&at| at > now.unix_ms());
+        let sweep_at = self.ledger.sweep_at().map(|at| at + now.lag_ms);
+        delete_at.into_iter().chain(sweep_at).min().map(|at| now.steady_us_at(at))
     }
 }
 
@@ -284,21 +337,36 @@ pub(crate) struct Resized {
     pub to: i64,
 }
 
-/// A lease to release because nobody is left to use it, unless its owner has acquired again.
-pub(crate) struct Reclaim {
-    pub owner: Owner,
-    pub token: Token,
-    /// For a grant that was not delivered. An owner that has refreshed it all the same was told that it holds.
-    pub if_expiring_at: Option<UnixMs>,
+/// A grant to undo, because nobody is left to use it.
+pub(crate) enum Reclaim {
+    /// It is released, unless its owner has acquired again.
+    Lease {
+        owner: Owner,
+        token: Token,
+        /// For one that was not delivered. An owner that has refreshed it all the same was told that it holds.
+        if_expiring_at: Option<UnixMs>,
+    },
+    /// What a window counted is given back.
+    Call { token: Token, permits: i64, group: Option<GroupId> },
 }
 
 impl Reclaim {
     pub fn of(owner: Owner, token: Token) -> Self {
-        Self { owner, token, if_expiring_at: None }
+        Self::Lease { owner, token, if_expiring_at: None }
     }
 
-    fn applies_to(&self, lease: &Lease) -> bool {
-        lease.is_no_later_than(self.token)
-            && self.if_expiring_at.is_none_or(|expires_at| expires_at == lease.expires_at)
+    pub fn undelivered(owner: &Owner, grant: &Grant) -> Self {
+        let (owner, token) = (Arc::clone(owner), grant.token);
+        match grant.counted.clone() {
+            Some((permits, group)) => Self::Call { token, permits, group },
+            None => Self::Lease { owner, token, if_expiring_at: Some(grant.expires_at) },
+        }
     }
+}
+
+/// What damaged keys may lack.
+#[derive(Default)]
+pub(crate) struct Lost {
+    pub leases: Vec<(Owner, Lease)>,
+    pub windows: Vec<LostWindow>,
 }

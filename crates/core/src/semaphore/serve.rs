@@ -1,127 +1,223 @@
-//! The serve loop: the one place where waiters are granted, or have permits reserved.
+//! The serve loop, and the one rule by which a waiter is held up, for one name or several.
 
 use std::sync::Arc;
 
 use super::{Answer, Semaphore};
-use crate::queue::{Wait, Waiter};
-use crate::{BATCH, CallId, Error, Grant, Lease, Request, Store};
+use crate::ledger::HoldUp;
+use crate::queue::{Place, Wait, Waiter};
+use crate::{BATCH, Error, Grant, Lease, Request, Store, UnixMs};
 
-/// What [`Semaphore::judge`] finds of a request that is no error.
-pub(super) struct Verdict {
-    /// The limit that a grant reports.
-    pub limit: Option<i64>,
-    pub fits: bool,
+/// What an owner has of a name already, so that its call needs no room there.
+#[derive(Clone, Debug)]
+pub(super) enum Held {
+    Lease(Lease),
+    /// An earlier try of this multi-acquire was counted in the window at this time.
+    Counted(UnixMs),
 }
 
 impl<S: Store> Semaphore<'_, S> {
+    /// It stops at the first who doesn't fit, even if a smaller request behind would: letting that one pass
+    /// could starve the large request for ever. It also stops at a multi-acquire, which the node then
+    /// [advances](super::advance) in a transaction on all its names.
     pub(super) fn serve(&mut self) {
-        self.serve_up_to(None);
-    }
-
-    /// It stops at the first who doesn't fit, even if a smaller request behind would: letting that
-    /// one pass could starve the large request for ever. It also stops once `last` is served.
-    pub(super) fn serve_up_to(&mut self, last: Option<CallId>) {
         self.unserved = false;
+        self.fits_at = None;
         let groups_are_known = self.update_queue();
-        if self.queue.is_empty() || self.context.pause.is_some() {
+        if !self.queue.is_contested() || self.context.pause.is_some() {
             return;
         }
         for step in 0.. {
-            let had_excess =
-                self.queue.unreserve_excess(self.ledger.used(), self.ledger.summary.set_limit);
-            let Some(next) = self.queue.next(self.ledger.ungrouped_used()).cloned() else { return };
+            let Some(next) = self.queue.next().cloned() else { break };
             if step >= self.most_served || self.effects.answers.len() >= BATCH || !groups_are_known
             {
                 self.unserved = true;
                 return;
             }
-            if had_excess {
-                continue;
-            }
-            if self.queue.lacks_room(&next, self.ledger.used(), self.ledger.summary.set_limit) {
-                if !self.queue.make_way_for(&next) {
-                    return;
+            match self.lack_of_room(&next) {
+                // The queue knew less of its group than the keys do, since another program wrote to them.
+                Ok(Some(hold_up)) if hold_up.is_groups => self.show_group(next.request()),
+                Ok(Some(hold_up)) => {
+                    self.fits_at = hold_up.until;
+                    self.reconsider_head(&next, hold_up);
+                    break;
                 }
-            } else if !self.serve_one(&next) || Some(next.call()) == last {
-                return;
+                _ if next.wait.is_multi() => {
+                    self.effects.advance.push(next.call());
+                    break;
+                }
+                _ => self.serve_one(&next),
             }
+        }
+        self.reconsider_reservations();
+    }
+
+    /// A multi-acquire that keeps free permits from others may by now be held up at another name too, and
+    /// should then wait there. Its own advance has just looked, and must not ask for another.
+    fn reconsider_head(&mut self, head: &Waiter, hold_up: HoldUp) {
+        let was_examined = self.queue.examined().is_some_and(|(call, _)| call == head.call());
+        if head.wait.is_multi() && !hold_up.is_total() && !(self.is_advancing && was_examined) {
+            self.effects.advance.push(head.call());
         }
     }
 
-    /// Serves a waiter for which the semaphore has room. Says whether the queue has moved.
-    fn serve_one(&mut self, next: &Arc<Waiter>) -> bool {
-        let (request, now_us) = (next.request(), self.context.now.steady_us);
-        let could_fit = request.limit_under(self.ledger.summary.set_limit).is_ok();
-        if next.wait.is_multi() && (could_fit || !next.place.needs_room) {
-            self.queue.reserve(next, now_us);
-            self.effects.advance.push(next.call());
-            return true;
+    /// Permits stay reserved only while their waiter is first in line, and no pause holds it up.
+    fn reconsider_reservations(&mut self) {
+        if !self.is_advancing {
+            self.effects.advance.extend(self.queue.reserved().map(|reserved| reserved.call()));
         }
-        let held = self.ledger.lease(next.owner(), None);
-        if held.is_none() && !next.place.needs_room {
+        if let Some((call, true)) = self.queue.examined()
+            && (!self.is_advancing || self.queue.next().is_none_or(|next| next.call() != call))
+        {
+            self.effects.advance.push(call);
+        }
+    }
+
+    /// Serves a wait for one name, whose turn it is.
+    fn serve_one(&mut self, next: &Arc<Waiter>) {
+        let held = self.held_by(next.owner(), next.request(), None);
+        if held.is_none() && next.holds {
             // It stood first as a holder, but its lease has ended since.
             self.queue.leave(&next.wait);
-            self.enqueue(next.at(next.place.with_need_of_room(true)), false);
-            return true;
+            let place = Place { is_newcomer: true, ..next.place };
+            return self.register(Waiter { place, holds: false, ..Waiter::clone(next) });
         }
-        let answer = match self.judge(request, held.as_ref()) {
-            Ok(Verdict { fits: true, limit }) => {
-                self.grant(&next.wait, request, held.as_ref(), limit).map(Some)
-            }
-            // Its group has less room than the queue knew, since another program wrote to the keys.
-            Ok(_) => return self.reread_group(request),
-            Err(error) => Err(error),
-        };
-        self.queue.give_turn(next, now_us);
+        let answer = self.check(next.request(), held.as_ref()).and_then(|()| {
+            self.give_turn(next);
+            self.grant(&next.wait, next.request(), held).map(Some)
+        });
         self.queue.leave(&next.wait);
         self.follow_groups();
         self.effects.answers.push((Arc::clone(&next.wait), answer));
-        true
     }
 
-    /// Whether the request fits, with no regard to who waits. An owner that holds always does.
-    pub(super) fn judge(
+    /// `retried_at` is when an earlier try of this call was granted, if its owner still holds a lease of that.
+    pub(super) fn held_by(
         &mut self,
+        owner: &[u8],
         request: &Request,
-        held: Option<&Lease>,
-    ) -> Result<Verdict, Error> {
-        let summary = &self.ledger.summary;
-        if let Some(lease) = held {
-            request.check_matches(lease)?;
-            let limit = summary.set_limit.or(request.limit).or(summary.latest_limit);
-            return Ok(Verdict { limit, fits: true });
+        retried_at: Option<UnixMs>,
+    ) -> Option<Held> {
+        if !request.is_window {
+            return self.ledger.lease(owner, None).map(Held::Lease);
         }
-        let limit = request.limit_under(summary.set_limit)?;
-        let group = self.ledger.group(request.group_id());
-        let fits = request.fits_in_group(group, group.used)?
-            && self.ledger.used() <= limit - request.permits();
-        Ok(Verdict { limit: Some(limit), fits })
+        let (at, now) = (retried_at?, self.context.now.lapsed_until());
+        let is_in_window = at + request.window_ms()? > now;
+        (is_in_window && self.ledger.window(None)?.counted_with(at, now) >= request.permits())
+            .then_some(Held::Counted(at))
     }
 
+    /// Finds what would make the request fail.
+    pub(super) fn check(&mut self, request: &Request, held: Option<&Held>) -> Result<(), Error> {
+        match held {
+            Some(Held::Lease(lease)) => request.check_matches(lease),
+            Some(Held::Counted(_)) => Ok(()),
+            None => {
+                request.limit_under(self.ledger.summary.set_limit)?;
+                request.group_limit_under(self.ledger.group(request.group_id()).set_limit).map(drop)
+            }
+        }
+    }
+
+    /// What holds the waiter up, apart from those who are in line before it.
+    fn lack_of_room(&mut self, waiter: &Waiter) -> Result<Option<HoldUp>, Error> {
+        match waiter.holds {
+            true => Ok(None),
+            false => self.ledger.hold_up(waiter.request(), self.queue.reserved_against(waiter)),
+        }
+    }
+
+    /// What would hold the waiter up if it stood here, and whether it would be first in line.
+    pub(super) fn hold_up_of(
+        &mut self,
+        waiter: &Waiter,
+        heeds_no_line: bool,
+    ) -> Result<(Option<HoldUp>, bool), Error> {
+        let lack = self.lack_of_room(waiter)?;
+        let is_first =
+            heeds_no_line || waiter.holds || !self.queue.is_contested() || self.is_first(waiter);
+        Ok((
+            self.ledger.hold_up_in_line(waiter.request(), lack, self.context.pause, is_first),
+            is_first,
+        ))
+    }
+
+    fn is_first(&mut self, waiter: &Waiter) -> bool {
+        let usage = self.ledger.group_use(waiter.request().group_id());
+        self.queue.update_group(None, self.ledger.group_use(None));
+        let ahead = self.queue.ahead_of(waiter, &usage, self.context.now.lapsed_until()).cloned();
+        // Names may rank groups differently. So among multi-acquires that all fit and are about to be
+        // tried, the places decide, or each could give way to the next for ever.
+        ahead.is_none_or(|ahead| {
+            waiter.wait.is_multi()
+                && ahead.wait.is_multi()
+                && waiter.place < ahead.place
+                && self.lack_of_room(&ahead) == Ok(None)
+        })
+    }
+
+    pub(super) fn has_passed(&mut self, waiter: &Waiter) -> bool {
+        let usage = self.ledger.group_use(waiter.request().group_id());
+        self.queue.has_passed(waiter, &usage, self.context.now.lapsed_until())
+    }
+
+    pub(super) fn give_turn(&mut self, waiter: &Waiter) {
+        let (now, id) = (self.context.now, waiter.request().group_id());
+        let usage =
+            self.queue.has_multis().then(|| (self.ledger.group_use(id), now.lapsed_until()));
+        self.queue.give_turn(waiter, usage, now.steady_us);
+    }
+
+    /// For a request that has been checked, and fits.
     pub(super) fn grant(
         &mut self,
         wait: &Wait,
         request: &Request,
-        held: Option<&Lease>,
-        limit: Option<i64>,
+        held: Option<Held>,
     ) -> Result<Grant, Error> {
-        let (token, lease) =
-            self.ledger.grant(&wait.owner, request, held, wait.attachments(), self.tokens)?;
-        Ok(Grant {
+        let summary = &self.ledger.summary;
+        let limit = summary.set_limit.or(request.limit).or(summary.latest_limit);
+        let (token, now) = (self.ledger.issue_token(self.tokens)?, self.context.now.unix_ms());
+        let mut grant = Grant {
             name: self.name.clone(),
             token,
-            expires_at: lease.expires_at,
+            expires_at: request.ttl.expiry_from(now),
             ttl: request.ttl,
-            used: self.ledger.used(),
+            used: 0,
             limit,
-            slots: lease.details.slots.filter(|_| request.slot),
+            slots: None,
             renewed: held.is_some(),
-        })
+            counted: request.is_window.then(|| (request.permits(), request.group_id().cloned())),
+        };
+        match (request.window_ms(), held) {
+            (Some(length_ms), held) => {
+                // A retry's permits move to now, which is when its work can begin.
+                if let Some(Held::Counted(at)) = held {
+                    self.ledger.give_back(request.permits(), at, request.group_id());
+                }
+                self.ledger.count_call(request, length_ms, token);
+                self.ledger.tally.granted += 1;
+            }
+            (None, held) => {
+                let held = held.as_ref().and_then(Held::lease);
+                let lease = self.ledger.grant(
+                    &wait.owner,
+                    request,
+                    held,
+                    wait.attachments(),
+                    wait.counted(),
+                    token,
+                );
+                grant.slots = lease.details.slots.filter(|_| request.slot);
+            }
+        }
+        grant.used = self.ledger.used_for(request);
+        Ok(grant)
     }
 
-    pub(super) fn enqueue(&mut self, waiter: Waiter, is_inactive: bool) {
-        let group = self.ledger.group(waiter.request().group_id());
-        self.queue.insert(waiter, group, is_inactive);
+    pub(super) fn register(&mut self, waiter: Waiter) {
+        let usage = self.ledger.group_use(waiter.request().group_id());
+        self.queue.register(waiter, usage, self.context.now.lapsed_until());
+        self.follow_groups();
     }
 
     pub(super) fn end_wait_of(&mut self, owner: &[u8], answer: Answer) {
@@ -131,19 +227,21 @@ impl<S: Store> Semaphore<'_, S> {
         }
     }
 
-    /// Works through a batch of what a changed limit or another program has left the queue to do. Says
-    /// whether the queue knows every group's state, without which it can't tell whose turn it is.
+    /// Works through a batch of what a changed limit, the time or another program has left the queue to do.
+    /// Says whether the queue knows every group's state, without which it can't tell whose turn it is.
     fn update_queue(&mut self) -> bool {
         self.follow_groups();
         let ledger = &mut self.ledger;
-        let groups_are_known = self.queue.reread_groups(|id| ledger.store.group(id));
-        self.queue.remember_totals(&ledger.summary, ledger.ungrouped_used());
+        let now = ledger.now.lapsed_until();
+        let groups_are_known = self.queue.catch_up(now, |id| ledger.group_use(Some(id)));
+        self.queue.remember_totals(&ledger.summary);
+        self.unserved = !groups_are_known;
         if !self.queue.agrees_with(&ledger.summary) {
-            let hopeless = self.queue.screen(ledger.summary.set_limit, &mut self.effects.advance);
+            let hopeless = self.queue.screen(ledger.summary.set_limit);
             self.effects
                 .answers
                 .extend(hopeless.into_iter().map(|(wait, error)| (wait, Err(error))));
-            self.unserved = !self.queue.agrees_with(&ledger.summary);
+            self.unserved |= !self.queue.agrees_with(&ledger.summary);
         }
         groups_are_known
     }
@@ -154,17 +252,29 @@ impl<S: Store> Semaphore<'_, S> {
         if std::mem::take(&mut self.ledger.was_rebuilt) {
             self.queue.mark_groups_stale();
         }
-        if !self.ledger.changed_groups.is_empty() {
-            for (id, state) in self.ledger.changed_groups.drain(..) {
-                self.queue.update_group(&id, state);
+        if !self.queue.has_groups() {
+            return self.ledger.changed_groups.clear();
+        }
+        while let Some(id) = self.ledger.changed_groups.pop() {
+            if self.queue.has_group(&id) {
+                self.queue.update_group(Some(&id), self.ledger.group_use(Some(&id)));
             }
+        }
+        if self.queue.group_waiters(None) > 0 {
+            self.queue.update_group(None, self.ledger.group_use(None));
         }
     }
 
-    fn reread_group(&mut self, request: &Request) -> bool {
-        let Some(id) = request.group_id() else { return false };
-        let state = self.ledger.group(Some(id));
-        self.queue.update_group(id, state);
-        true
+    fn show_group(&mut self, request: &Request) {
+        self.queue.update_group(request.group_id(), self.ledger.group_use(request.group_id()));
+    }
+}
+
+impl Held {
+    pub fn lease(&self) -> Option<&Lease> {
+        match self {
+            Self::Lease(lease) => Some(lease),
+            Self::Counted(_) => None,
+        }
     }
 }

@@ -17,6 +17,7 @@ fn naming(rig: &Rig, address: &str) -> PrimaryNotice {
         replicas: 1,
         epoch: 0,
         sent_at: rig.now().unix_ms(),
+        term: 1,
         is_stopping: false,
         in_sync: vec![AddressDigest::of(address)],
     }
@@ -30,6 +31,13 @@ fn reads(rig: &mut Rig, notice: PrimaryNotice) {
 fn is_named(rig: &mut Rig) {
     let notice = naming(rig, "me");
     reads(rig, notice);
+}
+
+fn joins_for(rig: &mut Rig, ms: i64) {
+    rig.with(|leadership, now| leadership.on_link(Link::Joining, now));
+    rig.run(ms);
+    rig.with(|leadership, now| leadership.on_link(Link::Joining, now));
+    rig.with(|leadership, now| leadership.on_link(Link::Down, now));
 }
 
 fn standby_under_sentinels() -> Rig {
@@ -67,6 +75,13 @@ fn a_standby_grants_as_soon_as_a_majority_of_the_sentinels_names_it() {
 }
 
 #[test]
+fn a_connection_that_a_dying_primary_still_takes_costs_no_grace_period() {
+    let mut rig = standby_under_sentinels();
+    joins_for(&mut rig, 100);
+    assert_eq!(after_a_failover(&mut rig), OPEN);
+}
+
+#[test]
 fn a_standby_serves_the_rest_of_its_primarys_grace_period() {
     let mut rig = standby_under_sentinels();
     let notice = PrimaryNotice { left_ms: 20_000, ..naming(&rig, "me") };
@@ -80,7 +95,7 @@ fn a_replica_with_any_cause_to_think_that_it_was_dropped_serves_a_grace_period()
     let causes: [fn(&mut Rig); 8] = [
         |rig| rig.stalls(700),
         |rig| rig.wall_clock_lead_ms += 100,
-        |rig| rig.with(|leadership, now| leadership.on_link(Link::Joining, now)),
+        |rig| joins_for(rig, 300),
         |rig| rig.run(120_000),
         |rig| reads(rig, naming(rig, "another")),
         |rig| {

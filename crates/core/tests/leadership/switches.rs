@@ -17,6 +17,7 @@ fn usual_notice() -> PrimaryNotice {
         replicas: 1,
         epoch: 0,
         sent_at: 0,
+        term: 1,
         is_stopping: false,
         in_sync: Vec::new(),
     }
@@ -68,9 +69,12 @@ fn a_notice_survives_its_text_and_other_names_are_none() {
         let notice = PrimaryNotice { is_stopping, in_sync, left_ms: 1234, ..usual_notice() };
         assert_eq!(PrimaryNotice::parse(&notice.text()), Some(notice));
     }
-    for text in
-        ["worker", "semaphore:abc", "semaphore:a:1:x:1:0:0:true:", "semaphore:a:1:1:1:0:0:true:x"]
-    {
+    for text in [
+        "worker",
+        "semaphore:abc",
+        "semaphore:a:1:x:1:0:0:1:true:",
+        "semaphore:a:1:1:1:0:0:1:true:x",
+    ] {
         assert_eq!(PrimaryNotice::parse(text), None, "{text}");
     }
 }

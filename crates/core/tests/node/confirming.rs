@@ -129,7 +129,7 @@ fn a_journal_that_claims_every_lease_answers_none_that_it_cannot_record() {
 fn what_must_be_confirmed_and_cannot_wait_is_refused_and_changes_nothing() {
     let (mut server, s) = (Server::new(), name("s"));
     server.take(&s, "short", &request(9, SHORT_MS));
-    server.take(&s, "long", &Request { permits: 2, ..request(9, -1) });
+    server.take(&s, "long", &Request { permits: Some(2), ..request(9, -1) });
     server.take(&s, "grown", &request(9, SHORT_MS));
     server.call(&resize(lease(&s, "grown"), 3)).unwrap();
     server.wait(10);

@@ -18,7 +18,7 @@ static S: LazyLock<Name> = LazyLock::new(|| name("s"));
 
 fn kinds(ttl_ms: i64) -> [Request; 4] {
     let plain = request(ROOMY, ttl_ms);
-    let member = Some(Membership { id: [1].into(), limit: None }.into());
+    let member = Some(Membership { id: [1].into(), limit: None, weight: 1, is_first: true }.into());
     [
         plain.clone(),
         Request { permits: Some(3), ..plain.clone() },
@@ -104,7 +104,7 @@ fn whatever_has_lapsed_a_call_that_fits_is_granted_and_no_step_is_long() {
     let weighted = |ttl_ms| kinds(ttl_ms)[1].clone();
     let grouped = |ttl_ms| kinds(ttl_ms)[3].clone();
     let exact = Request { limit: Some(3 * (CROWD + 2)), ..weighted(1000) };
-    let member = Membership { id: [1].into(), limit: Some(CROWD + 2) };
+    let member = Membership { id: [1].into(), limit: Some(CROWD + 2), weight: 1, is_first: true };
     let exact_in_group = Request { group: Some(member.into()), ..grouped(1000) };
     let cases: [(&dyn Fn(i64) -> Request, _); 2] = [(&weighted, exact), (&grouped, exact_in_group)];
     for (kind, exact) in cases {
@@ -245,7 +245,8 @@ fn a_position_is_counted_among_the_first_ten_thousand_and_estimated_beyond() {
     server.checks_invariants = false;
     server.call(&set_limit(&S, 0)).unwrap();
     for index in 1..=30_000_u64 {
-        let member = Membership { id: index.to_be_bytes().into(), limit: None };
+        let member =
+            Membership { id: index.to_be_bytes().into(), limit: None, weight: 1, is_first: true };
         let request = Request { group: Some(member.into()), ..request(1, 99) };
         server.command(index, &waiting(acquire(&S, index.to_string(), &request)));
     }

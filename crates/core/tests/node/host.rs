@@ -8,7 +8,8 @@ use redis_semaphore_core::leadership::{
     Layout, Link, Position, PrimaryNotice, Replica, SentinelConnections,
 };
 use redis_semaphore_core::{
-    Access, Clock, Error, Grants, Host, Name, Now, Persistence, Replication, Store, UnixMs, User,
+    Access, Clock, Error, Grants, Host, Key, Name, Now, Persistence, Replication, Store, UnixMs,
+    User,
 };
 
 use crate::disk::MemoryDisk;
@@ -126,11 +127,11 @@ impl Host for MemoryHost {
         self.keys(name).last_expiry()
     }
 
-    fn scan(&self, from_the_start: bool) -> Option<Vec<Name>> {
+    fn scan(&self, from_the_start: bool) -> Option<Vec<(Name, Key)>> {
         let last = self.scanned_to.take().filter(|_| !from_the_start);
         let next = self.keyspace.borrow().keys().find(|name| Some(*name) > last.as_ref()).cloned();
         self.scanned_to.replace(next.clone());
-        next.map(|name| vec![name])
+        next.map(|name| vec![(name.clone(), Key::Owners), (name, Key::Fencing)])
     }
 
     fn is_replica(&self) -> bool {

@@ -20,3 +20,4 @@ mod stage;
 mod steps;
 mod tokens;
 mod transcripts;
+mod windows;

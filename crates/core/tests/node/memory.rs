@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use redis_semaphore_core::{
-    BATCH, Details, Error, GroupState, Key, Name, Owner, Owners, SlotWord, Store, Summary, Token,
-    UnixMs,
+    BATCH, Details, Error, GroupId, GroupState, Key, Name, Owner, Owners, SlotWord, Store, Summary,
+    Token, UnixMs, Window,
 };
 
 use crate::host::MemoryHost;
@@ -17,6 +17,7 @@ pub struct Contents {
     pub details: BTreeMap<Owner, Details>,
     pub groups: BTreeMap<Vec<u8>, GroupState>,
     pub slot_words: BTreeMap<SlotWord, u64>,
+    pub windows: BTreeMap<Option<GroupId>, Vec<u8>>,
     pub token: Option<Token>,
     pub deadlines: [Option<UnixMs>; 3],
 }
@@ -50,6 +51,16 @@ impl<'a> Memory<'a> {
             self.keys.deadlines[key as usize] = None;
         }
     }
+}
+
+/// The cursor is the digest of the next field, since removals shift positions.
+fn scan<T>(fields: impl Iterator<Item = (Owner, T)>, cursor: u64) -> (Vec<(Owner, T)>, u64) {
+    let digest = |field: &[u8]| BuildHasherDefault::<DefaultHasher>::new().hash_one(field);
+    let mut rest: Vec<_> = fields.filter(|(field, _)| digest(field) >= cursor).collect();
+    rest.sort_by_cached_key(|(field, _)| digest(field));
+    let next = rest.get(BATCH).map_or(0, |(field, _)| digest(field));
+    rest.truncate(BATCH);
+    (rest, next)
 }
 
 impl Drop for Memory<'_> {
@@ -107,6 +118,7 @@ impl Store for Memory<'_> {
         (usize::from(self.keys.summary.is_some())
             + self.keys.details.len()
             + self.keys.groups.len()
+            + self.keys.windows.len()
             + self.keys.slot_words.len()) as i64
     }
 
@@ -133,16 +145,10 @@ impl Store for Memory<'_> {
         self.keys.details.clone().into_iter().collect()
     }
 
-    /// The cursor is the digest of the next owner, since removals shift positions.
     fn scan_details(&mut self, cursor: u64) -> (Vec<(Owner, Details)>, u64) {
-        let digest = |owner: &[u8]| BuildHasherDefault::<DefaultHasher>::new().hash_one(owner);
-        let all = self.keys.details.iter().map(|(owner, details)| (owner.clone(), details.clone()));
-        let mut rest: Vec<_> = all.filter(|(owner, _)| digest(owner) >= cursor).collect();
-        rest.sort_by_cached_key(|(owner, _)| digest(owner));
-        let next = rest.get(BATCH).map_or(0, |(owner, _)| digest(owner));
-        rest.truncate(BATCH);
-        self.work += rest.len();
-        (rest, next)
+        let batch = scan(self.keys.details.clone().into_iter(), cursor);
+        self.work += batch.0.len();
+        batch
     }
 
     fn put_details(&mut self, owner: &[u8], details: &Details) {
@@ -177,6 +183,27 @@ impl Store for Memory<'_> {
             _ => self.keys.slot_words.insert(word, bits),
         };
         self.wrote(Key::Hash);
+    }
+
+    fn window(&mut self, group: Option<&[u8]>) -> Option<Window> {
+        self.work += 1;
+        self.keys.windows.get(&group.map(Into::into)).map(|bytes| Window::decode(bytes).unwrap())
+    }
+
+    fn put_window(&mut self, group: Option<&[u8]>, window: Option<&Window>) {
+        match window {
+            Some(window) => self.keys.windows.insert(group.map(Into::into), window.encode()),
+            None => self.keys.windows.remove(&group.map(Into::into)),
+        };
+        self.wrote(Key::Hash);
+    }
+
+    fn scan_windows(&mut self, cursor: u64) -> (Vec<(GroupId, Option<Window>)>, u64) {
+        let all =
+            self.keys.windows.iter().filter_map(|(id, it)| Some((id.clone()?, Window::decode(it))));
+        let batch = scan(all, cursor);
+        self.work += batch.0.len();
+        batch
     }
 
     fn last_token(&mut self) -> Result<Option<Token>, Error> {
@@ -215,7 +242,8 @@ impl Store for Memory<'_> {
         match key {
             Key::Owners => keys.owners.clear(),
             Key::Hash => {
-                (keys.summary, keys.details, keys.groups, keys.slot_words) = Default::default()
+                (keys.summary, keys.details, keys.groups, keys.slot_words, keys.windows) =
+                    Default::default()
             }
             Key::Fencing => keys.token = None,
         }

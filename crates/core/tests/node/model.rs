@@ -7,6 +7,8 @@ use redis_semaphore_core::{
     CallId, Error, FOREVER, GroupId, MAX_PERMITS, Now, Pause, Request, Token, Ttl, UnixMs,
 };
 
+use crate::steps::WINDOW_MS;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
     pub token: Token,
@@ -35,6 +37,16 @@ pub struct Lease {
     pub is_revoked: bool,
 }
 
+/// What a window has counted.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub at: UnixMs,
+    /// An excess has none.
+    pub token: Option<Token>,
+    pub permits: i64,
+    pub group: Option<GroupId>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Waiter {
     pub call: CallId,
@@ -49,6 +61,8 @@ pub struct Waiter {
 #[derive(Default)]
 pub struct Model {
     pub leases: Vec<Lease>,
+    pub calls: Vec<Call>,
+    pub paused_until: BTreeMap<Option<GroupId>, UnixMs>,
     pub queue: Vec<Waiter>,
     pub set_limit: Option<i64>,
     pub latest_limit: Option<i64>,
@@ -67,12 +81,58 @@ fn group_of(request: &Request) -> Option<GroupId> {
 }
 
 impl Model {
+    /// Each lease's and each counted call's permits, with its group.
+    fn uses(&self) -> impl Iterator<Item = (i64, &Option<GroupId>)> {
+        let counted = self.calls.iter().filter(|call| self.now.unix_ms() <= call.at + WINDOW_MS);
+        self.leases
+            .iter()
+            .map(|it| (it.permits, &it.group))
+            .chain(counted.map(|it| (it.permits, &it.group)))
+    }
+
     pub fn used(&self) -> i64 {
-        self.leases.iter().map(|lease| lease.permits).sum()
+        self.uses().map(|(permits, _)| permits).sum()
     }
 
     pub fn used_by(&self, group: &Option<GroupId>) -> i64 {
+        self.uses().filter(|(_, other)| *other == group).map(|(permits, _)| permits).sum()
+    }
+
+    pub fn held_by(&self, group: &Option<GroupId>) -> i64 {
         self.leases.iter().filter(|lease| lease.group == *group).map(|lease| lease.permits).sum()
+    }
+
+    fn is_paused(&self, group: &Option<GroupId>) -> bool {
+        self.paused_until.get(group).is_some_and(|&until| until > self.now.unix_ms())
+    }
+
+    pub fn pause(&mut self, group: Option<GroupId>, length_ms: Option<i64>) -> i64 {
+        let (now, was_paused) = (self.now.unix_ms(), self.is_paused(&group));
+        let until = self.paused_until.entry(group).or_default();
+        *until = length_ms
+            .map_or(now, |length_ms| (now + length_ms).max(if was_paused { *until } else { 0 }));
+        let left_ms = *until - now;
+        self.serve();
+        left_ms
+    }
+
+    /// A caller gives back no more than its call has left.
+    pub fn settle(&mut self, index: usize, delta: i64) -> i64 {
+        let call = &mut self.calls[index];
+        if delta > 0 {
+            let excess =
+                Call { at: self.now.unix_ms(), token: None, permits: delta, ..call.clone() };
+            self.calls.push(excess);
+        } else {
+            call.permits += delta;
+        }
+        self.serve();
+        self.used()
+    }
+
+    /// A window's call is counted whatever its owner holds.
+    fn renewed_by(&self, owner: u8, request: &Request) -> Option<Lease> {
+        self.lease(owner).filter(|_| !request.is_window)
     }
 
     fn group_limit(&self, request: &Request) -> Option<i64> {
@@ -81,12 +141,14 @@ impl Model {
     }
 
     fn fits_in_group(&self, request: &Request) -> bool {
-        self.group_limit(request)
-            .is_none_or(|limit| self.used_by(&group_of(request)) + request.permits() <= limit)
+        !(request.group.is_some() && self.is_paused(&group_of(request)))
+            && self
+                .group_limit(request)
+                .is_none_or(|limit| self.used_by(&group_of(request)) + request.permits() <= limit)
     }
 
     /// Holders come first. Then of each group's first, if its group has room: the highest priority, the
-    /// fewest permits held, the longest wait for a turn.
+    /// fewest permits for its weight, the longest wait for a turn.
     pub fn next(&self) -> Option<&Waiter> {
         let first_of = |group| self.queue.iter().find(|waiter| group_of(&waiter.request) == group);
         let firsts = self.queue.iter().filter_map(|waiter| first_of(group_of(&waiter.request)));
@@ -94,7 +156,8 @@ impl Model {
             let group = group_of(&waiter.request);
             let since =
                 self.turns.get(&group).map_or(waiter.arrival, |&turn| turn.max(waiter.arrival));
-            (Reverse(waiter.request.priority), self.used_by(&group), since)
+            let weight = waiter.request.group.as_ref().map_or(1, |member| member.weight);
+            (Reverse(waiter.request.priority), self.used_by(&group) * 6 / weight, since)
         };
         let may_come = |waiter: &&Waiter| {
             self.fits_in_group(&waiter.request) || self.check_group(&waiter.request).is_err()
@@ -122,7 +185,7 @@ impl Model {
         if let (Some(pause), false) = (self.pause, blocks) {
             return Err(Error::Grace(pause));
         }
-        let holds = self.lease(owner).is_some();
+        let holds = self.renewed_by(owner, &request).is_some();
         let arrival_us = self.now.steady_us - seniority_ms * 1000;
         let kept = older.filter(|older| blocks && older.request.priority == request.priority);
         let arrival =
@@ -158,6 +221,7 @@ impl Model {
             .and_then(|id| self.group_limits.get(id).copied().or(self.latest_group_limits[id]));
         let may_grow = self.queue.is_empty()
             && self.pause.is_none()
+            && !(self.is_paused(&None) || self.is_paused(&lease.group))
             && !lease.is_revoked
             && self
                 .set_limit
@@ -250,6 +314,8 @@ impl Model {
 
     pub fn reset(&mut self) -> i64 {
         self.answers.extend(self.queue.drain(..).map(|waiter| (waiter.call, Err(Error::Reset))));
+        self.calls.iter_mut().for_each(|call| call.permits = 0);
+        self.paused_until.clear();
         self.leases.drain(..).count() as i64
     }
 
@@ -281,7 +347,7 @@ impl Model {
     }
 
     fn check(&self, owner: u8, request: &Request) -> Result<(), Error> {
-        match self.lease(owner) {
+        match self.renewed_by(owner, request) {
             Some(Lease { is_revoked: true, .. }) => Err(Error::HeldButRevoked),
             Some(Lease { permits, .. })
                 if request.permits.is_some_and(|asked| asked != permits) =>
@@ -316,13 +382,14 @@ impl Model {
     }
 
     fn try_grant(&mut self, owner: u8, request: &Request) -> Option<Grant> {
-        let held = self.lease(owner);
+        let held = self.renewed_by(owner, request);
         let (permits, slots, group) = match &held {
             Some(lease) => (lease.permits, lease.slots.clone(), lease.group.clone()),
             None => {
                 let permits = request.permits.unwrap_or(1);
                 if self.used() + permits > self.set_limit.or(request.limit)?
                     || !self.fits_in_group(request)
+                    || self.is_paused(&None)
                 {
                     return None;
                 }
@@ -340,24 +407,30 @@ impl Model {
             }
         };
         self.latest_limit = request.limit.or(self.latest_limit);
-        if let Some(member) = &request.group {
-            let holds = self.used_by(&group_of(request)) > 0;
+        if let Some(member) = request.group.as_ref().filter(|_| !request.is_window) {
+            let holds = self.held_by(&group_of(request)) > 0;
             let latest = self.latest_group_limits.entry(member.id.clone()).or_default();
             *latest = member.limit.or(latest.filter(|_| holds));
         }
         self.grants += 1;
         let expires_at = request.ttl.expiry_from(self.now.unix_ms());
-        self.leases.retain(|lease| lease.owner != owner);
-        self.leases.push(Lease {
-            owner,
-            expires_at,
-            token: Some(self.grants),
-            permits,
-            slots: slots.clone(),
-            group,
-            ttl: Some(request.ttl),
-            is_revoked: false,
-        });
+        let token = Some(self.grants);
+        if request.is_window {
+            self.calls.push(Call { at: self.now.unix_ms(), token, permits, group });
+        } else {
+            self.leases.retain(|lease| lease.owner != owner);
+            let (slots, ttl) = (slots.clone(), Some(request.ttl));
+            self.leases.push(Lease {
+                owner,
+                expires_at,
+                token,
+                permits,
+                slots,
+                group,
+                ttl,
+                is_revoked: false,
+            });
+        }
         Some(Grant {
             token: self.grants,
             expires_at,

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use redis_semaphore_core::{
     Acquire, CallId, Command, Error, Event, FOREVER, Guard, Key, LeaseRef, Name, Outcome, Reply,
-    Start, StatusQuery, Store, Token, Ttl, UnixMs,
+    Settlement, Start, StatusQuery, Store, Token, Ttl, UnixMs,
 };
 
 use crate::memory::Memory;
@@ -11,7 +11,7 @@ use crate::model::{Answer, Grant, Lease, Model};
 use crate::server::{
     Server, acquire, brief, lease, name, refresh, release, resize, seeded, usual_start,
 };
-use crate::steps::{Step, group_id, step};
+use crate::steps::{Step, WINDOW_MS, group_id, step, step_with_windows};
 
 const DEFAULT_TTL_MS: i64 = 30;
 const DEFAULT_TTL: Ttl = Ttl::Millis(DEFAULT_TTL_MS);
@@ -148,6 +148,27 @@ impl Pair {
                 };
                 self.expect(command, Ok(Some((was_set || limit.is_some()).into())));
             }
+            Step::Settle(back, delta) => {
+                let granted =
+                    model.calls.iter().enumerate().filter(|(_, call)| call.token.is_some());
+                let Some((index, call)) = granted.rev().nth(back) else { return };
+                let (token, delta) =
+                    (self.tokens[call.token.unwrap() as usize - 1], delta.max(-call.permits));
+                let settlement = Settlement {
+                    name,
+                    token,
+                    delta,
+                    group: call.group.clone(),
+                    window_ms: Some(WINDOW_MS),
+                };
+                let used = model.settle(index, delta);
+                self.expect(Command::Settle(settlement), Ok(Some(used)));
+            }
+            Step::Pause(group, length_ms) => {
+                let group = group.map(group_id);
+                let left_ms = model.pause(group.clone(), length_ms);
+                self.expect(Command::Pause { name, group, length_ms }, Ok(Some(left_ms)));
+            }
             Step::CleanUp => {
                 let live = model.leases.len() as i64;
                 let lapsed = self.keys().owner_count() - live;
@@ -272,7 +293,8 @@ impl Pair {
             assert_eq!(server.group(name, &id).used, used);
             let keys = &server.host.keys(name).keys;
             let is_purged = [keys.details.len(), keys.owners.len()] == [model.leases.len(); 2];
-            let is_idle = used == 0 && !model.group_limits.contains_key(&id);
+            let is_idle =
+                model.held_by(&Some(id.clone())) == 0 && !model.group_limits.contains_key(&id);
             assert!(
                 !(is_purged && is_idle && keys.groups.contains_key(&*id)),
                 "a group left litter"
@@ -281,10 +303,13 @@ impl Pair {
 
         assert_eq!((status.used, status.holders), (model.used(), model.leases.len() as i64));
         assert_eq!(status.limit_is_set, model.set_limit.is_some());
-        if model.leases.iter().any(|lease| lease.token.is_some()) || model.leases.is_empty() {
+        let has_own_lease = model.leases.iter().any(|lease| lease.token.is_some());
+        if has_own_lease
+            || model.leases.is_empty() && model.calls.iter().all(|it| it.token.is_some())
+        {
             assert_eq!(
                 status.limit,
-                model.set_limit.or(model.latest_limit.filter(|_| status.holders > 0))
+                model.set_limit.or(model.latest_limit.filter(|_| status.used > 0))
             );
         }
         for expected in &model.leases {
@@ -323,7 +348,10 @@ impl Pair {
             assert!(deadline >= keys.deadline(Key::Hash), "the fencing key must outlast the hash");
         }
         let last_live = self.model.leases.iter().map(|lease| lease.expires_at).max().unwrap_or(0);
-        let latest = (self.latest_expiry + 10_000)
+        let pauses = self.model.paused_until.values().copied();
+        let windows_end =
+            self.model.calls.iter().map(|call| call.at + WINDOW_MS).chain(pauses).max();
+        let latest = (self.latest_expiry.max(windows_end.unwrap_or(0)) + 10_000)
             .min((last_live + 10_000).max(self.model.now.unix_ms() + 120_000));
         let may_last = self.was_disturbed
             || last_live == FOREVER
@@ -356,6 +384,16 @@ proptest! {
 
     #[test]
     fn groups_take_turns_as_in_the_model(steps in proptest::collection::vec(step(12, 5, 0.8), 1..80)) {
+        run(&steps);
+    }
+
+    #[test]
+    fn a_window_agrees_with_the_model(steps in proptest::collection::vec(step_with_windows(7, 5, 0.0), 1..80)) {
+        run(&steps);
+    }
+
+    #[test]
+    fn groups_share_a_window_as_in_the_model(steps in proptest::collection::vec(step_with_windows(12, 8, 0.8), 1..80)) {
         run(&steps);
     }
 }

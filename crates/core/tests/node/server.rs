@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use proptest::test_runner::{Config, RngSeed};
 use redis_semaphore_core::journal::{DiskJob, Identity};
 use redis_semaphore_core::{
     Acquire, Action, CallId, Caller, Change, Command, Event, Grant, GroupStatus, Info, Key, Lease,
-    LeaseRef, Name, Node, Now, Outcome, Part, Reply, Request, Response, Settings, Start, Status,
-    StatusQuery, Store, Ttl, Update,
+    LeaseRef, Membership, Name, Node, Now, Outcome, Part, Reply, Request, Response, Settings,
+    Start, Status, StatusQuery, Store, Ttl, Update,
 };
 
 use crate::host::{Keyspace, MemoryHost, Replicated, SNAPSHOT};
@@ -34,10 +35,27 @@ pub fn request(limit: i64, ttl_ms: i64) -> Request {
     Request::new(Some(limit), Ttl::from_ms_or_minus_one(ttl_ms))
 }
 
+pub fn window(limit: i64, window_ms: i64) -> Request {
+    Request { is_window: true, ..request(limit, window_ms) }
+}
+
+pub fn member(id: &[u8], limit: Option<i64>) -> Option<Arc<Membership>> {
+    Some(Arc::new(Membership { id: id.into(), limit, weight: 1, is_first: true }))
+}
+
 pub fn acquire(name: &Name, owner: impl AsRef<[u8]>, request: &Request) -> Acquire {
     let parts = [Part { name: name.clone(), request: request.clone() }].into();
     let owner = owner.as_ref().into();
-    Acquire { owner, parts, block_ms: None, seniority_ms: 0, inbox: None, as_array: false }
+    Acquire {
+        owner,
+        parts,
+        block_ms: None,
+        seniority_ms: 0,
+        inbox: None,
+        most_waiters: None,
+        explains: false,
+        as_array: false,
+    }
 }
 
 /// The same call, which waits for as long as it takes.

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select, subsequence};
-use redis_semaphore_core::CallId;
 
 use crate::server::{name, seeded};
 use crate::stage::{Stage, transcript};
@@ -124,27 +123,35 @@ impl Crowd {
         }
         for (index, text) in NAMES.into_iter().enumerate() {
             assert!(self.used(index) <= LIMIT);
-            assert!(
-                [b"g", b"h"]
-                    .iter()
-                    .all(|id| self.stage.server.group(&name(text), *id).used <= GROUP_LIMIT)
-            );
+            for id in ["g", "h"] {
+                let firsts = self.present.iter().filter(|(who, wish)| {
+                    holders.contains(who) && wish.group == Some(id) && wish.parts[0].0 == index
+                });
+                assert!(
+                    firsts.map(|(_, wish)| wish.parts[0].1).sum::<i64>() <= GROUP_LIMIT,
+                    "{text}"
+                );
+            }
         }
     }
 
-    /// The rule, without groups: in one order, each waiter reserves what it needs where that fits, and
-    /// closes the way where it doesn't. Gives those who then have everything.
-    fn who_should_enter(&mut self) -> Vec<usize> {
-        let mut free: Vec<_> = (0..NAMES.len()).map(|index| LIMIT - self.used(index)).collect();
+    /// Without groups: every waiter lacks permits at one of its names, or needs one at which permits are
+    /// set aside or an earlier waiter lacks them. So nobody waits for a name that has room for all.
+    fn check_that_no_permit_is_idle(&mut self) {
+        let statuses = NAMES.map(|text| self.stage.server.status(&name(text)));
         let holders = self.holders();
-        let mut waiters: Vec<_> =
-            self.present.iter().filter(|(who, _)| !holders.contains(who)).collect();
-        waiters.sort_by_key(|(who, wish)| (-wish.priority, -wish.seniority_ms, *who));
-        waiters.retain(|(_, wish)| {
-            wish.parts.iter().for_each(|&(index, permits)| free[index] -= permits);
-            wish.parts.iter().all(|&(index, _)| free[index] >= 0)
-        });
-        waiters.iter().map(|(who, _)| *who).collect()
+        let waiters = || self.present.iter().filter(|(who, _)| !holders.contains(who));
+        let order = |(who, wish): &(usize, Wish)| (-wish.priority, -wish.seniority_ms, *who);
+        for waiter in waiters() {
+            let is_held_up_at = |&(index, _): &(usize, i64)| {
+                let free = LIMIT - statuses[index].used - statuses[index].reserved;
+                let up_to_it = waiters().filter(|other| order(other) <= order(waiter));
+                up_to_it
+                    .flat_map(|(_, wish)| &wish.parts)
+                    .any(|part| part.0 == index && part.1 > free)
+            };
+            assert!(waiter.1.parts.iter().any(is_held_up_at), "{waiter:?} could have entered");
+        }
     }
 }
 
@@ -152,20 +159,11 @@ proptest! {
     #![proptest_config(seeded(600))]
 
     #[test]
-    fn a_newcomer_enters_exactly_when_the_rule_says_and_no_permit_lies_idle(steps in steps(wish(NO_GROUPS, 2))) {
+    fn no_permit_lies_idle_while_a_caller_needs_only_names_with_room(steps in steps(wish(NO_GROUPS, 2))) {
         let mut crowd = Crowd::new();
         for step in &steps {
-            let mut expected = crowd.holders();
-            if let Step::Come(wish) = step {
-                crowd.present.push((crowd.came + 1, wish.clone()));
-                crowd.stage.server.blocked.insert(CallId(0), crowd.came as u64 + 1);
-                expected.extend(crowd.who_should_enter());
-                crowd.stage.server.blocked.remove(&CallId(0));
-                crowd.present.pop();
-            }
             crowd.apply(step);
-            prop_assert!(matches!(step, Step::Go(_)) || crowd.holders() == expected);
-            prop_assert_eq!(crowd.who_should_enter(), []);
+            crowd.check_that_no_permit_is_idle();
         }
     }
 
@@ -179,25 +177,39 @@ proptest! {
         prop_assert!(crowd.present.is_empty() && crowd.stage.server.node.needs().alarm_at_us.is_none());
     }
 
-    /// Whenever the longest holder leaves, two newcomers arrive.
     #[test]
-    fn at_equal_priority_nobody_starves(first in vec(wish(GROUPS, 1), 8), later in vec(wish(GROUPS, 1), 1..4)) {
-        let mut crowd = Crowd::new();
-        let last = first.iter().map(|wish| crowd.come(wish)).max().unwrap();
-        let (mut newcomers, mut by_age) = (later.iter().cycle(), Vec::new());
-        for round in 0.. {
-            if crowd.present.iter().all(|(who, _)| *who > last) {
-                break;
-            }
-            prop_assert!(round < 100, "somebody starves");
-            for wish in newcomers.by_ref().take(2) {
-                crowd.come(&Wish { seniority_ms: 0, ..wish.clone() });
-            }
-            let entered: Vec<_> = crowd.holders().into_iter().filter(|who| !by_age.contains(who)).collect();
-            by_age.extend(entered);
-            crowd.go(by_age.remove(0));
-        }
+    fn at_equal_priority_nobody_starves(first in vec(wish(NO_GROUPS, 1), 8), later in vec(wish(NO_GROUPS, 1), 1..4)) {
+        assert_all_get_in(&first, &later);
     }
+
+    /// A group that keeps its share by its own later calls can be passed for as long as it does.
+    #[test]
+    fn no_group_starves_another(
+        first in vec(wish(&[Some("g"), Some("h")], 1), 8),
+        later in vec(wish(&[None, Some("x"), Some("y")], 1), 1..4),
+    ) {
+        assert_all_get_in(&first, &later);
+    }
+}
+
+/// Whenever the longest holder leaves, two newcomers arrive.
+fn assert_all_get_in(first: &[Wish], later: &[Wish]) {
+    let mut crowd = Crowd::new();
+    let last = first.iter().map(|wish| crowd.come(wish)).max().unwrap();
+    let (mut newcomers, mut by_age) = (later.iter().cycle(), Vec::new());
+    for _ in 0..100 {
+        if crowd.present.iter().all(|(who, _)| *who > last) {
+            return;
+        }
+        for wish in newcomers.by_ref().take(2) {
+            crowd.come(&Wish { seniority_ms: 0, ..wish.clone() });
+        }
+        let entered: Vec<_> =
+            crowd.holders().into_iter().filter(|who| !by_age.contains(who)).collect();
+        by_age.extend(entered);
+        crowd.go(by_age.remove(0));
+    }
+    panic!("somebody starves");
 }
 
 #[test]
@@ -220,17 +232,97 @@ fn a_backlog_behind_its_group_limit_holds_up_nobody_at_any_name() {
 }
 
 #[test]
-fn a_release_on_any_name_cancels_the_wait_and_frees_what_was_reserved() {
+fn a_waiter_that_one_name_holds_up_delays_nobody_at_the_others_and_the_status_says_why() {
     transcript(
-        "1> acquire t a
+        "1> acquire shared@4,rate/60000 a group=noisy
          1< granted a
-         2> acquire s,t b block=0
-         3> acquire s c block=0
-         1> release t b
-         1< nil
-         2< refused b
-         3< granted c",
+         2> acquire shared@4,rate/60000 b group=noisy block=0
+         3> acquire shared@4,rate/60000 c group=noisy block=0
+         4> acquire shared@4*3 quiet
+         4< granted quiet
+         ? why shared
+         = b:limit@rate c:limit@rate
+         ? reserved shared
+         = 0",
     );
+}
+
+/// `w` needs both, and has been passed at `t` while it waited at `s`.
+const STARVING: &str = "1> acquire s h
+     1< granted h
+     2> acquire s,t w group=g block=0
+     1> acquire t passer
+     1< granted passer
+     1> release s h
+     1< ok
+     ? reserved s
+     = 1
+     3> acquire s x block=0";
+
+#[test]
+fn a_waiter_that_was_passed_has_permits_set_aside_until_it_gets_in() {
+    transcript(&format!("{STARVING}\n 1> release t passer\n 1< ok\n 2< granted w"));
+}
+
+#[test]
+fn what_was_set_aside_is_freed_when_the_wait_ends_or_a_pause_or_a_limit_holds_it_up() {
+    for rest in [
+        "1> release t w\n 1< nil\n 2< refused w",
+        "1> limit s 0 group=g\n 1< 1",
+        "1> pause t 5000\n 1< 5000",
+        "1> pause t 5000 group=g\n 1< 5000",
+        "1> limit t 0\n 1< 1",
+    ] {
+        transcript(&format!("{STARVING}\n {rest}\n 3< granted x"));
+    }
+}
+
+#[test]
+fn a_higher_priority_does_not_pass_a_waiter() {
+    transcript(
+        "1> acquire s h
+         1< granted h
+         2> acquire s,t w block=0
+         1> acquire t urgent priority=1
+         1< granted urgent
+         1> release s h
+         1< ok
+         3> acquire s x
+         3< granted x",
+    );
+}
+
+#[test]
+fn a_retry_by_an_owner_that_holds_one_name_does_not_wait_behind_a_caller_that_needs_it() {
+    transcript(
+        "1> acquire a x ttl=-1
+         1< granted x
+         2> acquire a,b y block=0
+         1> acquire a,b x block=0
+         1< granted x",
+    );
+}
+
+/// Each group keeps a backlog of calls of its own size, and gives the permits that each has had.
+fn shares_under_a_backlog(groups: [(i64, i64); 2]) -> [i64; 2] {
+    let (mut stage, mut permits) = (Stage::new(), [0; 2]);
+    stage.play("1> pause tokens 100");
+    for who in 10..1610 {
+        let (group, (weight, size)) = (who % 2, groups[who % 2]);
+        stage.play(&format!("{who}> acquire calls@9999,tokens@400*{size}/1000 {who} group={group} weight={weight} block=0"));
+    }
+    stage.play("* wait 2500");
+    for line in stage.said.iter().filter(|line| line.contains("< granted")) {
+        let group = line.rsplit(' ').next().unwrap().parse::<usize>().unwrap() % 2;
+        permits[group] += groups[group].1;
+    }
+    permits
+}
+
+#[test]
+fn at_the_bottleneck_groups_share_the_permits_by_weight_whatever_the_size_of_their_calls() {
+    assert_eq!(shares_under_a_backlog([(1, 1), (1, 10)]), [600, 600]);
+    assert_eq!(shares_under_a_backlog([(3, 10), (1, 2)]), [900, 300]);
 }
 
 #[test]
@@ -286,19 +378,6 @@ fn a_wait_with_a_group_keeps_its_place_at_every_name_through_a_retry_or_by_senio
 }
 
 #[test]
-fn a_group_that_is_paused_gives_back_what_was_reserved_for_it() {
-    transcript(
-        "1> acquire t h
-         1< granted h
-         2> acquire s,t w group=g block=0
-         3> acquire s x block=0
-         1> limit s 0 group=g
-         1< 1
-         3< granted x",
-    );
-}
-
-#[test]
 fn no_wait_is_granted_during_a_grace_period_though_its_permits_were_reserved_before() {
     transcript(
         "1> acquire t h
@@ -314,13 +393,19 @@ fn no_wait_is_granted_during_a_grace_period_though_its_permits_were_reserved_bef
 }
 
 #[test]
-fn a_call_of_higher_priority_disturbs_none_of_the_reservations_that_leave_it_room() {
-    let mut stage = Stage::new();
-    stage.play("1> limit s 0");
-    (10..1010).for_each(|who| stage.play(&format!("{who}> acquire s,t {who} limit=2000 block=0")));
-    stage.play("1> acquire t urgent limit=2000 priority=1 &");
-    stage.play("1> acquire t plain limit=2000");
-    assert_eq!(stage.said.last().unwrap(), "1< granted plain");
+fn a_backlog_that_another_name_holds_up_costs_a_grant_no_work() {
+    let work_beside = |waiters: usize| {
+        let mut stage = Stage::new();
+        stage.play("1> limit s 0");
+        (10..10 + waiters).for_each(|who| {
+            stage.play(&format!("{who}> acquire t,s {who} group={} block=0", who % 50))
+        });
+        let before = stage.server.host.work.get();
+        stage.play("1> acquire t quiet group=quiet");
+        assert_eq!(stage.said.last().unwrap(), "1< granted quiet");
+        stage.server.host.work.get() - before
+    };
+    assert_eq!(work_beside(1), work_beside(1000));
 }
 
 #[test]

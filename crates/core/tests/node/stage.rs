@@ -3,15 +3,14 @@
 //! `1> acquire s a block=0` is a command on connection 1, and `1< granted a` its reply. `* wait 5` is
 //! something that happens, and `? holders s` a question, whose answer begins with `=`. A line that ends
 //! in `&` shares its turn of the event loop with the next. An acquire may name several semaphores, as
-//! `s,t*2`: one permit of `s` and two of `t`.
+//! `s,t*2`: one permit of `s` and two of `t`. `t/1000` counts in a window of that length, and `t@5` has that limit.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use redis_semaphore_core::leadership::Message;
 use redis_semaphore_core::{
     Acquire, Change, Command, Error, Event, EventKind, Grants, InboxEvent, Membership, Outcome,
-    Part, Reply, Request, Start, Store, Token, Ttl, Update,
+    Part, Refusal, Reply, Request, Start, Store, Token, Ttl, Update,
 };
 
 use crate::server::{
@@ -57,6 +56,10 @@ fn parse(words: &[&str]) -> Command {
                 only_if_unset: false,
             }
         }
+        "pause" => {
+            let group = option(words, "group").map(|id| id.as_bytes().into());
+            Command::Pause { name, group, length_ms: words[2].parse().ok() }
+        }
         "listen" => Command::Listen {
             inbox: name.bytes().into(),
             most: number(words, "count").unwrap_or(1000) as usize,
@@ -75,20 +78,32 @@ fn parse_acquire(words: &[&str]) -> Acquire {
         ..request(number(words, "limit").unwrap_or(1), ttl_ms)
     };
     let part = |part: &str| {
-        let (text, permits) = part.split_once('*').unwrap_or((part, ""));
-        let permits = permits.parse().ok().or(number(words, "permits"));
-        Part { name: name(text), request: Request { permits, ..common.clone() } }
+        let mut request = Request { permits: number(words, "permits"), ..common.clone() };
+        let mut rest = part;
+        while let Some(at) = rest.rfind(['*', '/', '@']) {
+            let value = rest[at + 1..].parse().unwrap();
+            match &rest[at..=at] {
+                "*" => request.permits = Some(value),
+                "/" => (request.ttl, request.is_window) = (Ttl::Millis(value), true),
+                _ => request.limit = Some(value),
+            }
+            rest = &rest[..at];
+        }
+        Part { name: name(rest), request }
     };
     let mut parts: Vec<_> = words[1].split_terminator(',').map(part).collect();
-    let member =
-        |id: &str| Membership { id: id.as_bytes().into(), limit: number(words, "grouplimit") };
-    parts[0].request.group = option(words, "group").map(member).map(Arc::new);
+    if let Some(id) = option(words, "group") {
+        let weight = number(words, "weight").unwrap_or(1);
+        Membership::join(&mut parts, id.as_bytes().into(), number(words, "grouplimit"), weight);
+    }
     Acquire {
         owner: words[2].as_bytes().into(),
         parts: parts.into(),
         block_ms: number(words, "block"),
         seniority_ms: number(words, "seniority").unwrap_or(0),
         inbox: option(words, "inbox").map(|inbox| inbox.as_bytes().into()),
+        most_waiters: number(words, "maxwaiters"),
+        explains: words.contains(&"explain"),
         as_array: words[1].contains(','),
     }
 }
@@ -139,6 +154,7 @@ impl Stage {
             (Command::Acquire(acquire), outcome) => {
                 let word = match outcome {
                     Ok(Reply::Nil) => "refused".into(),
+                    Ok(Reply::Refused(refusal)) => explanation(&refusal),
                     Ok(_) => "granted".into(),
                     Err(error) => code(error),
                 };
@@ -208,6 +224,14 @@ impl Stage {
                 owners.into_iter().fold(String::new(), |all, owner| all + " " + &owner)
             }
             ["used", text] => format!(" {}", self.server.status(&name(text)).used),
+            ["reserved", text] => format!(" {}", self.server.status(&name(text)).reserved),
+            ["why", text] => self.server.status(&name(text)).queue.unwrap().iter().fold(
+                String::new(),
+                |all, it| {
+                    let at = it.blocked_by.as_ref().unwrap().bytes().escape_ascii();
+                    format!("{all} {}:{}@{at}", it.owner.escape_ascii(), it.reason.word())
+                },
+            ),
             ["bound"] => format!(" {}", self.server.info().bound_leases),
             ["timer"] => self.server.node.needs().alarm_at_us.map_or(" none", |_| " set").into(),
             _ => panic!("no question {words:?}"),
@@ -216,13 +240,21 @@ impl Stage {
     }
 }
 
+/// The time is rounded, since the lines themselves take some.
+fn explanation(refusal: &Refusal) -> String {
+    let after =
+        refusal.retry_after_ms.map_or(String::new(), |ms| format!(" for {}", (ms + 5) / 10 * 10));
+    format!("{} at {}{after}:", refusal.reason.word(), refusal.name.bytes().escape_ascii())
+}
+
 fn describe(event: &InboxEvent) -> String {
     let word = match event.kind {
         EventKind::Confirmed { .. } | EventKind::Unconfirmed { .. } => {
             unreachable!("no step has INBOX on an update")
         }
         EventKind::Granted(_) => "granted".into(),
-        EventKind::Refused => "refused".into(),
+        EventKind::Refused(None) => "refused".into(),
+        EventKind::Refused(Some(ref refusal)) => explanation(refusal),
         EventKind::Failed(error) => code(error),
         EventKind::Revoked(_) => "revoked".into(),
         EventKind::Ended(_) => "ended".into(),

@@ -40,6 +40,9 @@ pub enum Step {
     LimitGroup(u8, Option<i64>),
     AddToLimit(i64),
     UnsetLimit,
+    /// For the call that is this many from the last.
+    Settle(usize, i64),
+    Pause(Option<u8>, Option<i64>),
     CleanUp,
     Reset,
     Wait(i64),
@@ -66,8 +69,10 @@ pub fn group_id(group: u8) -> GroupId {
 
 /// `grouped` is the share of the calls that name a group.
 fn request(max_limit: i64, grouped: f64) -> impl Strategy<Value = Request> {
-    let member = (0..3_u8, weighted(0.6, 1..=max_limit / 2 + 1))
-        .prop_map(|(group, limit)| Arc::new(Membership { id: group_id(group), limit }));
+    let member = (0..3_u8, weighted(0.6, 1..=max_limit / 2 + 1), prop_oneof![Just(1), 1..4_i64])
+        .prop_map(|(group, limit, weight)| {
+            Arc::new(Membership { id: group_id(group), limit, weight, is_first: true })
+        });
     let group =
         (0.0..1.0, member).prop_map(move |(draw, member)| (draw < grouped).then_some(member));
     let limit = weighted(0.9, (max_limit - 4).max(1)..=max_limit);
@@ -83,6 +88,7 @@ fn request(max_limit: i64, grouped: f64) -> impl Strategy<Value = Request> {
             slot,
             group,
             binds: false,
+            is_window: false,
         },
     )
 }
@@ -114,4 +120,29 @@ pub fn step(owners: u8, max_limit: i64, grouped: f64) -> impl Strategy<Value = S
         1 => prop_oneof![Just(Step::DeleteOwners), Just(Step::DeleteFencing)],
     ];
     prop_oneof![7 => commands, 3 => happenings]
+}
+
+/// Up to this length a window counts by the millisecond, as the model does.
+pub const WINDOW_MS: i64 = 40;
+
+/// Some of the calls count in a window. Either all of those have a group, or no call has.
+pub fn step_with_windows(owners: u8, max_limit: i64, grouped: f64) -> impl Strategy<Value = Step> {
+    let some_in_a_window = move |(mut step, is_window): (Step, bool)| {
+        match &mut step {
+            Step::Acquire { request, .. }
+                if is_window && request.group.is_some() == (grouped > 0.0) =>
+            {
+                (request.ttl, request.is_window) = (Ttl::Millis(WINDOW_MS), true);
+                (request.slot, request.only_if_new) = (false, false);
+            }
+            Step::ShiftWallClock(_) => step = Step::Wait(1),
+            _ => {}
+        }
+        step
+    };
+    prop_oneof![
+        20 => (step(owners, max_limit, grouped), proptest::bool::weighted(0.7)).prop_map(some_in_a_window),
+        2 => (0..4_usize, -4..=3_i64).prop_map(|(back, delta)| Step::Settle(back, delta)),
+        1 => (weighted(0.5, 0..3_u8), weighted(0.8, 0..40_i64)).prop_map(|(group, ms)| Step::Pause(group, ms)),
+    ]
 }
