@@ -139,9 +139,7 @@ impl<S: Store> Ledger<S> {
         let now = self.now.lapsed_until();
         for group in [None].into_iter().chain(self.counting_group(group).map(Some)) {
             if self.window(group.as_ref()).is_some_and(|window| window.counted_with(at, now) > 0) {
-                self.change_count(group.as_ref(), -permits, |window| {
-                    window.give_back(permits, at, now)
-                });
+                self.change_count(group.as_ref(), -permits, |window| window.give_back(permits, at));
             }
         }
     }

@@ -4,6 +4,9 @@
 //! with the last of them. So a call may count too long, but never too short. The same record has the end
 //! of a `SEM.PAUSE`, since both run out by themselves.
 
+mod buckets;
+
+use buckets::{Bucket, Buckets};
 use serde::{Deserialize, Serialize};
 
 use crate::{FOREVER, MAX_DURATION_MS, MAX_PERMITS, UnixMs};
@@ -37,20 +40,10 @@ pub struct Window {
     longest_ms: i64,
     longest_until: UnixMs,
     runner_up_ms: i64,
-    /// Calls from before this time are in no bucket.
-    counts_from: UnixMs,
     /// It rises with each new allowance, and tells which of two copies is the later.
     pub(crate) version: i64,
     pub(crate) allowance: Option<Allowance>,
-    /// Oldest first.
-    buckets: Vec<Bucket>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Bucket {
-    /// Just after its last call. In the stored form it counts from the bucket before.
-    at: UnixMs,
-    permits: i64,
+    buckets: Buckets,
 }
 
 /// What this copy of a window may lack: calls that were answered before the disk or a replica had them.
@@ -66,13 +59,12 @@ pub(crate) struct Allowance {
 
 /// Questions. A `length_ms` of `None` is the longest window that is remembered.
 impl Window {
-    fn live(&self, length_ms: Option<i64>, now: UnixMs) -> &[Bucket] {
-        let length_ms = length_ms.unwrap_or(self.longest_ms).min(self.longest_ms);
-        &self.buckets[self.buckets.partition_point(|bucket| bucket.at + length_ms <= now)..]
+    fn remembered_ms(&self, length_ms: Option<i64>) -> i64 {
+        length_ms.map_or(self.longest_ms, |length_ms| length_ms.min(self.longest_ms))
     }
 
     pub(crate) fn used(&self, length_ms: Option<i64>, now: UnixMs) -> i64 {
-        self.live(length_ms, now).iter().map(|bucket| bucket.permits).sum()
+        self.buckets.permits_after(now - self.remembered_ms(length_ms))
     }
 
     /// When so many of the permits in use will have left the window, if it has that many.
@@ -82,23 +74,20 @@ impl Window {
         length_ms: Option<i64>,
         now: UnixMs,
     ) -> Option<UnixMs> {
-        let mut freed = 0;
-        let last = self.live(length_ms, now).iter().find(|bucket| {
-            freed += bucket.permits;
-            freed >= permits
-        })?;
-        Some(last.at + length_ms.unwrap_or(self.longest_ms).min(self.longest_ms))
+        let (length_ms, mut freed) = (self.remembered_ms(length_ms), 0);
+        let last =
+            self.buckets.iter().filter(|bucket| bucket.at + length_ms > now).find(|bucket| {
+                freed += bucket.permits;
+                freed >= permits
+            })?;
+        Some(last.at + length_ms)
     }
 
     /// How many permits could be given back for a call that was counted at this time.
     pub(crate) fn counted_with(&self, at: UnixMs, now: UnixMs) -> i64 {
-        self.bucket_of(at, now).map_or(0, |index| self.buckets[index].permits)
-    }
-
-    fn bucket_of(&self, at: UnixMs, now: UnixMs) -> Option<usize> {
-        let is_counted = at >= self.counts_from && at + self.longest_ms >= now;
-        let index = self.buckets.partition_point(|bucket| bucket.at <= at);
-        (is_counted && index < self.buckets.len()).then_some(index)
+        let is_counted = at >= self.buckets.from && at + self.longest_ms >= now;
+        let bucket = self.buckets.iter().find(|bucket| bucket.at > at).filter(|_| is_counted);
+        bucket.map_or(0, |bucket| bucket.permits)
     }
 
     pub(crate) fn longest_ms(&self) -> i64 {
@@ -125,16 +114,13 @@ impl Window {
             self.longest_ms = std::mem::take(&mut self.runner_up_ms);
             self.longest_until += self.longest_ms;
         }
-        let gone = self.buckets.len() - self.live(None, now).len();
-        if let Some(last) = self.buckets.drain(..gone).next_back() {
-            self.counts_from = last.at;
-        }
+        self.buckets.forget(now - self.longest_ms);
     }
 
     /// Counts a call that came in the millisecond `at`.
     pub(crate) fn count(&mut self, permits: i64, at: UnixMs, length_ms: i64) {
-        if self.buckets.is_empty() {
-            self.counts_from = at - 1;
+        if self.buckets.last.is_none() {
+            self.buckets.from = at - 1;
         }
         self.latest_ms = length_ms;
         self.add(permits, at, length_ms);
@@ -142,7 +128,7 @@ impl Window {
 
     fn add(&mut self, permits: i64, at: UnixMs, length_ms: i64) {
         // After a step back of the clock, or a charge, the buckets must still be in order.
-        let end = self.buckets.last().map_or(at + 1, |last| last.at.max(at + 1));
+        let end = self.buckets.last.map_or(at + 1, |last| last.at.max(at + 1));
         if length_ms >= self.longest_ms || at >= self.longest_until {
             (self.longest_ms, self.runner_up_ms) = (length_ms, 0);
             self.longest_until = self.longest_until.max(end + length_ms);
@@ -150,34 +136,22 @@ impl Window {
             self.runner_up_ms = self.runner_up_ms.max(length_ms);
         }
         let cell = |end: UnixMs| (end - 1) / (length_ms / BUCKETS_PER_WINDOW).max(1);
-        match self.buckets.last_mut().filter(|last| cell(last.at) == cell(end)) {
+        match self.buckets.last.as_mut().filter(|last| cell(last.at) == cell(end)) {
             Some(last) => last.absorb(Bucket { at: end, permits }),
             None => self.buckets.push(Bucket { at: end, permits }),
         }
         if self.buckets.len() > MOST_BUCKETS {
-            self.merge_two(end, length_ms);
+            self.buckets.rewrite(|all| merge_two(all, end, length_ms));
         }
     }
 
-    /// Merges the neighbours that are closest for their age, and so changes any window's count the least. It
-    /// spares those in this caller's window.
-    fn merge_two(&mut self, now: UnixMs, length_ms: i64) {
-        let harm = |&index: &usize| {
-            let [earlier, later] = [self.buckets[index], self.buckets[index + 1]];
-            let spans_from = index.checked_sub(1).map_or(earlier.at, |it| self.buckets[it].at);
-            (later.at + length_ms > now, (later.at - spans_from) * 1024 / (now - earlier.at + 1))
-        };
-        if let Some(index) = (0..self.buckets.len() - 1).min_by_key(harm) {
-            let later = self.buckets.remove(index + 1);
-            self.buckets[index].absorb(later);
-        }
-    }
-
-    /// Takes back up to this many permits of a call that was counted at this time.
-    pub(crate) fn give_back(&mut self, permits: i64, at: UnixMs, now: UnixMs) {
-        if let Some(index) = self.bucket_of(at, now) {
-            self.buckets[index].permits = (self.buckets[index].permits - permits).max(0);
-        }
+    /// Takes back up to this many permits of a call that is [counted](Self::counted_with) for this time.
+    pub(crate) fn give_back(&mut self, permits: i64, at: UnixMs) {
+        self.buckets.rewrite(|all| {
+            if let Some(bucket) = all.iter_mut().find(|bucket| bucket.at > at) {
+                bucket.permits = (bucket.permits - permits).max(0);
+            }
+        });
     }
 
     /// Takes a call's permits from the allowance, or notes what was given back, which is negative. It issues a
@@ -207,41 +181,42 @@ impl Window {
 
     /// The wall clock has stepped forward, which must end nothing early.
     pub(crate) fn postpone(&mut self, by_ms: i64) {
-        let allowed_until = self.allowance.as_mut().map(|allowance| &mut allowance.until);
-        let times = self.buckets.iter_mut().map(|bucket| &mut bucket.at);
-        for time in
-            times.chain([&mut self.longest_until, &mut self.counts_from]).chain(allowed_until)
-        {
-            *time += by_ms;
-        }
+        self.allowance.iter_mut().for_each(|allowance| allowance.until += by_ms);
+        self.longest_until += by_ms;
+        self.buckets.postpone(by_ms);
     }
 }
 
-impl Bucket {
-    fn absorb(&mut self, later: Self) {
-        *self = Self { at: later.at, permits: (self.permits + later.permits).min(MAX_PERMITS) };
+/// Merges the neighbours that are closest for their age, and so changes any window's count the least. It
+/// spares those in this caller's window.
+fn merge_two(buckets: &mut Vec<Bucket>, now: UnixMs, length_ms: i64) {
+    let harm = |&index: &usize| {
+        let [earlier, later] = [buckets[index], buckets[index + 1]];
+        let spans_from = index.checked_sub(1).map_or(earlier.at, |it| buckets[it].at);
+        (later.at + length_ms > now, (later.at - spans_from) * 1024 / (now - earlier.at + 1).max(1))
+    };
+    if let Some(index) = (0..buckets.len() - 1).min_by_key(harm) {
+        let later = buckets.remove(index + 1);
+        buckets[index].absorb(later);
     }
 }
 
 /// The stored form, in the postcard encoding.
 impl Window {
     pub fn encode(&self) -> Vec<u8> {
-        let (mut stored, mut before) = (self.clone(), self.counts_from);
-        for bucket in &mut stored.buckets {
-            bucket.at -= std::mem::replace(&mut before, bucket.at);
-        }
-        let bytes = Vec::with_capacity(80 + 6 * self.buckets.len());
-        postcard::to_extend(&stored, bytes).expect("a vector takes any window")
+        let mut head = [0; 256];
+        let head = postcard::to_slice(self, &mut head).expect("twenty numbers fit");
+        [head, &self.buckets.earlier[..]].concat()
     }
 
-    /// Gives `None` for anything that [`Self::encode`] would not have written.
+    /// Gives `None` for numbers that [`Self::encode`] would not have written.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut window: Self = postcard::from_bytes(bytes).ok()?;
+        let (mut window, earlier) = postcard::take_from_bytes::<Self>(bytes).ok()?;
         let is_time = |time: &i64| (0..=FOREVER).contains(time);
         let is_count = |count: &i64| (0..=MAX_PERMITS).contains(count);
-        let Self { paused_until, longest_until, counts_from, .. } = window;
+        window.buckets.earlier = earlier.into();
         let is_sane =
-            [paused_until, longest_until, counts_from, window.version / 1000].iter().all(is_time)
+            [window.paused_until, window.longest_until, window.version / 1000].iter().all(is_time)
                 && [window.latest_ms, window.longest_ms, window.runner_up_ms]
                     .iter()
                     .all(|length_ms| (0..=MAX_DURATION_MS).contains(length_ms))
@@ -249,13 +224,7 @@ impl Window {
                 && window.allowance.is_none_or(|it| {
                     is_count(&it.permits) && is_count(&it.given_back) && is_time(&it.until)
                 })
-                && window.buckets.len() <= MOST_BUCKETS
-                && window.buckets.iter().all(|it| is_time(&it.at) && is_count(&it.permits));
-        let mut before = is_sane.then_some(counts_from)?;
-        for bucket in &mut window.buckets {
-            before += bucket.at;
-            bucket.at = before;
-        }
-        is_time(&before).then_some(window)
+                && window.buckets.is_sane();
+        is_sane.then_some(window)
     }
 }
