@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-import aetcd
+import aetcd  # type: ignore[import-untyped]
 import testbed
 
 PROGRAM = testbed.ROOT / ".tools/etcd/bin/etcd"

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from functools import partial
 
-import aetcd
+import aetcd  # type: ignore[import-untyped]
 import psutil
 import redis
 import redis_semaphore

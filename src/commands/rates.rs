@@ -47,6 +47,7 @@ impl Handler for Pause {
     const SPEC: Spec = Spec {
         name: c"sem.pause",
         summary: c"Grants nothing for a time, and returns the milliseconds that are left of it.",
+        flags: "write deny-oom",
         arguments: &[Argument::Name, Argument::Text(c"milliseconds-or-off"), GROUP_ARGUMENT],
         ..Settle::SPEC
     };

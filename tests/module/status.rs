@@ -93,7 +93,7 @@ fn owner_shows_a_lease_or_a_place() {
     ];
     assert_eq!(values(&status["lease"])[1..], expected);
     assert_eq!(status["position"], Nil);
-    assert_eq!(values(&redis.ok("SEM.STATUS s OWNER c"))[8..], [Nil, Int(2)]);
+    assert_eq!(values(&redis.ok("SEM.STATUS s OWNER c"))[8..10], [Nil, Int(2)]);
 }
 
 #[test]

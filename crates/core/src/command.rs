@@ -183,7 +183,7 @@ pub struct Acquire {
     pub as_array: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
     pub name: Name,
     pub request: Request,

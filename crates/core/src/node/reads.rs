@@ -75,20 +75,43 @@ impl Node {
         });
         let listed = query.most.map(|most| Vec::from_iter(queue.iter().take(most).cloned()));
         drop(view);
-        status.queue =
-            listed.map(|it| it.iter().map(|waiter| self.describe(host, caller, waiter)).collect());
+        status.queue = listed.map(|waiters| self.describe_all(host, caller, &waiters));
         Ok(Reply::Status(Box::new(status)).into())
     }
 
-    fn describe(&mut self, host: &impl Host, caller: &Caller, waiter: &Waiter) -> WaiterStatus {
-        let own_name = &waiter.wait.parts[waiter.part].name;
-        let refusal = self.explain(host, &waiter.wait);
-        let (reason, name) =
-            refusal.map_or((Hindrance::Queue, own_name.clone()), |it| (it.reason, it.name));
+    /// Neighbours that ask for the same are held up by the same, so the keys are read once for them all.
+    fn describe_all(
+        &mut self,
+        host: &impl Host,
+        caller: &Caller,
+        waiters: &[Waiter],
+    ) -> Vec<WaiterStatus> {
+        let mut described = Vec::new();
+        for alike in
+            waiters.chunk_by(|one, next| one.wait.parts == next.wait.parts && one.place.is_newcomer)
+        {
+            let Waiter { wait, part, .. } = &alike[0];
+            let own_name = &wait.parts[*part].name;
+            let refusal = self.explain(host, wait);
+            let (reason, name) =
+                refusal.map_or((Hindrance::Queue, own_name.clone()), |it| (it.reason, it.name));
+            let name =
+                Some(name).filter(|it| it == own_name || host.user_may_read(&caller.user, it));
+            described
+                .extend(alike.iter().map(|waiter| self.describe(waiter, reason, name.clone())));
+        }
+        described
+    }
+
+    fn describe(
+        &self,
+        waiter: &Waiter,
+        reason: Hindrance,
+        blocked_by: Option<Name>,
+    ) -> WaiterStatus {
         WaiterStatus {
             reason,
-            blocked_by: Some(name)
-                .filter(|it| it == own_name || host.user_may_read(&caller.user, it)),
+            blocked_by,
             owner: Arc::clone(waiter.owner()),
             request: waiter.request().clone(),
             waited_ms: self.now.ms_since(waiter.wait.since_us),

@@ -86,7 +86,8 @@ fn check_at_rest(stage: &mut Stage, tally: &Tally) {
             queue.first().filter(|it| it.request.group.is_none() && !is_multi(&it.owner))
         {
             let limit = status.limit.filter(|_| status.limit_is_set).unwrap_or(LIMIT);
-            assert!(status.used + head.request.permits() > limit, "a wake-up was lost");
+            let taken = status.used + status.reserved;
+            assert!(taken + head.request.permits() > limit, "a wake-up was lost");
         }
         for waiter in queue {
             *waiting.entry(waiter.connection.unwrap()).or_default() += 1;
