@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use crc::{CRC_32_ISCSI, Crc};
 use serde::{Deserialize, Serialize};
 
-use super::timing::{LEASE_US, NEVER, RENEW_US, REPLICA_TIMEOUT_US};
+use super::timing::{LEASE_US, LONGEST_FAILOVER_US, NEVER, RENEW_US, REPLICA_TIMEOUT_US};
 
 /// One connected replica, as `INFO replication` shows it.
 #[derive(Clone, Debug)]
@@ -86,6 +86,9 @@ pub(super) struct Replicas {
     /// How many could be promoted. Sentinel forgets none, so one that has left goes on counting.
     count: usize,
     addresses_seen: BTreeSet<Box<str>>,
+    /// The addresses that several have shared: how many, and when they were last all connected. One that has
+    /// been dropped would take the naming of the others for its own, for as long as it stays a standby.
+    shared: BTreeMap<Box<str>, (usize, i64)>,
     marks: Marks,
     written_at_us: i64,
 }
@@ -120,7 +123,9 @@ impl Replicas {
             state.is_in_sync && state.silent_since_us.is_none_or(|silent_us| silent_us >= since_us)
         };
         let all_answer = |address: &str| {
-            self.states.iter().all(|((other, _), state)| **other != *address || answers(state))
+            let behind_it = || self.states.iter().filter(|((other, _), _)| **other == *address);
+            self.shared.get(address).is_none_or(|&(count, _)| behind_it().count() >= count)
+                && behind_it().all(|(_, state)| answers(state))
         };
         let addresses = self.states.keys().filter(|(it, rank)| *rank == 0 && &**it != UNSEEN);
         addresses.filter(|(it, _)| all_answer(it)).map(|(it, _)| AddressDigest::of(it)).collect()
@@ -172,11 +177,16 @@ impl Replicas {
             if self.addresses_seen.len() < MOST_ADDRESSES {
                 self.addresses_seen.insert(behind_one_address[0].address.clone());
             }
+            let (address, count) = (&behind_one_address[0].address, behind_one_address.len());
+            if count >= self.shared.get(address).map_or(2, |&(before, _)| before) {
+                self.shared.insert(address.clone(), (count, now_us));
+            }
             for (rank, replica) in behind_one_address.iter().enumerate() {
                 ids.push((replica.address.clone(), rank));
                 self.update_one((replica.address.clone(), rank), replica, now_us);
             }
         }
+        self.shared.retain(|_, &mut (_, at_us)| now_us - at_us <= LONGEST_FAILOVER_US + LEASE_US);
         // A dead connection may linger beside its replica's new one, so only the addresses are counted.
         self.count = self.count.max(self.addresses_seen.len());
         for (id, state) in &mut self.states {

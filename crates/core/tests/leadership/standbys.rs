@@ -1,9 +1,9 @@
 //! `semaphore.confirm all`: whom a primary names, and when a replica may count on having been named.
 
-use redis_semaphore_core::Reason;
 use redis_semaphore_core::leadership::{
-    AddressDigest, Layout, Link, Message, Outgoing, PrimaryNotice,
+    AddressDigest, Layout, Leadership, Link, Message, Outgoing, PrimaryNotice, Replica,
 };
+use redis_semaphore_core::{Now, Reason};
 
 use crate::rig::{GRACE_MS, OPEN, Rig, config, owner, pause, three_shards};
 
@@ -169,6 +169,26 @@ fn only_replicas_that_are_in_sync_and_answer_are_named() {
     rig.replica_answers("r3b", false);
     rig.long_write();
     assert_eq!(named(&mut rig), [AddressDigest::of("r1")]);
+}
+
+#[test]
+fn an_address_is_not_named_while_a_replica_that_was_dropped_from_behind_it_may_be_a_standby() {
+    let now_at = |steady_us| Now { steady_us, unix_us: steady_us, lag_ms: 0 };
+    let mut leadership = Leadership::new(GRACE_MS, true, true, now_at(0));
+    leadership.on_layout(three_shards(0), now_at(0));
+    leadership.set_confirms_all(true);
+    leadership.allow_naming_replicas(true);
+    let mut named_with = |count, second: i64| {
+        let now = now_at(second * 1_000_000);
+        let replica = Replica { address: "shared".into(), offset: second + 1, is_online: true };
+        leadership.on_replicas(second, &vec![replica; count], now);
+        // The operator's word drops whoever is silent, as the voters' would.
+        leadership.end_grace(now);
+        leadership.notice("own".into(), now).in_sync.len()
+    };
+    assert_eq!(named_with(2, 1), 1);
+    named_with(1, 2);
+    assert_eq!([named_with(1, 10), named_with(1, 120), named_with(1, 130)], [0, 0, 1]);
 }
 
 #[test]
