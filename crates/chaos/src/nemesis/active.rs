@@ -170,7 +170,15 @@ impl<'a> ActiveFault<'a> {
         let shift = cluster::Move { cluster: nodes, slot, from, to };
         if self.random.random() && shift.start_atomically() {
             self.episode.variant = Some("atomic");
-            poll("the slot arrives", || nodes.primary_of(self.target) == to);
+            let mut started_at = now();
+            poll("the slot arrives", || {
+                // Valkey 9.1 may take a module's command without keys for one across slots, and give up.
+                if now() - started_at > 5000 * MS {
+                    shift.start_atomically();
+                    started_at = now();
+                }
+                nodes.primary_of(self.target) == to
+            });
         } else {
             let began = now();
             shift.key_by_key(self.random.random_range(0..10));
