@@ -260,7 +260,8 @@ impl Node {
         }
         while self.sweep_one(host) {}
         let stop = self.clean_stop(host, data_is_final);
-        if let Some(term) = self.leadership.term().filter(|_| self.leases.has_windows()) {
+        // Valkey unloads the module after its stop, and a record without a stop of its own would spoil that one.
+        if let Some(term) = stop.and(self.leadership.term()).filter(|_| self.leases.has_windows()) {
             self.journal.append(&Record::Term(term.id));
         }
         self.journal.close(host.disk(), stop, self.now);
