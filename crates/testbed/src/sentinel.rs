@@ -14,7 +14,10 @@ impl Sentinels {
     /// The name under which the Sentinels know the primary.
     pub const SERVICE: &str = "semaphores";
     /// How long a node must be silent for a Sentinel to take it for dead.
-    pub const DOWN_AFTER: Duration = Duration::from_secs(1);
+    ///
+    /// A Sentinel reconnects to a primary once a second at most, also just after a failover. With 1 s here, it
+    /// may take the new primary for dead before it has tried to reach it, and fail over again.
+    pub const DOWN_AFTER: Duration = Duration::from_millis(1_500);
 
     /// Starts every node with the module and these lines of redis.conf.
     pub fn start(config: &[&str]) -> Self {
