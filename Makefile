@@ -89,7 +89,7 @@ lint-crates:
 	PATH="$(CURDIR)/.tools/cargo-deny/bin:$$PATH" cargo-deny --locked --workspace check bans licenses sources
 
 lint-imports: $(VENV)/.tests
-	$(VENV)/bin/python scripts/check_imports.py src crates/core/src crates/client/src crates/cli/src
+	$(VENV)/bin/python scripts/check_imports.py src $(patsubst %,crates/%/src,core memory client binding cli)
 
 lint-python: $(VENV)/.tests
 	$(VENV)/bin/ruff check .

@@ -1,9 +1,9 @@
 //! The module's settings.
 
+use redis_semaphore_core::protocol::integer;
 use redis_semaphore_core::{MAX_DURATION_MS, Settings, Shown, Ttl};
 
 use crate::server::{Context, Setting, Str, Takes};
-use crate::text::integer_in;
 
 const FOLLOWS_DEFAULT_TTL: i64 = -1;
 
@@ -57,9 +57,11 @@ pub fn register(context: &Context, args: &[Str]) -> Result<(), String> {
 /// Fails with what the setting takes, in words.
 fn parse(takes: &Takes, given: &[u8]) -> Result<i64, String> {
     match takes {
-        Takes::Milliseconds(range) => integer_in(given, range.clone()).ok_or_else(|| {
-            format!("an integer of milliseconds from {} to {}", range.start(), range.end())
-        }),
+        Takes::Milliseconds(range) => {
+            integer(given).filter(|ms| range.contains(ms)).ok_or_else(|| {
+                format!("an integer of milliseconds from {} to {}", range.start(), range.end())
+            })
+        }
         Takes::OneOf(words) => {
             let index = words.iter().position(|word| word.to_bytes().eq_ignore_ascii_case(given));
             index.map(|index| index as i64).ok_or_else(|| {

@@ -1,8 +1,7 @@
-//! The commands. Each has its entry in `COMMAND DOCS`, and parses its arguments into a [`Command`]. All
-//! then go through the same checks to the node.
+//! The commands. Each has its entry in `COMMAND DOCS`. The core parses their arguments into a [`Command`],
+//! and all then go through the same checks to the node.
 
 mod acquire;
-mod arguments;
 mod lease;
 mod operator;
 mod rates;
@@ -12,11 +11,12 @@ use std::ffi::CStr;
 use std::fmt::Display;
 use std::marker::PhantomData;
 
-use arguments::{Arguments, Failure};
-use redis_semaphore_core::{Caller, Command, Shown};
+use redis_semaphore_core::protocol::{self, Mistake, Verb};
+use redis_semaphore_core::{Caller, Command, Name, Owner, Shown, Ttl};
 
 use crate::driver::{self, Driver};
 use crate::server::{self, Context, KeyAccess, Spec, Str};
+use crate::settings;
 
 /// For replies that depend on the clock.
 const DO_NOT_CACHE: &CStr = c"nondeterministic_output dont_cache";
@@ -49,7 +49,56 @@ pub fn register(context: &Context) -> Result<(), String> {
     Ok(())
 }
 
+/// Why a command fails before it reaches the node. The text is the error reply.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Arguments(#[from] Mistake),
+    #[error("ERR BIND can't be used in a script, which has no connection of its own")]
+    BoundInScript,
+    #[error("ERR in a cluster SEM.QUEUES can't be used inside MULTI or a script")]
+    QueuesInTransaction,
+    #[error(
+        "NOPERM no permission for '{0}': a semaphore needs its name, and that with :owners and :fencing"
+    )]
+    NoPermission(Shown),
+    #[error("CROSSSLOT in a cluster a semaphore's name needs a hash tag, such as '{{{0}}}'")]
+    NoHashTag(Shown),
+    #[error("CROSSSLOT the names must share a hash tag")]
+    SeveralSlots,
+    #[error("ERR '{0}' is listed twice, or is a key of another of the semaphores")]
+    SharedKey(Shown),
+    #[error("TRYAGAIN this semaphore's slot is being moved")]
+    SlotOnTheMove,
+    #[error("READONLY this command needs the primary: a replica may be behind")]
+    OnReplica,
+    #[error("ERR a semaphore command can't run inside another")]
+    Reentered,
+}
+
+struct Session<'a> {
+    driver: &'a mut Driver,
+    db: i32,
+}
+
+impl protocol::Session for Session<'_> {
+    type Word = Str;
+
+    fn name(&mut self, text: &[u8]) -> Name {
+        self.driver.name(self.db, text)
+    }
+
+    fn new_owner(&mut self) -> Owner {
+        self.driver.new_owner()
+    }
+
+    fn default_ttl(&self) -> Ttl {
+        settings::default_ttl()
+    }
+}
+
 trait Handler {
+    const VERB: Verb;
     const SPEC: Spec;
 
     /// See [`server::Command::count_names`].
@@ -57,7 +106,10 @@ trait Handler {
         0
     }
 
-    fn parse(context: &Context, args: Arguments) -> Result<Command, Failure>;
+    /// Refuses what this command can't do in this context, and subscribes to the events that it needs.
+    fn check(_context: &Context, _command: &Command) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 struct Checked<H>(PhantomData<H>);
@@ -71,7 +123,9 @@ impl<H: Handler> server::Command for Checked<H> {
 
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
         let run = |driver: &mut Driver| {
-            let command = H::parse(context, Arguments::new(args, context.db(), driver))?;
+            let command =
+                protocol::parse(H::VERB, args, &mut Session { driver, db: context.db() })?;
+            H::check(context, &command)?;
             submit(context, driver, &command, H::SPEC.access)
         };
         driver::with(run).ok_or(Failure::Reentered)?

@@ -1,10 +1,9 @@
 //! The commands for whoever runs the service: limits, resets and grace periods.
 
-use redis_semaphore_core::Command;
+use redis_semaphore_core::protocol::Verb;
 
-use super::arguments::{Arguments, DELTA, Failure, SET_LIMIT};
 use super::{DO_NOT_CACHE, Handler, SINCE_FIRST};
-use crate::server::{Argument, Context, KeyAccess, Spec};
+use crate::server::{Argument, KeyAccess, Spec};
 
 pub const GROUP_ARGUMENT: Argument = Argument::TextOption(c"GROUP", c"id");
 pub const COMPLEXITY: &std::ffi::CStr = c"O(log N) for N holders and waiters, and as much for each waiter that gets in or is turned away";
@@ -12,6 +11,7 @@ pub const COMPLEXITY: &std::ffi::CStr = c"O(log N) for N holders and waiters, an
 pub struct SetLimit;
 
 impl Handler for SetLimit {
+    const VERB: Verb = Verb::SetLimit;
     const SPEC: Spec = Spec {
         name: c"sem.setlimit",
         summary: c"Sets a lasting limit, which overrides every caller's LIMIT.",
@@ -28,23 +28,12 @@ impl Handler for SetLimit {
             GROUP_ARGUMENT,
         ],
     };
-
-    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        let (name, limit) = (args.name()?, args.number(&SET_LIMIT)?);
-        let (mut only_if_unset, mut group) = (false, None);
-        while let Some(option) = args.option(&["NX", "GROUP"])? {
-            match option {
-                "NX" => only_if_unset = true,
-                _ => group = Some(args.group()?),
-            }
-        }
-        Ok(Command::SetLimit { name, group, limit, only_if_unset })
-    }
 }
 
 pub struct IncrLimit;
 
 impl Handler for IncrLimit {
+    const VERB: Verb = Verb::IncrLimit;
     const SPEC: Spec = Spec {
         name: c"sem.incrlimit",
         summary: c"Adds to the set limit, and returns the result.",
@@ -56,15 +45,12 @@ impl Handler for IncrLimit {
         access: Some(KeyAccess::Write),
         arguments: &[Argument::Name, Argument::Integer(c"delta")],
     };
-
-    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        Ok(Command::IncrLimit { name: args.name()?, delta: args.number(&DELTA)? })
-    }
 }
 
 pub struct UnsetLimit;
 
 impl Handler for UnsetLimit {
+    const VERB: Verb = Verb::UnsetLimit;
     const SPEC: Spec = Spec {
         name: c"sem.unsetlimit",
         summary: c"Removes the set limit, so that each caller's LIMIT applies again.",
@@ -76,19 +62,12 @@ impl Handler for UnsetLimit {
         access: Some(KeyAccess::Write),
         arguments: &[Argument::Name, GROUP_ARGUMENT],
     };
-
-    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        let (name, mut group) = (args.name()?, None);
-        while args.option(&["GROUP"])?.is_some() {
-            group = Some(args.group()?);
-        }
-        Ok(Command::UnsetLimit { name, group })
-    }
 }
 
 pub struct Cleanup;
 
 impl Handler for Cleanup {
+    const VERB: Verb = Verb::Cleanup;
     const SPEC: Spec = Spec {
         name: c"sem.cleanup",
         summary: c"Purges lapsed leases now, and returns how many. Never needed for correctness.",
@@ -101,15 +80,12 @@ impl Handler for Cleanup {
         access: Some(KeyAccess::Write),
         arguments: &[Argument::Name],
     };
-
-    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        args.name().map(Command::Cleanup)
-    }
 }
 
 pub struct Reset;
 
 impl Handler for Reset {
+    const VERB: Verb = Verb::Reset;
     const SPEC: Spec = Spec {
         name: c"sem.reset",
         summary: c"Ends every lease and every wait. The set limit stays, and tokens keep rising.",
@@ -121,15 +97,12 @@ impl Handler for Reset {
         access: Some(KeyAccess::Write),
         arguments: &[Argument::Name],
     };
-
-    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        args.name().map(Command::Reset)
-    }
 }
 
 pub struct EndGrace;
 
 impl Handler for EndGrace {
+    const VERB: Verb = Verb::EndGrace;
     const SPEC: Spec = Spec {
         name: c"sem.endgrace",
         summary: c"Ends any grace period on this server now.",
@@ -141,10 +114,6 @@ impl Handler for EndGrace {
         access: None,
         arguments: &[],
     };
-
-    fn parse(_: &Context, _: Arguments) -> Result<Command, Failure> {
-        Ok(Command::EndGrace)
-    }
 }
 
 /// In debug builds only: lets the tests see what a panic does to the server.
@@ -153,9 +122,13 @@ pub struct Panic;
 
 #[cfg(debug_assertions)]
 impl Handler for Panic {
+    const VERB: Verb = Verb::EndGrace;
     const SPEC: Spec = Spec { name: c"sem.panic", summary: c"Panics.", ..EndGrace::SPEC };
 
-    fn parse(_: &Context, _: Arguments) -> Result<Command, Failure> {
+    fn check(
+        _: &crate::server::Context,
+        _: &redis_semaphore_core::Command,
+    ) -> Result<(), super::Failure> {
         panic!("SEM.PANIC")
     }
 }

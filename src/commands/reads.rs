@@ -1,17 +1,16 @@
 //! The commands that show semaphores and queues.
 
-use redis_semaphore_core::{Command, StatusQuery};
+use redis_semaphore_core::Command;
+use redis_semaphore_core::protocol::Verb;
 
-use super::arguments::{Arguments, COUNT, Failure};
 use super::operator::GROUP_ARGUMENT;
-use super::{DO_NOT_CACHE, Handler, SINCE_FIRST, SINCE_SECOND};
+use super::{DO_NOT_CACHE, Failure, Handler, SINCE_FIRST, SINCE_SECOND};
 use crate::server::{Argument, Context, KeyAccess, Spec};
-
-const DEFAULT_COUNT: i64 = 100;
 
 pub struct Status;
 
 impl Handler for Status {
+    const VERB: Verb = Verb::Status;
     const SPEC: Spec = Spec {
         name: c"sem.status",
         summary: c"Shows a semaphore's limit and use, and who holds and who waits.",
@@ -31,29 +30,12 @@ impl Handler for Status {
             GROUP_ARGUMENT,
         ],
     };
-
-    fn parse(_: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        let name = args.name()?;
-        let (mut owner, mut full, mut count, mut group) = (None, false, None, None);
-        while let Some(option) = args.option(&["OWNER", "FULL", "COUNT", "GROUP"])? {
-            match option {
-                "OWNER" => owner = Some(args.owner()?),
-                "FULL" => full = true,
-                "GROUP" => group = Some(args.group()?),
-                _ => count = Some(args.number(&COUNT)?),
-            }
-        }
-        if count.is_some() && !full {
-            return Err(Failure::Conflict("COUNT needs FULL"));
-        }
-        let most = full.then_some(count.unwrap_or(DEFAULT_COUNT) as usize);
-        Ok(Command::Status(StatusQuery { name, owner, most, group }))
-    }
 }
 
 pub struct Queues;
 
 impl Handler for Queues {
+    const VERB: Verb = Verb::Queues;
     const SPEC: Spec = Spec {
         name: c"sem.queues",
         summary: c"Lists the semaphores that have waiters, longest wait first.",
@@ -66,17 +48,12 @@ impl Handler for Queues {
         arguments: &[Argument::IntegerOption(c"COUNT", c"count")],
     };
 
-    fn parse(context: &Context, mut args: Arguments) -> Result<Command, Failure> {
-        let mut most = DEFAULT_COUNT;
-        while args.option(&["COUNT"])?.is_some() {
-            most = args.number(&COUNT)?;
-        }
+    fn check(context: &Context, _: &Command) -> Result<(), Failure> {
         // There the server would look every key up in the transaction's own slot.
         if context.is_cluster() && !context.may_block() {
-            return Err(Failure::Conflict(
-                "in a cluster SEM.QUEUES can't be used inside MULTI or a script",
-            ));
+            Err(Failure::QueuesInTransaction)
+        } else {
+            Ok(())
         }
-        Ok(Command::Queues { most: most as usize })
     }
 }

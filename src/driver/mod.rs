@@ -18,6 +18,7 @@ use lazy_static::lazy_static;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use redis_semaphore_core::leadership::PrimaryNotice;
+use redis_semaphore_core::protocol;
 use redis_semaphore_core::{
     self as core, Action, Caller, Clock, Command, KeyspaceEvent, LogLevel, Name, Node, Outcome,
     Owner, Response,
@@ -27,7 +28,7 @@ use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 use crate::disk::DiskThreads;
-use crate::server::{self, BlockedClient, Context, Event, InfoSection, Reply, Timer, Topic, Words};
+use crate::server::{self, BlockedClient, Context, Event, InfoSection, Timer, Topic, Words};
 use crate::settings;
 use crate::store::{KeyNames, OWNERS_SUFFIX, semaphores_with_key};
 
@@ -153,7 +154,7 @@ impl Driver {
         self.pass_on_hellos(context);
         match self.node.command(&Server { context, resources: &self.resources }, caller, command) {
             Response::Now(outcome) => {
-                outcome.send(context);
+                protocol::write(&outcome, &mut &*context);
                 self.check_sent(context, &outcome);
             }
             Response::Later(call) => {
@@ -208,7 +209,7 @@ impl Driver {
             Event::ReplyDue(call) => {
                 let outcome =
                     self.node.reply(&Server { context, resources: &self.resources }, call);
-                outcome.send(context);
+                protocol::write(&outcome, &mut &*context);
                 if let Some(outcome) = self.blocked.keep_if_held(context, call, outcome) {
                     self.check_sent(context, &outcome);
                 }

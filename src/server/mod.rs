@@ -47,7 +47,6 @@ pub use events::{Topic, wake_event_loop, wake_is_pending};
 pub use handlers::{Event, Handlers, InfoSection, TimerTag, Words};
 pub use info::{calls_of, statistics};
 pub use key::{KeepTtl, Key, KeyKind, REPLICATED_COMMANDS};
-pub use reply::Reply;
 pub use scan::KeyScan;
 pub use string::Str;
 pub use timer::Timer;

@@ -1,76 +1,51 @@
-use std::ffi::{CStr, CString, c_long};
+//! Replies to the calling client.
+
+use std::ffi::{CString, c_long};
 use std::fmt::Display;
+
+use redis_semaphore_core::protocol::Output;
 
 use super::Context;
 
-/// A value that can be sent to the calling client.
-pub trait Reply {
-    fn send(&self, context: &Context);
-}
-
-impl Reply for i64 {
-    fn send(&self, context: &Context) {
+impl Output for &Context {
+    fn nil(&mut self) {
         // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithLongLong(context.0, *self)) };
+        unsafe { api!(RedisModule_ReplyWithNull(self.0)) };
     }
-}
 
-impl Reply for bool {
-    fn send(&self, context: &Context) {
-        i64::from(*self).send(context);
+    fn integer(&mut self, number: i64) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithLongLong(self.0, number)) };
     }
-}
 
-impl Reply for [u8] {
-    fn send(&self, context: &Context) {
+    fn text(&mut self, bytes: &[u8]) {
         // SAFETY: the context is live, and the server copies the bytes.
         unsafe {
-            api!(RedisModule_ReplyWithStringBuffer(context.0, self.as_ptr().cast(), self.len()))
+            api!(RedisModule_ReplyWithStringBuffer(self.0, bytes.as_ptr().cast(), bytes.len()))
         };
     }
-}
 
-impl<T: Reply> Reply for Option<T> {
-    fn send(&self, context: &Context) {
-        match self {
-            Some(value) => value.send(context),
-            // SAFETY: the context is live.
-            None => _ = unsafe { api!(RedisModule_ReplyWithNull(context.0)) },
-        }
+    fn waiting(&mut self) {
+        // SAFETY: the context is live, and the server copies the word.
+        unsafe { api!(RedisModule_ReplyWithSimpleString(self.0, c"WAITING".as_ptr())) };
     }
-}
 
-impl<T: Reply + ?Sized> Reply for &T {
-    fn send(&self, context: &Context) {
-        (**self).send(context);
+    fn error(&mut self, error: impl Display) {
+        self.reply_error(error);
     }
-}
 
-impl<T: Reply> Reply for [T] {
-    fn send(&self, context: &Context) {
+    fn array(&mut self, length: usize) {
         // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithArray(context.0, self.len() as c_long)) };
-        self.iter().for_each(|item| item.send(context));
+        unsafe { api!(RedisModule_ReplyWithArray(self.0, length as c_long)) };
+    }
+
+    fn map(&mut self, entries: usize) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithMap(self.0, entries as c_long)) };
     }
 }
 
 impl Context {
-    /// Sends a map, or in RESP2 a flat array, in this order. An entry that is `None` is left out.
-    pub fn reply_map(&self, entries: &[(&str, Option<&dyn Reply>)]) {
-        let present = || entries.iter().filter_map(|&(field, value)| Some((field, value?)));
-        // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithMap(self.0, present().count() as c_long)) };
-        for (field, value) in present() {
-            field.as_bytes().send(self);
-            value.send(self);
-        }
-    }
-
-    pub fn reply_status(&self, status: &CStr) {
-        // SAFETY: the context is live, and the server copies the word.
-        unsafe { api!(RedisModule_ReplyWithSimpleString(self.0, status.as_ptr())) };
-    }
-
     pub fn reply_error(&self, error: impl Display) {
         let line =
             CString::new(error.to_string().replace(char::is_control, " ")).unwrap_or_default();

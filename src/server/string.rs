@@ -79,6 +79,12 @@ impl Str {
     }
 }
 
+impl AsRef<[u8]> for Str {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 impl Clone for Str {
     fn clone(&self) -> Self {
         // SAFETY: the server gives us one more reference to the live string.

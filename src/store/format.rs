@@ -14,13 +14,12 @@
 use std::sync::Arc;
 
 use atoi::FromRadix10SignedChecked;
+use redis_semaphore_core::protocol::integer;
 use redis_semaphore_core::{
     Details, Error, GroupState, MAX_DURATION_MS, MAX_PERMITS, MAX_SLOTS, MAX_TOKEN, SlotWord,
     Summary, Ttl, WindowTotals,
 };
 use smallvec::SmallVec;
-
-use crate::text::integer;
 
 pub const SUMMARY_FIELD: &[u8] = b"semaphore";
 pub const DETAILS_PREFIX: &[u8] = b"o:";

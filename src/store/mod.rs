@@ -7,6 +7,7 @@ use std::cell::OnceCell;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use redis_semaphore_core::protocol::integer;
 use redis_semaphore_core::{
     self as core, Access, Details, Error, FOREVER, GroupId, GroupState, Owner, Owners, SlotWord,
     Store, Summary, Token, UnixMs, Window,
@@ -15,7 +16,6 @@ use redis_semaphore_core::{
 pub use name::{KeyNames, Namer, OWNERS_SUFFIX, semaphore_with_suffixed_key, semaphores_with_key};
 
 use crate::server::{Context, Key, KeyKind, Str};
-use crate::text::integer;
 
 /// Up to this many owners, walking them is quicker than calling `ZCOUNT`.
 const FEW_OWNERS: i64 = 16;

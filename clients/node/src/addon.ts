@@ -1,64 +1,42 @@
-// What ../addon exports.
+// What ../addon exports. Its doc comments are in ../addon/src/core.rs.
 
-import type { Failure } from "./errors.js";
-import type { PartOptions, SemaphoreOptions, WaitOptions } from "./options.js";
-import type { Details, GroupStatus, Standing, Status } from "./status.js";
-
-/** The id of work that begins with its first poll. It must be polled to its end, or cancelled. */
+/** The id of work that is under way. Its result comes from `collect`, unless it is cancelled. */
 export type TaskId<T> = number & { readonly value?: T };
-
-interface LoopWaker {
-  /** Gives the result or throws a `Failure`, once. Until then it gives null, and wakes later. */
-  poll<T>(task: TaskId<T>): T | null;
-}
-
-export interface Permit {
-  owner(): string;
-  needsRelease(): boolean;
-  token(share: number): number;
-  slots(share: number): number[] | null;
-  loss(): Failure | null;
-  lost(): TaskId<never> | null;
-  timeLeft(): number;
-  permits(share: number): number;
-  resize(share: number, permits: number): TaskId<number>;
-  refund(share: number, permits: number): TaskId<number>;
-  release(after: number): TaskId<void>;
-  abandon(): void;
-}
-
-/** One name in a wait. */
-export interface Part extends SemaphoreOptions, PartOptions {
-  name: string;
-  mutex?: boolean;
-  window?: number;
-}
+/** The id of the task that won it. */
+export type PermitId = number;
 
 export interface Core {
-  acquire(first: Part, others: Part[], wait: WaitOptions | undefined): TaskId<Permit>;
-  status(name: string): TaskId<Status>;
-  details(name: string, count: number): TaskId<Details>;
-  standing(name: string, owner: string): TaskId<Standing>;
-  check(name: string, owner: string, token: number): TaskId<boolean>;
-  setLimit(name: string, limit: number): TaskId<void>;
-  setLimitIfUnset(name: string, limit: number): TaskId<boolean>;
-  addToLimit(name: string, delta: number): TaskId<number>;
-  unsetLimit(name: string): TaskId<boolean>;
-  groupStatus(name: string, group: string): TaskId<GroupStatus>;
-  setGroupLimit(name: string, group: string, limit: number): TaskId<void>;
-  unsetGroupLimit(name: string, group: string): TaskId<boolean>;
-  revoke(name: string, owner: string): TaskId<boolean>;
-  evict(name: string, owner: string): TaskId<boolean>;
-  reset(name: string): TaskId<number>;
-  list(pattern: string): TaskId<{ name: string; status: Status }[]>;
-  idle(): TaskId<void>;
+  pipe(): number;
+  collect(): (number | string)[];
+  cancel(task: TaskId<unknown>): void;
+  answer(question: number, answer: string): void;
+  acquire(options: string, timeout: number | undefined): TaskId<number>;
+  perform<T>(order: string): TaskId<T>;
+  idle(): TaskId<unknown>;
   close(): void;
+  abandon(): void;
+  blockUntilIdle(most: number): void;
+
+  owner(permit: PermitId): string;
+  token(permit: PermitId, share: number): number;
+  slots(permit: PermitId, share: number): number[];
+  permits(permit: PermitId, share: number): number;
+  timeLeft(permit: PermitId): number;
+  loss(permit: PermitId): string | null;
+  lost(permit: PermitId): TaskId<never> | null;
+  refresh(permit: PermitId): TaskId<unknown>;
+  renew(permit: PermitId): TaskId<unknown>;
+  resize(permit: PermitId, share: number, permits: number): TaskId<number>;
+  refund(permit: PermitId, share: number, permits: number): TaskId<number>;
+  settle(permit: PermitId, share: number, actual: number): TaskId<number>;
+  release(permit: PermitId, after: number): TaskId<unknown>;
+  giveBack(permit: PermitId): void;
+  forget(permit: PermitId): void;
 }
 
 interface Addon {
-  LoopWaker: new (wake: (id: number) => void) => LoopWaker;
-  cancel(task: TaskId<unknown>): void;
-  open(url: string): Core | Failure;
+  /** Gives a failure's JSON if the URL is wrong. */
+  open(url: string, settings: string): Core | string;
 }
 
 function load(): Addon {
@@ -66,8 +44,10 @@ function load(): Addon {
   try {
     return require(`./${platform}.node`);
   } catch (cause) {
-    const advice = "run `make dist-node` in a checkout of redis-semaphore on this system";
-    throw new Error(`this package has no addon that loads on ${platform}: ${advice}`, { cause });
+    const cures =
+      'If you bundle your code, mark "redis-semaphore-native" as external, and ship it in node_modules. ' +
+      "Otherwise run `make dist-node` in a checkout of redis-semaphore on this system.";
+    throw new Error(`this package has no addon that loads on ${platform}. ${cures}`, { cause });
   }
 }
 

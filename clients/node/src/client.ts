@@ -1,5 +1,7 @@
 import {
   invalid,
+  readClientOptions,
+  type ClientOptions,
   readMutexOptions,
   readRateOptions,
   readSemaphoreOptions,
@@ -10,48 +12,55 @@ import {
 } from "./options.js";
 import { Semaphore } from "./semaphore.js";
 import { Session } from "./session.js";
+import type { Part } from "./share.js";
 import type { Status } from "./status.js";
 
 /** The way to one server, Sentinel service or cluster. One is enough for a thread. */
 export class Client implements AsyncDisposable {
   readonly #session: Session;
 
-  /** Reads a URL such as `redis://user:password@host:6379/0`. Nothing connects until it is used. */
-  constructor(url: string | URL) {
+  /** Reads a URL such as `redis://user:password@host:6379/0`, or `memory://`. Nothing connects until it is used. */
+  constructor(url: string | URL, options?: ClientOptions) {
     // The message doesn't show what was given, which may hold a password.
     if (typeof url !== "string" && !(url instanceof URL)) {
       throw invalid(`a Client takes a URL such as "redis://127.0.0.1:6379", not ${typeof url}`);
     }
-    this.#session = new Session(String(url));
+    this.#session = new Session(String(url), readClientOptions(options));
   }
 
   /** The semaphore with this name. In a cluster the name needs a hash tag, as in `{payments}`. */
   semaphore(name: string, options?: SemaphoreOptions): Semaphore {
-    const part = { name: text(name, "name"), ...readSemaphoreOptions(options) };
-    return new Semaphore(this.#session, part);
+    return new Semaphore(this.#session, leasePart(name, readSemaphoreOptions(options)));
   }
 
   /** A semaphore for one holder at a time. It is not reentrant, and refuses a set limit above 1. */
   mutex(name: string, options?: MutexOptions): Semaphore {
-    const part = { name: text(name, "name"), mutex: true, ...readMutexOptions(options) };
-    return new Semaphore(this.#session, part);
+    return new Semaphore(this.#session, {
+      ...leasePart(name, readMutexOptions(options)),
+      kind: "mutex",
+    });
   }
 
   /**
-   * A limit on the cost of all calls within any window. A call's cost is its `permits`. Its lease
-   * needs no release: it stays until its window ends, and only a refund gives anything back.
+   * A limit on the cost of all calls within any window. A call's cost is its `permits`. It
+   * counts until its window ends, needs no release, and can be settled once its true cost is known.
    */
   rateLimiter(name: string, options: RateOptions): Semaphore {
-    const part = { name: text(name, "name"), ...readRateOptions(options) };
-    if (part.limit === undefined || part.window === undefined) {
+    const { limit, window } = readRateOptions(options);
+    if (limit === undefined || window === undefined) {
       throw invalid("a rate limiter needs the options limit and window");
     }
-    return new Semaphore(this.#session, part);
+    return new Semaphore(this.#session, {
+      name: text(name, "name"),
+      kind: "rate",
+      limit,
+      ttl: window,
+    });
   }
 
   /** The semaphores whose names match a `SCAN` pattern, by name. It walks the whole keyspace. */
   list(pattern = "*"): Promise<{ name: string; status: Status }[]> {
-    return this.#session.ask((core) => core.list(text(pattern, "pattern")));
+    return this.#session.perform("list", pattern, () => ({ name: text(pattern, "pattern") }));
   }
 
   /** Cancels the waits, refuses new ones, waits until every lease is released, and disconnects. */
@@ -62,4 +71,17 @@ export class Client implements AsyncDisposable {
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }
+}
+
+function leasePart(
+  name: string,
+  { limit, ttl, refreshEvery, retryRefreshWithin }: SemaphoreOptions,
+): Part {
+  return {
+    name: text(name, "name"),
+    limit,
+    ttl,
+    refresh_every: refreshEvery,
+    retry_refresh_within: retryRefreshWithin,
+  };
 }

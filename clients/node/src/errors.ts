@@ -12,8 +12,22 @@ export class SemaphoreError extends Error {
   }
 }
 
-/** The semaphore stayed busy until the timeout. */
-export class BusyError extends SemaphoreError {}
+/** What holds a call up. */
+export type Reason = "limit" | "group_limit" | "queue" | "paused" | "grace" | "max_waiters";
+
+/** The semaphore stayed busy until the timeout, or too many wait for it already. */
+export class BusyError extends SemaphoreError {
+  /** The name that said so. Of several, it is the one that is likely to hold the call up longest. */
+  declare readonly semaphore: string;
+  declare readonly reason: Reason;
+  /** In how many milliseconds the call could fit, if a window or a pause holds it up. */
+  declare readonly retryAfter: number | null;
+  /** The permits in use and their limit, of the group if its limit was in the way. */
+  declare readonly used: number | null;
+  declare readonly limit: number | null;
+  /** How many others wait, of the group if there were too many of them. */
+  declare readonly waiters: number;
+}
 
 /** The server grants nothing for now, because it may not know of every lease. */
 export class GraceError extends SemaphoreError {
@@ -58,11 +72,22 @@ export interface Failure {
   code: string;
   message: string;
   transient: boolean;
-  reason?: string;
-  left?: number;
+  name?: string;
 }
 
 /** @internal */
-export function toError({ kind, message, code, transient, ...more }: Failure): SemaphoreError {
-  return Object.assign(new CLASSES[kind](message, code, transient), more);
+export function toError({
+  kind,
+  message,
+  code,
+  transient,
+  name,
+  ...more
+}: Failure): SemaphoreError {
+  // An error's own `name` is that of its class.
+  return Object.assign(
+    new CLASSES[kind](message, code, transient),
+    more,
+    name && { semaphore: name },
+  );
 }

@@ -1,4 +1,4 @@
-import { natural } from "./options.js";
+import { milliseconds, natural } from "./options.js";
 import type { Session } from "./session.js";
 import type { GroupStatus } from "./status.js";
 
@@ -17,18 +17,30 @@ export class Group {
 
   /** The group's limit and use, with the semaphore's. */
   status(): Promise<GroupStatus> {
-    return this.#session.ask((core) => core.groupStatus(this.#name, this.id));
+    return this.#perform("status");
   }
 
-  /** Sets a lasting limit over its callers' own. 0 pauses the group; lowering evicts nobody. */
+  /** Sets a lasting limit over its callers' own. 0 shuts the group out; lowering evicts nobody. */
   setLimit(limit: number): Promise<void> {
-    return this.#session.ask((core) =>
-      core.setGroupLimit(this.#name, this.id, natural(limit, "limit")),
-    );
+    return this.#perform("set_limit", () => ({ limit: natural(limit, "limit") }));
   }
 
   /** Returns to its callers' own limits, and says whether one was set. */
   unsetLimit(): Promise<boolean> {
-    return this.#session.ask((core) => core.unsetGroupLimit(this.#name, this.id));
+    return this.#perform("unset_limit");
+  }
+
+  /** Grants this group nothing for so many milliseconds, and gives what is left of its pause. */
+  pause(length: number): Promise<number> {
+    return this.#perform("pause", () => ({ length: milliseconds(length, "length") }));
+  }
+
+  /** Ends the group's pause. */
+  resume(): Promise<void> {
+    return this.#perform("resume");
+  }
+
+  #perform<T>(operation: string, given?: () => object): Promise<T> {
+    return this.#session.perform(operation, this.#name, () => ({ group: this.id, ...given?.() }));
   }
 }

@@ -1,9 +1,8 @@
-import type { Permit } from "./addon.js";
-import { RunningTask } from "./tasks.js";
+import type { TaskId } from "./addon.js";
 import { LeaseLostError, toError } from "./errors.js";
+import { fromRust } from "./json.js";
 import { readReleaseOptions, refuse, type ReleaseOptions } from "./options.js";
-import type { Session } from "./session.js";
-import { Share } from "./share.js";
+import { type Part, type Permit, Share } from "./share.js";
 
 /** A lease that was asked for with `slot: true`. */
 export type SlotLease = Lease & { readonly slot: number };
@@ -18,20 +17,26 @@ export class Lease extends Share implements AsyncDisposable {
   readonly owner: string;
 
   readonly #others: Share[];
-  readonly #session: Session;
   readonly #permit: Permit;
+  /** False if all its names are rates, which leaves nothing to release. */
+  readonly #hasLease: boolean;
   #loss: LeaseLostError | undefined;
   #controller: AbortController | undefined;
-  #watch: RunningTask<never> | undefined;
+  #watch: TaskId<never> | null = null;
   #released: Promise<void> | undefined;
 
   /** @internal */
-  constructor(session: Session, permit: Permit, name: string, otherNames: string[]) {
-    super(session, permit, 0, name);
-    this.owner = permit.owner();
-    this.#others = otherNames.map((name, index) => new Share(session, permit, index + 1, name));
-    this.#session = session;
+  constructor(permit: Permit, parts: readonly [Part, ...Part[]], token: number) {
+    super(permit, 0, parts[0], token);
+    const { session, id } = permit;
+    this.owner = session.core.owner(id);
+    const share = (part: Part, index: number) =>
+      new Share(permit, index, part, session.core.token(id, index));
+    this.#others = parts.slice(1).map((part, index) => share(part, index + 1));
     this.#permit = permit;
+    this.#hasLease = parts.some(({ kind }) => kind !== "rate");
+    if (this.#hasLease) session.held();
+    if (parts.some(({ kind }) => kind === "rate")) session.keepWhileReachable(permit, id);
   }
 
   /** What it holds of one of the semaphores and rate limiters that it waited for. */
@@ -46,8 +51,8 @@ export class Lease extends Share implements AsyncDisposable {
 
   /** Why the lease is lost, if it is. It asks no server, and works while the event loop is blocked. */
   get loss(): LeaseLostError | undefined {
-    const failure = this.#loss ? null : this.#permit.loss();
-    if (failure) this.#lose(toError(failure));
+    const failure = this.#loss ? null : this.#permit.session.core.loss(this.#permit.id);
+    if (failure) this.#lose(toError(fromRust(failure)));
     return this.#loss;
   }
 
@@ -58,9 +63,10 @@ export class Lease extends Share implements AsyncDisposable {
     if (!this.#controller) {
       this.#controller = new AbortController();
       if (loss) this.#controller.abort(loss);
-      const lost = !loss && this.#permit.lost();
-      if (lost) this.#watch = new RunningTask(lost, true);
-      this.#watch?.result.catch((error) => this.#lose(error));
+      const { core, tasks } = this.#permit.session;
+      this.#watch = loss || !this.#hasLease ? null : core.lost(this.#permit.id);
+      const reject = (error: unknown) => this.#lose(error);
+      if (this.#watch) tasks.add(this.#watch, { core, isWatch: true, resolve() {}, reject });
     }
     return this.#controller.signal;
   }
@@ -70,39 +76,59 @@ export class Lease extends Share implements AsyncDisposable {
    * revocation, that is the time left to stop in.
    */
   get timeLeft(): number {
-    return this.#permit.timeLeft();
+    return this.#permit.session.core.timeLeft(this.#permit.id);
+  }
+
+  /** Refreshes now, which shows that the server still counts the lease. It needn't be called to keep it. */
+  async refresh(): Promise<void> {
+    await this.#permit.session.run((core) => core.refresh(this.#permit.id));
+  }
+
+  /** Refreshes now, and takes a new `token`. It is only for an unbound lease of one semaphore. */
+  async renew(): Promise<void> {
+    const { session, id } = this.#permit;
+    await session.run((core) => core.renew(id));
+    (this as { token: number }).token = session.core.token(id, 0) || this.token;
   }
 
   /**
-   * Ends the lease. A {@link LeaseLostError} means that some of the work may have run without it,
-   * or that it was revoked. After any other error the work was covered, and the lease ends with its
-   * TTL. A second call gives the outcome of the first.
+   * Ends the lease. It rejects only with a {@link LeaseLostError}, which means that some of the work
+   * may have run without it, or that it was revoked. A release that fails is a process warning, and
+   * is retried in the background. A second call gives the outcome of the first.
    */
-  async release(options?: ReleaseOptions): Promise<void> {
-    await (this.#released ??= this.#end(readReleaseOptions(options).after ?? 0));
+  release(options?: ReleaseOptions): Promise<void> {
+    try {
+      return (this.#released ??= this.#end(
+        options === undefined ? 0 : readReleaseOptions(options).after,
+      ));
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** Releases the lease, unless that has been done, and throws only if it was lost. */
-  async [Symbol.asyncDispose](): Promise<void> {
-    if (this.#released) return await this.#released.catch(() => {});
-    try {
-      await this.release();
-    } catch (error) {
-      if (error instanceof LeaseLostError) throw error;
-      // The work is done and was covered, so an exception would only have it done twice.
-      process.emitWarning(`a lease is left to end with its TTL: ${error}`, "SemaphoreWarning");
-    }
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.#released ? this.#released.catch(() => {}) : this.release();
   }
 
-  async #end(after: number): Promise<void> {
-    this.#watch?.stop();
-    try {
-      await new RunningTask(this.#permit.release(after)).result;
-    } catch (error) {
-      throw error instanceof LeaseLostError ? this.#lose(error) : error;
-    } finally {
-      this.#session.forget(this.#permit);
-    }
+  /** @internal For work that never began. */
+  giveBack(): void {
+    this.#permit.session.core.giveBack(this.#permit.id);
+    if (this.#hasLease) this.#permit.session.released();
+  }
+
+  #end(after = 0): Promise<void> {
+    if (!this.#hasLease) return Promise.resolve();
+    const { session, id } = this.#permit;
+    const { core, tasks } = session;
+    if (this.#watch) tasks.cancel(this.#watch);
+    return new Promise((resolve, reject) =>
+      tasks.add(core.release(id, after), {
+        core,
+        resolve: () => (session.released(), resolve()),
+        reject: (error) => (session.released(), reject(this.#lose(error))),
+      }),
+    );
   }
 
   #lose(error: unknown): LeaseLostError {

@@ -4,12 +4,40 @@ import { inspect } from "node:util";
 
 import { ConfigError } from "./errors.js";
 
+export interface Credentials {
+  username?: string | undefined;
+  password?: string | undefined;
+}
+
+export interface Address {
+  host: string;
+  port: number;
+}
+
+/** What a URL can't say. */
+export interface ClientOptions {
+  /** Gives each new connection its login. While it is slow or fails, its last answer is tried. */
+  credentials?: (() => Credentials | PromiseLike<Credentials>) | undefined;
+  /** The same for the Sentinels. */
+  sentinelCredentials?: (() => Credentials | PromiseLike<Credentials>) | undefined;
+  /** Turns an address that a cluster or a Sentinel announces into one that reaches it. */
+  mapAddresses?: ((announced: Address) => Address | PromiseLike<Address>) | undefined;
+  /** Retries for this many milliseconds while no server has ever answered. */
+  firstContact?: number | undefined;
+  /** How many milliseconds a try, a release or a status bears with a silent server. */
+  socketTimeout?: number | undefined;
+}
+
 export interface MutexOptions {
   /**
    * How many milliseconds a lease outlives its last refresh, which is how long a crashed holder
    * keeps others out. At least 100; by default the server's `semaphore.default-ttl`.
    */
   ttl?: number | undefined;
+  /** The milliseconds between refreshes, in place of a third of the TTL. */
+  refreshEvery?: number | undefined;
+  /** The longest pause after a failed refresh, in place of a quarter of that. */
+  retryRefreshWithin?: number | undefined;
 }
 
 export interface SemaphoreOptions extends MutexOptions {
@@ -42,10 +70,14 @@ export interface WaitOptions {
   priority?: number | undefined;
   /** Queues as though it had already waited this many milliseconds. */
   seniority?: number | undefined;
-  /** The caller's tenant. The next turn goes to the waiting group that holds the fewest permits. */
+  /** The caller's tenant. The next turn goes to the waiting group that has the fewest permits for its weight. */
   group?: string | undefined;
   /** Enters only if the group would then use at most this many permits. */
   groupLimit?: number | undefined;
+  /** The group's share while others wait too, from 1 to 1,000. The default is 1. */
+  groupWeight?: number | undefined;
+  /** Is refused at once if this many of its group wait for the first name already. */
+  maxWaiters?: number | undefined;
   /** Ends the lease's id, so that operators can tell what it is for. */
   label?: string | undefined;
   /** The lease's id, in place of `host:pid:random`. It takes over a lease with the same id. */
@@ -56,6 +88,12 @@ export interface WaitOptions {
   bind?: boolean | undefined;
   /** Takes a lease that never lapses, and that stays if the process ends without releasing it. */
   persist?: boolean | undefined;
+}
+
+export interface EvictOptions {
+  /** The most milliseconds to wait for the holder to leave. It stays revoked. */
+  timeout?: number | undefined;
+  signal?: AbortSignal | undefined;
 }
 
 export interface ReleaseOptions {
@@ -90,13 +128,17 @@ export function integer(least: number, most = Number.MAX_SAFE_INTEGER): Check<nu
 export const natural = integer(0);
 
 /** @internal */
+export const signed = integer(Number.MIN_SAFE_INTEGER);
+
+/** @internal */
 export const text: Check<string> = (value, name) =>
   typeof value === "string" && value !== "" ? value : refuse(name, "a non-empty string", value);
 
 const flag: Check<boolean> = (value, name) =>
   typeof value === "boolean" ? value : refuse(name, "true or false", value);
 
-const milliseconds: Check<number> = (value, name) =>
+/** @internal */
+export const milliseconds: Check<number> = (value, name) =>
   typeof value === "number" && value >= 0 && value <= Number.MAX_SAFE_INTEGER
     ? Math.ceil(value)
     : refuse(name, "a number of milliseconds from 0 up", value);
@@ -128,20 +170,38 @@ export function reader<Options>(checks: Checks<Options>): (options: unknown) => 
   };
 }
 
+const callable = <T>(value: unknown, name: string) =>
+  typeof value === "function" ? (value as T) : refuse(name, "a function", value);
+
 /** @internal */
-export const readMutexOptions = reader<MutexOptions>({ ttl: milliseconds });
+export const readClientOptions = reader<ClientOptions>({
+  credentials: callable,
+  sentinelCredentials: callable,
+  mapAddresses: callable,
+  firstContact: milliseconds,
+  socketTimeout: integer(1),
+});
+
+const MUTEX_CHECKS = {
+  ttl: milliseconds,
+  refreshEvery: milliseconds,
+  retryRefreshWithin: milliseconds,
+};
+
+/** @internal */
+export const readMutexOptions = reader<MutexOptions>(MUTEX_CHECKS);
 
 /** @internal */
 export const readSemaphoreOptions = reader<SemaphoreOptions>({
   limit: integer(1),
-  ttl: milliseconds,
+  ...MUTEX_CHECKS,
 });
 
 /** @internal */
 export const readRateOptions = reader<RateOptions>({ limit: integer(1), window: milliseconds });
 
 /** @internal */
-export const PART_CHECKS: Checks<PartOptions> = { permits: integer(1), slot: flag };
+export const PART_CHECKS: Checks<PartOptions> = { permits: natural, slot: flag };
 
 /** @internal */
 export const WAIT_CHECKS: Checks<WaitOptions> = {
@@ -151,6 +211,8 @@ export const WAIT_CHECKS: Checks<WaitOptions> = {
   seniority: milliseconds,
   group: text,
   groupLimit: natural,
+  groupWeight: integer(1, 1000),
+  maxWaiters: natural,
   label: text,
   owner: text,
   newOwner: text,
@@ -160,3 +222,6 @@ export const WAIT_CHECKS: Checks<WaitOptions> = {
 
 /** @internal */
 export const readReleaseOptions = reader<ReleaseOptions>({ after: milliseconds });
+
+/** @internal */
+export const readEvictOptions = reader<EvictOptions>({ timeout, signal });

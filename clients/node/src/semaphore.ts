@@ -1,25 +1,28 @@
-import type { Part } from "./addon.js";
 import { BusyError, LeaseLostError } from "./errors.js";
 import { Group } from "./group.js";
 import { Lease, type SlotLease } from "./lease.js";
 import {
   integer,
   invalid,
+  milliseconds,
   natural,
+  readEvictOptions,
+  signed,
   PART_CHECKS,
   reader,
   refuse,
   text,
   WAIT_CHECKS,
 } from "./options.js";
-import type { PartOptions, WaitOptions } from "./options.js";
+import type { EvictOptions, PartOptions, WaitOptions } from "./options.js";
 import type { Session } from "./session.js";
+import type { Part } from "./share.js";
 import type { Details, Standing, Status } from "./status.js";
 
 export interface AcquireOptions extends PartOptions, WaitOptions {
   /**
    * Up to 15 more semaphores and rate limiters to take in the same wait, all or none. In a cluster
-   * they share a hash tag. `permits`, `slot` and the group are about the first name alone.
+   * they share a hash tag. `permits`, `slot`, `groupLimit` and `maxWaiters` are about the first name alone.
    */
   and?: readonly (Semaphore | Also)[] | undefined;
 }
@@ -44,12 +47,15 @@ export class Semaphore {
   readonly name: string;
   readonly #session: Session;
   readonly #part: Part;
+  /** What an acquire without options asks for, for the Rust client. */
+  readonly #plain: string;
 
   /** @internal */
   constructor(session: Session, part: Part) {
     this.name = part.name;
     this.#session = session;
     this.#part = part;
+    this.#plain = JSON.stringify({ parts: [part] });
   }
 
   /**
@@ -58,21 +64,25 @@ export class Semaphore {
    */
   acquire(options: WithSlot): Promise<SlotLease>;
   acquire(options?: AcquireOptions): Promise<Lease>;
-  async acquire(options?: AcquireOptions): Promise<Lease> {
-    const wait = options === undefined ? undefined : readAcquireOptions(options);
-    const { and = [], permits, slot, signal } = wait ?? {};
-    const first = permits || slot ? { ...this.#part, permits, slot } : this.#part;
-    const others = and.map((other) => this.#partFor(other));
-    const permit = await this.#session.acquire((core) => core.acquire(first, others, wait), signal);
-    const lease = new Lease(
-      this.#session,
-      permit,
-      this.name,
-      others.map(({ name }) => name),
-    );
-    // The grant may have lain behind a blocked event loop.
-    if (lease.loss) await lease.release();
-    return lease;
+  acquire(options?: AcquireOptions): Promise<Lease> {
+    let signal: AbortSignal | undefined;
+    const granted = new Promise<Lease>((resolve, reject) => {
+      const [session, wait] = [
+        this.#session,
+        options === undefined ? undefined : readAcquireOptions(options),
+      ];
+      const parts = this.#partsFor(wait);
+      const take = (id: number, token: number) => resolve(new Lease({ session, id }, parts, token));
+      signal = wait?.signal;
+      session.acquire(
+        wait ? forRust(wait, parts) : this.#plain,
+        wait?.timeout,
+        signal,
+        take,
+        reject,
+      );
+    });
+    return signal ? granted.then((lease) => unlessAborted(lease, signal)) : granted;
   }
 
   /** Like `acquire`, but gives null if the semaphore is busy. The default `timeout` is 0. */
@@ -116,60 +126,103 @@ export class Semaphore {
 
   /** The limit and how much of it is in use. */
   status(): Promise<Status> {
-    return this.#session.ask((core) => core.status(this.name));
+    return this.#perform("status");
   }
 
   /** The status, with up to `count` holders and as many waiters. */
   details(count = 100): Promise<Details> {
-    return this.#session.ask((core) => core.details(this.name, integer(1, 10_000)(count, "count")));
+    return this.#perform("details", () => ({ count: integer(1, 10_000)(count, "count") }));
   }
 
   /** The status, with one owner's lease or place in the queue. */
   standing(owner: string): Promise<Standing> {
-    return this.#session.ask((core) => core.standing(this.name, text(owner, "owner")));
+    return this.#perform("standing", () => ({ owner: text(owner, "owner") }));
   }
 
   /** Whether the lease with this owner and token is live. */
   check(owner: string, token: number): Promise<boolean> {
-    return this.#session.ask((core) =>
-      core.check(this.name, text(owner, "owner"), natural(token, "token")),
-    );
+    return this.#perform("check", () => ({
+      owner: text(owner, "owner"),
+      token: natural(token, "token"),
+    }));
   }
 
-  /** Sets a lasting limit over every caller's own. 0 pauses; lowering evicts nobody. */
+  /** Restarts a lease that no `Lease` keeps alive, for `ttl` or else for its last length, and says whether it was live. */
+  refresh(owner: string, ttl?: number): Promise<boolean> {
+    const length = () => (ttl === undefined ? undefined : milliseconds(ttl, "ttl"));
+    return this.#perform("refresh", () => ({ owner: text(owner, "owner"), ttl: length() }));
+  }
+
+  /** Sets a lasting limit over every caller's own. 0 shuts everyone out; lowering evicts nobody. */
   setLimit(limit: number): Promise<void> {
-    return this.#session.ask((core) => core.setLimit(this.name, natural(limit, "limit")));
+    return this.#perform("set_limit", () => ({ limit: natural(limit, "limit") }));
   }
 
   /** Sets a lasting limit unless one is set, and says whether it did. */
   setLimitIfUnset(limit: number): Promise<boolean> {
-    return this.#session.ask((core) => core.setLimitIfUnset(this.name, natural(limit, "limit")));
+    return this.#perform("set_limit_if_unset", () => ({ limit: natural(limit, "limit") }));
   }
 
   /** Adds to the set limit, and gives the result. After a `ConnectionError` it may have been added. */
   addToLimit(delta: number): Promise<number> {
-    const signed = integer(Number.MIN_SAFE_INTEGER);
-    return this.#session.ask((core) => core.addToLimit(this.name, signed(delta, "delta")));
+    return this.#perform("add_to_limit", () => ({ delta: signed(delta, "delta") }));
   }
 
   /** Returns to the callers' own limits, and says whether one was set. */
   unsetLimit(): Promise<boolean> {
-    return this.#session.ask((core) => core.unsetLimit(this.name));
+    return this.#perform("unset_limit");
+  }
+
+  /**
+   * Grants nothing for so many milliseconds, as after an upstream's 429, and then resumes by itself.
+   * It never shortens a pause, and gives what is left of it.
+   */
+  pause(length: number): Promise<number> {
+    return this.#perform("pause", () => ({ length: milliseconds(length, "length") }));
+  }
+
+  /** Ends a pause. */
+  resume(): Promise<void> {
+    return this.#perform("resume");
   }
 
   /** Asks a holder to leave, and says whether it held. Nobody gets in until it has left. */
   revoke(owner: string): Promise<boolean> {
-    return this.#session.ask((core) => core.revoke(this.name, text(owner, "owner")));
+    return this.#perform("revoke", () => ({ owner: text(owner, "owner") }));
   }
 
-  /** Ends any owner's lease or wait at once, and says whether a lease ended. */
-  evict(owner: string): Promise<boolean> {
-    return this.#session.ask((core) => core.evict(this.name, text(owner, "owner")));
+  /** Revokes, and waits until the holder has left. It says whether the owner held. */
+  async evict(owner: string, options?: EvictOptions): Promise<boolean> {
+    const { timeout, signal } = readEvictOptions(options);
+    return await this.#perform("evict", () => ({ owner: text(owner, "owner"), timeout }), signal);
   }
 
-  /** Ends every lease and every wait, and gives the number of leases that ended. */
+  /**
+   * Ends any owner's lease or wait at once, and says whether a lease ended. The next holder may
+   * start while this one is still at work, so for a live holder `evict` is the safe way.
+   */
+  forceRelease(owner: string): Promise<boolean> {
+    return this.#perform("force_release", () => ({ owner: text(owner, "owner") }));
+  }
+
+  /** Purges the lapsed leases now, and gives their number. Nothing depends on it. */
+  cleanup(): Promise<number> {
+    return this.#perform("cleanup");
+  }
+
+  /** Ends every lease, wait and pause, empties the windows, and gives the number of leases that ended. */
   reset(): Promise<number> {
-    return this.#session.ask((core) => core.reset(this.name));
+    return this.#perform("reset");
+  }
+
+  #perform<T>(operation: string, given?: () => object, signal?: AbortSignal): Promise<T> {
+    return this.#session.perform(operation, this.name, given, signal);
+  }
+
+  #partsFor(wait: AcquireOptions | undefined): [Part, ...Part[]] {
+    if (!wait) return [this.#part];
+    const { permits, slot, and = [] } = wait;
+    return [{ ...this.#part, permits, slot }, ...and.map((other) => this.#partFor(other))];
   }
 
   #partFor(other: Semaphore | Also): Part {
@@ -179,6 +232,24 @@ export class Semaphore {
     }
     return { ...of.#part, ...options };
   }
+}
+
+function forRust(wait: AcquireOptions, parts: Part[]): string {
+  const { owner, label, priority, seniority, bind, persist, group } = wait;
+  return JSON.stringify({
+    ...{ parts, owner, label, priority, seniority, bind, persist, group },
+    new_owner: wait.newOwner,
+    group_limit: wait.groupLimit,
+    group_weight: wait.groupWeight,
+    max_waiters: wait.maxWaiters,
+  });
+}
+
+/** Other callers' code may have run since the grant, and aborted the wait. */
+function unlessAborted(lease: Lease, signal: AbortSignal | undefined): Lease {
+  if (!signal?.aborted) return lease;
+  lease.giveBack();
+  throw signal.reason;
 }
 
 /** Node's own functions wrap the reason of an aborted signal. */

@@ -1,98 +1,141 @@
-// What one client has under way, and how that ends: by `close()`, or with the thread.
+// What one client has under way, and how that ends: by `close()`, by the collector, or with the thread.
 
 import { setTimeout } from "node:timers/promises";
 
 import { abortWith } from "./aborts.js";
-import { addon, type TaskId, type Core, type Permit } from "./addon.js";
-import { block, RunningTask } from "./tasks.js";
+import { addon, type Core, type PermitId, type TaskId } from "./addon.js";
 import { CancelledError, toError } from "./errors.js";
+import { fromRust } from "./json.js";
+import type { ClientOptions } from "./options.js";
+import { Tasks } from "./tasks.js";
 
 /** How long an exit waits for the last releases to reach the server. */
 const EXIT_TIMEOUT_MS = 1000;
 const CLOSE_TIMEOUT_MS = 6000;
 
-export class Session {
-  private static readonly open = new Set<Session>();
+const open = new Set<WeakRef<Core>>();
+const collected = new FinalizationRegistry<WeakRef<Core>>((core) => open.delete(core));
+/** The sessions that hold a lease. They are kept from the collector, because only a release may end one. */
+const holding = new Set<Session>();
+/** A rate can be settled for as long as the application has its share. */
+const unreachable = new FinalizationRegistry<[Core, PermitId]>(([core, id]) => core.forget(id));
 
-  static {
-    process.on("exit", () => {
-      for (const session of Session.open) session.abandon();
-      const deadline = performance.now() + EXIT_TIMEOUT_MS;
-      for (const session of Session.open) block(session.core.idle(), deadline);
+process.on("exit", () => {
+  const cores = [...open].map((core) => core.deref());
+  for (const core of cores) core?.abandon();
+  const deadline = performance.now() + EXIT_TIMEOUT_MS;
+  for (const core of cores) core?.blockUntilIdle(deadline - performance.now());
+});
+
+export class Session {
+  readonly core: Core;
+  readonly tasks: Tasks;
+  readonly #reference: WeakRef<Core>;
+  readonly #waits = new Map<TaskId<unknown>, (reason: unknown) => void>();
+  #leases = 0;
+  #closing: Promise<void> | undefined;
+  #onIdle: (() => void) | undefined;
+
+  constructor(url: string, options: ClientOptions) {
+    const settings = JSON.stringify(options, (_, value) =>
+      typeof value === "function" ? true : value,
+    );
+    const opened = addon.open(url, settings);
+    if (typeof opened === "string") throw toError(fromRust(opened));
+    this.core = opened;
+    this.tasks = new Tasks(opened, { ...options });
+    this.#reference = new WeakRef(opened);
+    open.add(this.#reference);
+    collected.register(opened, this.#reference);
+  }
+
+  /** Starts a task, and gives its result. What `start` throws rejects it. */
+  run<T>(start: (core: Core) => TaskId<T>, signal?: AbortSignal): Promise<T> {
+    const { core, tasks } = this;
+    return new Promise((resolve, reject) => {
+      if (!open.has(this.#reference)) throw closed();
+      if (!signal) return tasks.add(start(core), { core, resolve, reject });
+      if (signal.aborted) throw signal.reason;
+      const task = start(core);
+      const unlisten = abortWith(signal, { fail: (reason) => tasks.cancel(task) && fail(reason) });
+      const fail = (reason: unknown) => (unlisten(), reject(reason));
+      tasks.add(task, { core, resolve: (value) => (unlisten(), resolve(value)), reject: fail });
     });
   }
 
-  private readonly core: Core;
-  private readonly waits = new Set<RunningTask<Permit>>();
-  /** Held permits are kept from the garbage collector, because only a release may end a lease. */
-  private readonly permits = new Set<Permit>();
-  private closing: Promise<void> | undefined;
-  private onIdle: (() => void) | undefined;
-
-  constructor(url: string) {
-    const opened = addon.open(url);
-    if ("kind" in opened) throw toError(opened);
-    this.core = opened;
-    Session.open.add(this);
+  /** One of the Rust client's calls that need no lease. Its arguments are checked when it starts. */
+  perform<T>(
+    operation: string,
+    name: string,
+    given?: () => object,
+    signal?: AbortSignal,
+  ): Promise<T> {
+    return this.run(
+      (core) => core.perform(JSON.stringify({ operation, name, ...given?.() })),
+      signal,
+    );
   }
 
-  async ask<T>(start: (core: Core) => TaskId<T>): Promise<T> {
-    if (!Session.open.has(this)) throw closed();
-    return await new RunningTask(start(this.core)).result;
-  }
-
-  /** The caller must `forget` the permit once it is released. */
-  async acquire(
-    start: (core: Core) => TaskId<Permit>,
+  /** Starts a wait. `take` gets its permit, and must see to a `released` if that has a lease. */
+  acquire(
+    options: string,
+    timeout: number | undefined,
     signal: AbortSignal | undefined,
-  ): Promise<Permit> {
+    take: (permit: PermitId, token: number) => void,
+    reject: (reason: unknown) => void,
+  ): void {
     if (signal?.aborted) throw signal.reason;
-    if (this.closing) throw closed();
-    const wait = new RunningTask(start(this.core));
-    const unlisten = signal && abortWith(signal, wait);
-    this.waits.add(wait);
-    try {
-      const permit = await wait.result;
-      if (permit.needsRelease()) this.permits.add(permit);
-      return permit;
-    } finally {
+    if (this.#closing) throw closed();
+    const { core, tasks } = this;
+    const task = core.acquire(options, timeout);
+    const end = () => {
       unlisten?.();
-      this.waits.delete(wait);
-      this.checkIdle();
-    }
+      this.#waits.delete(task);
+      this.#checkIdle();
+    };
+    const fail = (reason: unknown) => (tasks.cancel(task), end(), reject(reason));
+    const unlisten = signal && abortWith(signal, { fail });
+    this.#waits.set(task, fail);
+    tasks.add(task, { core, resolve: (token) => (take(task, token), end()), reject: fail });
   }
 
-  forget(permit: Permit): void {
-    this.permits.delete(permit);
-    this.checkIdle();
+  held(): void {
+    if (this.#leases++ === 0) holding.add(this);
+  }
+
+  released(): void {
+    if (--this.#leases === 0) holding.delete(this);
+    this.#checkIdle();
+  }
+
+  /** The addon forgets the permit once nothing refers to `holder`. */
+  keepWhileReachable(holder: object, permit: PermitId): void {
+    unreachable.register(holder, [this.core, permit]);
   }
 
   close(): Promise<void> {
-    return (this.closing ??= this.drain());
+    return (this.#closing ??= this.#drain());
   }
 
-  private async drain(): Promise<void> {
-    for (const wait of this.waits) wait.fail(closed());
+  async #drain(): Promise<void> {
+    for (const fail of this.#waits.values()) fail(closed());
     // This doesn't keep the process alive, so a lease that nobody releases can't make it hang.
     await new Promise<void>((resolve) => {
-      this.onIdle = resolve;
-      this.checkIdle();
+      this.#onIdle = resolve;
+      this.#checkIdle();
     });
     // A release that has met an outage is retried for as long as its lease lasts, and goes on after this.
-    const idle = new RunningTask(this.core.idle());
-    await Promise.race([idle.result, setTimeout(CLOSE_TIMEOUT_MS, undefined, { ref: false })]);
-    idle.stop();
-    Session.open.delete(this);
+    const patience = new AbortController();
+    const idle = this.run((core) => core.idle(), patience.signal);
+    await Promise.race([idle, setTimeout(CLOSE_TIMEOUT_MS, 0, patience)]);
+    patience.abort();
+    open.delete(this.#reference);
     this.core.close();
+    this.tasks.close(closed());
   }
 
-  private checkIdle(): void {
-    if (this.waits.size + this.permits.size === 0) this.onIdle?.();
-  }
-
-  private abandon(): void {
-    for (const wait of this.waits) wait.stop();
-    for (const permit of this.permits) permit.abandon();
+  #checkIdle(): void {
+    if (this.#waits.size + this.#leases === 0) this.#onIdle?.();
   }
 }
 

@@ -1,6 +1,24 @@
-import type { Permit } from "./addon.js";
-import { natural } from "./options.js";
+import type { PermitId } from "./addon.js";
+import { natural, signed } from "./options.js";
 import type { Session } from "./session.js";
+
+/** @internal What a lease and its shares have in common. */
+export interface Permit {
+  readonly session: Session;
+  readonly id: PermitId;
+}
+
+/** @internal One name in a wait, as the Rust client reads it. */
+export interface Part {
+  name: string;
+  kind?: "mutex" | "rate";
+  limit?: number | undefined;
+  ttl?: number | undefined;
+  refresh_every?: number | undefined;
+  retry_refresh_within?: number | undefined;
+  permits?: number | undefined;
+  slot?: boolean | undefined;
+}
 
 /** What a lease holds of one semaphore or rate limiter. */
 export class Share {
@@ -12,37 +30,46 @@ export class Share {
   /** The first of the slots. */
   readonly slot: number | undefined;
 
-  readonly #session: Session;
   readonly #permit: Permit;
   readonly #index: number;
 
   /** @internal */
-  constructor(session: Session, permit: Permit, index: number, name: string) {
-    this.name = name;
-    this.token = permit.token(index);
-    this.slots = permit.slots(index) ?? [];
+  constructor(permit: Permit, index: number, part: Part, token: number) {
+    this.name = part.name;
+    this.token = token;
+    this.slots = part.slot ? permit.session.core.slots(permit.id, index) : [];
     this.slot = this.slots[0];
-    this.#session = session;
     this.#permit = permit;
     this.#index = index;
   }
 
-  /** The weight, or a call's cost, after any resize. A semaphore's is 0 once it is released. */
+  /** The weight, or a call's cost, after any change. A semaphore's is 0 once it is released. */
   get permits(): number {
-    return this.#permit.permits(this.#index);
+    return this.#permit.session.core.permits(this.#permit.id, this.#index);
   }
 
   /**
-   * Changes the weight, and gives the permits now held. Fewer always works. More works only if they
-   * fit at once and nobody waits; otherwise the old number comes back. Only a rate limiter's share
-   * can go down to 0, and none with slots can be resized.
+   * Records a rate call's true cost, lower or higher, and gives it. It works after the release too.
+   * If the server can't be told, that is only a process warning.
    */
-  resize(permits: number): Promise<number> {
-    return this.#session.ask(() => this.#permit.resize(this.#index, natural(permits, "permits")));
+  settle(actual: number): Promise<number> {
+    const { session, id } = this.#permit;
+    return session.run((core) => core.settle(id, this.#index, natural(actual, "actual")));
   }
 
-  /** Resizes to this many fewer. Don't repeat it after an error: it has been subtracted already. */
+  /**
+   * Changes a lease's weight, and gives the permits now held. Fewer always works. More works only if
+   * they fit at once and nobody waits; otherwise the old number comes back. A lease keeps at least
+   * one permit, and one with slots can't be resized. On a rate it settles.
+   */
+  resize(permits: number): Promise<number> {
+    const { session, id } = this.#permit;
+    return session.run((core) => core.resize(id, this.#index, natural(permits, "permits")));
+  }
+
+  /** Resizes to this many fewer. On a rate, a negative number adds to the cost. */
   refund(permits: number): Promise<number> {
-    return this.#session.ask(() => this.#permit.refund(this.#index, natural(permits, "permits")));
+    const { session, id } = this.#permit;
+    return session.run((core) => core.refund(id, this.#index, signed(permits, "permits")));
   }
 }

@@ -1,3 +1,5 @@
+import type { Reason } from "./errors.js";
+
 /** A semaphore's limit and use. */
 export interface Status {
   /** The set limit; else, while anyone holds, the limit of the latest grant. */
@@ -6,7 +8,7 @@ export interface Status {
   limitIsSet: boolean;
   /** Permits in use. */
   used: number;
-  /** Permits free, if there is a limit; 0 during a grace period. */
+  /** Permits free, if there is a limit; 0 during a grace period or a pause. */
   available: number | null;
   /** Live leases. */
   holders: number;
@@ -18,6 +20,10 @@ export interface Status {
   grace: number;
   /** What began that grace period, in the server's words. */
   graceReason: string | null;
+  /** The permits that are set aside for a starving waiter. */
+  reserved: number;
+  /** The milliseconds left of a pause, or 0. */
+  paused: number;
 }
 
 /** Who holds and who waits. */
@@ -51,6 +57,8 @@ export interface GroupStatus {
   waiters: number | null;
   /** Its set limit; else the one that its first waiter passed. */
   limit: number | null;
+  /** The milliseconds left of the group's own pause, or 0. */
+  paused: number;
 }
 
 /** A live lease. Its times are milliseconds since 1970, on the server's clock. */
@@ -62,6 +70,7 @@ export interface Holder {
   acquiredAt: number | null;
   /** Null if it never lapses. */
   expiresAt: number | null;
+  slot: number | null;
   slots: number[];
   group: string | null;
   /** Whether its holder has been asked to leave. */
@@ -80,4 +89,7 @@ export interface Waiter {
   clientId: number | null;
   /** The limit that it passed, if any. */
   limit: number | null;
+  /** The name that holds it up, which may be another of its call's, and why. */
+  blockedBy: string | null;
+  reason: Reason | null;
 }

@@ -1,66 +1,98 @@
-// Turns the addon's tasks into promises, on this thread's event loop.
+// Turns one client's tasks into promises, on this thread's event loop.
 
-import { setInterval } from "node:timers";
+import { Socket } from "node:net";
 
-import { addon, type TaskId } from "./addon.js";
+import type { Core, TaskId } from "./addon.js";
 import { type Failure, toError } from "./errors.js";
+import { fromRust } from "./json.js";
 
-const running = new Map<number, Pick<RunningTask<unknown>, "poll">>();
-const waker = new addon.LoopWaker((id) => running.get(id)?.poll());
-// The event loop knows nothing of the addon's sockets, so this timer keeps the process alive while
-// a task is awaited.
-const processHold = setInterval(() => {}, 2 ** 31 - 1).unref();
-let awaited = 0;
+/** The application's functions that the client may ask for, by their options' names. */
+export type Functions = Record<string, unknown>;
 
-/** A task under way. It keeps the process alive, unless it only watches for a loss. */
-export class RunningTask<T> {
-  readonly result: Promise<T>;
-  private resolve!: (value: T) => void;
-  private reject!: (reason: unknown) => void;
+interface Message {
+  warning?: string;
+  question: number;
+  call: string;
+  arguments: unknown[];
+}
 
-  constructor(
-    private readonly task: TaskId<T>,
-    private readonly isWatch = false,
-  ) {
-    this.result = new Promise((resolve, reject) => {
-      this.resolve = resolve;
-      this.reject = reject;
-    });
-    running.set(task, this);
-    if (!isWatch && awaited++ === 0) processHold.ref();
-    this.poll();
+export interface Running<T> {
+  /** It keeps the client from being collected while the task is under way. */
+  readonly core: Core;
+  /** It only watches for a loss, and so doesn't keep the process alive. */
+  readonly isWatch?: boolean;
+  resolve(value: T): void;
+  reject(reason: unknown): void;
+}
+
+export class Tasks {
+  readonly #running = new Map<number, Running<never>>();
+  /** The event loop keeps this object for as long as the pipe is open, which must not keep the client. */
+  readonly #core: WeakRef<Core>;
+  readonly #functions: Functions;
+  readonly #pipe: Socket;
+  #awaited = 0;
+
+  constructor(core: Core, functions: Functions) {
+    this.#core = new WeakRef(core);
+    this.#functions = functions;
+    const onread = { buffer: Buffer.alloc(16), callback: () => (this.#collect(), true) };
+    this.#pipe = new Socket({ fd: core.pipe(), readable: true, writable: false, onread } as object);
+    this.#pipe.unref().resume();
   }
 
-  poll(): void {
-    try {
-      const value = waker.poll(this.task);
-      if (value === null) return;
-      this.forget();
-      this.resolve(value);
-    } catch (error) {
-      this.fail("kind" in Object(error) ? toError(error as Failure) : error);
+  add<T>(task: TaskId<T>, running: Running<T>): void {
+    this.#running.set(task, running);
+    if (!running.isWatch && this.#awaited++ === 0) this.#pipe.ref();
+  }
+
+  /** Cancels the task, and leaves its promise as it is. Says whether it was still under way. */
+  cancel(task: TaskId<unknown>): boolean {
+    const running = this.#take(task);
+    running?.core.cancel(task);
+    return running !== undefined;
+  }
+
+  /** Fails what is still under way, but for the watches. */
+  close(reason: unknown): void {
+    for (const [task, running] of this.#running) {
+      if (this.cancel(task) && !running.isWatch) running.reject(reason);
+    }
+    this.#pipe.destroy();
+  }
+
+  #take(task: number): Running<unknown> | undefined {
+    const running = this.#running.get(task);
+    this.#running.delete(task);
+    if (running && !running.isWatch && --this.#awaited === 0) this.#pipe.unref();
+    return running as Running<unknown> | undefined;
+  }
+
+  #collect(): void {
+    const results = this.#core.deref()?.collect() ?? [];
+    for (let index = 0; index < results.length; index += 2) {
+      const [task, result] = [results[index] as number, results[index + 1] as number | string];
+      if (task === 0) {
+        void this.#read(JSON.parse(result as string));
+      } else if (typeof result === "number") {
+        this.#take(task)?.resolve(result);
+      } else {
+        const { value, failure } = fromRust<{ value: unknown; failure?: Failure }>(result);
+        if (failure) this.#take(task)?.reject(toError(failure));
+        else this.#take(task)?.resolve(value ?? undefined);
+      }
     }
   }
 
-  /** Cancels the task and rejects its result, unless that is settled. */
-  fail(reason: unknown): void {
-    this.stop();
-    this.reject(reason);
+  async #read(message: Message): Promise<void> {
+    if (message.warning) return process.emitWarning(message.warning, "SemaphoreWarning");
+    let answer: string;
+    try {
+      const call = this.#functions[message.call] as (...given: unknown[]) => unknown;
+      answer = JSON.stringify({ value: await call(...message.arguments) });
+    } catch (error) {
+      answer = JSON.stringify({ error: String(error) });
+    }
+    this.#core.deref()?.answer(message.question, answer);
   }
-
-  /** Cancels the task, and leaves its result as it is. */
-  stop(): void {
-    addon.cancel(this.task);
-    this.forget();
-  }
-
-  private forget(): void {
-    if (running.delete(this.task) && !this.isWatch && --awaited === 0) processHold.unref();
-  }
-}
-
-/** Blocks the thread until the task is done, or `performance.now()` passes the deadline. */
-export function block(task: TaskId<unknown>, deadline: number): void {
-  const never = new Int32Array(new SharedArrayBuffer(4));
-  while (waker.poll(task) === null && performance.now() < deadline) Atomics.wait(never, 0, 0, 1);
 }

@@ -6,9 +6,10 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::pending::PendingCall;
+use crate::permit::Permit;
 
-/// A signal handler can raise before the first line of any Python function. So calling this gives
-/// the permit back first, and only then runs the subclass's `leave`.
+/// A signal handler can raise before the first line of any Python function. So calling this begins
+/// the release first, and only then runs the subclass's `leave`.
 #[pyclass(frozen, subclass)]
 pub struct Guard(Mutex<Option<Py<PendingCall>>>);
 
@@ -26,10 +27,7 @@ impl Guard {
     }
 
     fn give_back(&self, py: Python<'_>) {
-        let acquire = self.0.lock().unwrap().take();
-        if let Some(acquire) = acquire {
-            acquire.get().cancel(py);
-        }
+        self.undo(py, Permit::give_back);
     }
 
     #[pyo3(signature = (*arguments, **keywords))]
@@ -38,7 +36,19 @@ impl Guard {
         arguments: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        this.get().give_back(this.py());
+        this.get().undo(this.py(), |permit| permit.begin_release(0.0));
         this.call_method(pyo3::intern!(this.py(), "leave"), arguments, keywords)
+    }
+}
+
+impl Guard {
+    /// Cancels the acquire, and ends the permit if it has delivered one.
+    fn undo(&self, py: Python<'_>, end: fn(&Permit)) {
+        let acquire = self.0.lock().unwrap().take();
+        if let Some(delivered) = acquire.and_then(|acquire| acquire.get().cancel())
+            && let Ok(permit) = delivered.bind(py).cast::<Permit>()
+        {
+            end(permit.get());
+        }
     }
 }

@@ -4,12 +4,12 @@
 //! The client's background thread never takes the GIL, so no lease depends on the interpreter.
 
 mod client;
+mod exit;
 mod failure;
 mod guard;
 mod pending;
 mod permit;
 mod reports;
-mod status;
 mod wakers;
 
 #[pyo3::pymodule]
@@ -17,11 +17,12 @@ mod _native {
     #[pymodule_export]
     use crate::{
         client::Client,
+        exit::begin_exit,
         failure::Failure,
         guard::Guard,
         pending::{Latch, PendingCall},
         permit::Permit,
         reports::Reports,
-        wakers::LoopWaker,
+        wakers::{LoopWaker, monotonic},
     };
 }

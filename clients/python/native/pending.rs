@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
@@ -10,10 +11,11 @@ use futures_util::future::BoxFuture;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use redis_semaphore_client::{ProcessLocal, Result};
+use redis_semaphore_binding::{Result, duration};
+use redis_semaphore_client::ProcessLocal;
 use tokio::sync::watch;
 
-use crate::failure::{duration, failure, ours};
+use crate::failure::{failure, ours};
 use crate::wakers::{LoopWaker, ThreadWaker};
 
 /// A result that has yet to become a Python value, which only a thread with the GIL can make.
@@ -23,8 +25,8 @@ type Unconverted = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 #[pyclass(frozen, generic)]
 pub struct PendingCall {
     state: ProcessLocal<Mutex<State>>,
-    /// What `cancel` does to a result that has been delivered.
-    undo: fn(&Bound<'_, PyAny>),
+    /// The future sets this to have its caller look at it before it is done.
+    news: Option<Arc<AtomicBool>>,
 }
 
 enum State {
@@ -45,14 +47,19 @@ impl PendingCall {
             let value = future.await?;
             Ok(Box::new(|py: Python<'_>| value.into_py_any(py)) as Unconverted)
         };
-        Self {
-            state: ProcessLocal::new(Mutex::new(State::Running(Box::pin(result)))),
-            undo: |_| {},
-        }
+        Self { state: ProcessLocal::new(Mutex::new(State::Running(Box::pin(result)))), news: None }
     }
 
-    pub fn undone_by(self, undo: fn(&Bound<'_, PyAny>)) -> Self {
-        Self { undo, ..self }
+    pub fn with_news(self, news: Option<Arc<AtomicBool>>) -> Self {
+        Self { news, ..self }
+    }
+
+    /// Drops the future, and gives the result if that has been delivered.
+    pub fn cancel(&self) -> Option<Py<PyAny>> {
+        match self.replace(State::Over) {
+            Ok(State::Delivered(value)) => Some(value),
+            _ => None,
+        }
     }
 
     fn poll_with(&self, waker: &Waker) -> bool {
@@ -60,7 +67,7 @@ impl PendingCall {
         let mut state = state.lock().unwrap();
         if let State::Running(future) = &mut *state {
             let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(waker)) else {
-                return false;
+                return self.news.as_ref().is_some_and(|news| news.swap(false, Relaxed));
             };
             *state = State::Ready(result);
         }
@@ -78,19 +85,23 @@ impl PendingCall {
         Ok(self.poll_with(&waker.for_key(key)?))
     }
 
-    fn wait(&self, py: Python<'_>, seconds: f64) -> PyResult<bool> {
-        let until = Instant::now() + duration(seconds)?;
+    #[getter]
+    fn is_done(&self) -> bool {
+        self.state.get().is_none_or(|state| !matches!(*state.lock().unwrap(), State::Running(_)))
+    }
+
+    /// It polls with the GIL held, so a grant is taken only when its caller can really go on.
+    fn wait(&self, py: Python<'_>, seconds: f64) -> bool {
+        let until = Instant::now() + duration(seconds * 1000.0);
         // A condition variable is used because on macOS `thread::park` doesn't survive a fork.
         let thread = Arc::new(ThreadWaker::default());
         let waker = Waker::from(Arc::clone(&thread));
-        Ok(py.detach(|| {
-            while !self.poll_with(&waker) {
-                if !thread.sleep(until) {
-                    return false;
-                }
+        while !self.poll_with(&waker) {
+            if !py.detach(|| thread.sleep(until)) {
+                return false;
             }
-            true
-        }))
+        }
+        true
     }
 
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
@@ -100,12 +111,6 @@ impl PendingCall {
         let value = result.map_err(failure)?(py)?;
         self.replace(State::Delivered(value.clone_ref(py)))?;
         Ok(value)
-    }
-
-    pub fn cancel(&self, py: Python<'_>) {
-        if let Ok(State::Delivered(value)) = self.replace(State::Over) {
-            (self.undo)(value.bind(py));
-        }
     }
 }
 

@@ -3,46 +3,42 @@
 use std::ffi::CString;
 use std::mem;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Context;
+use std::time::{Instant, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::{MaybeDone, maybe_done};
 use pyo3::exceptions::PyResourceWarning;
 use pyo3::prelude::*;
+use redis_semaphore_binding::duration;
 use redis_semaphore_client as core;
-use redis_semaphore_client::{Error, Loss, ProcessLocal, Result, Share};
+use redis_semaphore_client::{Call, Error, Loss, ProcessLocal, Result, Share};
 
+use crate::exit;
 use crate::failure::{failure, ours};
 use crate::pending::PendingCall;
 use crate::reports::Reports;
-use crate::status::unix_time;
-
-static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 #[pyclass(frozen)]
 pub struct Permit(ProcessLocal<Mutex<State>>);
 
 struct State {
     held: Option<core::Permit>,
-    /// The shares by position. A share keeps the connections open, so after the release only rates'
-    /// shares are kept, for refunds.
-    shares: Vec<Option<Share>>,
-    are_rates: Vec<bool>,
-    watch: Option<core::Call<Loss>>,
+    /// They outlast the release, so that a rate's can be settled afterwards.
+    shares: Vec<Share>,
+    watch: Option<Call<Loss>>,
     loss_before_release: Option<Loss>,
-    release: Option<MaybeDone<core::Call<Result<()>>>>,
+    release: Option<MaybeDone<Call<Result<()>>>>,
 }
 
 /// A token, slots, the limit, the permits in use and the expiry.
 type Grant = (u64, Vec<u64>, Option<u64>, u64, Option<f64>);
 
 impl Permit {
-    pub fn new(permit: core::Permit, are_rates: Vec<bool>) -> Self {
+    pub fn new(permit: core::Permit) -> Self {
         Self(ProcessLocal::new(Mutex::new(State {
-            shares: permit.shares().iter().cloned().map(Some).collect(),
+            shares: permit.shares().to_vec(),
             held: Some(permit),
-            are_rates,
             watch: None,
             loss_before_release: None,
             release: None,
@@ -54,10 +50,43 @@ impl Permit {
         value.ok_or_else(ended)
     }
 
-    fn share(&self, index: usize) -> PyResult<Share> {
-        let share = ours(&self.0)?.lock().unwrap().shares.get(index).cloned();
-        share.flatten().ok_or_else(ended)
+    /// After the release only a rate's can be changed.
+    fn change(
+        &self,
+        index: usize,
+        change: impl FnOnce(&Share) -> Call<Result<u64>>,
+    ) -> PyResult<PendingCall> {
+        let State { held, shares, .. } = &*ours(&self.0)?.lock().unwrap();
+        let share = shares.get(index).filter(|share| held.is_some() || share.is_rate());
+        share.map(change).map(pending).ok_or_else(ended)
     }
+
+    pub fn begin_release(&self, after_ms: f64) {
+        let Some(state) = self.0.get() else { return };
+        let state = &mut *state.lock().unwrap();
+        let Some(held) = state.held.take() else { return };
+        (state.watch, state.loss_before_release) = (None, held.loss());
+        // The release is sent at its first poll.
+        state.release.insert(maybe_done(held.release_after(duration(after_ms)))).now_or_never();
+    }
+
+    /// For work that never began.
+    pub fn give_back(&self) {
+        if let Some(held) = self.0.get().and_then(|state| state.lock().unwrap().held.take()) {
+            held.give_back();
+        }
+    }
+}
+
+fn pending<T>(call: Call<Result<T>>) -> PendingCall
+where
+    T: for<'py> IntoPyObject<'py> + Send + 'static,
+{
+    PendingCall::of(async { Ok(call.await?) })
+}
+
+fn unix_time(time: SystemTime) -> f64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as f64 / 1000.0
 }
 
 fn ended() -> PyErr {
@@ -94,46 +123,44 @@ impl Permit {
         Ok(lost.poll_unpin(&mut Context::from_waker(&waker)).is_ready())
     }
 
+    #[getter]
+    fn time_left(&self) -> f64 {
+        let until =
+            |deadline: Instant| deadline.saturating_duration_since(Instant::now()).as_secs_f64();
+        let left = self.with_held(|held| match held.loss() {
+            None | Some(Loss::Revoked) => held.deadline().map_or(f64::INFINITY, until),
+            Some(_) => 0.0,
+        });
+        left.unwrap_or_default()
+    }
+
     fn refresh(&self) -> PyResult<PendingCall> {
-        self.with_held(core::Permit::refresh).map(PendingCall::of)
+        self.with_held(core::Permit::refresh).map(pending)
     }
 
     fn renew(&self) -> PyResult<PendingCall> {
-        self.with_held(core::Permit::renew).map(PendingCall::of)
+        self.with_held(core::Permit::renew).map(pending)
     }
 
     fn resize(&self, index: usize, permits: u64) -> PyResult<PendingCall> {
-        Ok(PendingCall::of(self.share(index)?.resize(permits)))
+        self.change(index, |share| share.resize(permits))
     }
 
-    fn refund(&self, index: usize, permits: u64) -> PyResult<PendingCall> {
-        Ok(PendingCall::of(self.share(index)?.refund(permits)))
+    fn refund(&self, index: usize, permits: i64) -> PyResult<PendingCall> {
+        self.change(index, |share| share.refund(permits))
     }
 
-    pub fn begin_release(&self) {
-        let Some(state) = self.0.get() else { return };
-        let state = &mut *state.lock().unwrap();
-        let Some(held) = state.held.take() else { return };
-        (state.watch, state.loss_before_release) = (None, held.loss());
-        // The release is sent at its first poll.
-        state.release.insert(maybe_done(held.release())).now_or_never();
-        for (share, is_rate) in state.shares.iter_mut().zip(&state.are_rates) {
-            share.take_if(|_| !is_rate);
-        }
+    fn settle(&self, index: usize, actual: u64) -> PyResult<PendingCall> {
+        self.change(index, |share| share.settle(actual))
     }
 
-    fn release(&self) -> Option<PendingCall> {
-        self.begin_release();
+    fn release(&self, after_ms: f64) -> Option<PendingCall> {
+        self.begin_release(after_ms);
         let mut release = Box::pin(self.0.get()?.lock().unwrap().release.take()?);
         Some(PendingCall::of(async move {
             release.as_mut().await;
-            release.as_mut().take_output().expect("it was awaited")
+            Ok(release.as_mut().take_output().expect("it was awaited")?)
         }))
-    }
-
-    #[staticmethod]
-    fn keep_all_at_exit() {
-        IS_EXITING.store(true, Relaxed);
     }
 }
 
@@ -142,14 +169,12 @@ impl Permit {
 impl Drop for State {
     fn drop(&mut self) {
         let Some(held) = self.held.take() else { return };
-        // A permit that was never watched never reached the application, so it is released without
-        // a warning.
+        // A permit that was never watched has no lease, or never reached the application.
         if self.watch.is_none() {
             return;
         }
-        // At exit the lease is left to lapse, because a daemon thread may still be working under
-        // it.
-        if IS_EXITING.load(Relaxed) {
+        // A daemon thread may still be working under it, so it is released last of all.
+        if exit::is_exiting() {
             return mem::forget(held);
         }
         let (name, owner) = (held.shares()[0].name(), held.owner());

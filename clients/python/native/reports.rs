@@ -1,16 +1,13 @@
 //! What the background thread has to tell Python: warnings, and which leases to look at.
 
-use std::sync::{Arc, Mutex, Once};
+use std::mem;
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
-use std::{io, mem};
 
 use arc_swap::ArcSwapOption;
 use pyo3::prelude::*;
-use redis_semaphore_client::ProcessLocal;
+use redis_semaphore_client::{Concern, ProcessLocal, Warning};
 use tokio::sync::Notify;
-use tracing::{Level, Metadata};
-use tracing_subscriber::filter::filter_fn;
-use tracing_subscriber::prelude::*;
 
 use crate::failure::ours;
 use crate::pending::PendingCall;
@@ -48,13 +45,6 @@ impl Reports {
 impl Reports {
     #[new]
     fn new() -> Self {
-        static SUBSCRIBED: Once = Once::new();
-        SUBSCRIBED.call_once(|| {
-            let lines = tracing_subscriber::fmt::layer().with_writer(|| Warnings);
-            let lines = lines.without_time().with_level(false).with_target(false);
-            let subscriber = tracing_subscriber::registry().with(filter_fn(is_wanted)).with(lines);
-            drop(tracing::subscriber::set_global_default(subscriber));
-        });
         let queue = Arc::new(ProcessLocal::new(Queue::default()));
         LATEST.store(Some(Arc::clone(&queue)));
         Self(queue)
@@ -80,28 +70,13 @@ impl Reports {
     }
 }
 
-/// Selects warnings and errors, except those about a loss, which Python logs in its own words.
-fn is_wanted(metadata: &Metadata<'_>) -> bool {
-    metadata.is_span()
-        || *metadata.level() <= Level::WARN && metadata.fields().field("loss").is_none()
-}
-
-/// Each write is one whole line.
-struct Warnings;
-
-impl io::Write for Warnings {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if let Some(queue) = LATEST.load().as_deref().and_then(ProcessLocal::get) {
-            let warnings = &mut queue.pending.lock().unwrap().0;
-            if warnings.len() < MOST_WARNINGS {
-                warnings.push(String::from_utf8_lossy(line).trim().into());
-                queue.arrival.notify_one();
-            }
+/// Takes the client's warnings, but for those about a loss, which Python logs in its own words.
+pub fn warn(warning: &Warning) {
+    if let Some(queue) = LATEST.load().as_deref().and_then(ProcessLocal::get) {
+        let warnings = &mut queue.pending.lock().unwrap().0;
+        if warning.concern != Concern::Loss && warnings.len() < MOST_WARNINGS {
+            warnings.push(warning.to_string());
+            queue.arrival.notify_one();
         }
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

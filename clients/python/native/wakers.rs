@@ -3,7 +3,7 @@
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::mem;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
@@ -111,4 +111,10 @@ pub fn waker_from(wake: impl Fn() + Send + Sync + 'static) -> Waker {
     }
 
     Waker::from(Arc::new(Function(wake)))
+}
+
+#[pyfunction]
+pub fn monotonic() -> f64 {
+    static FIRST_READING: OnceLock<Instant> = OnceLock::new();
+    FIRST_READING.get_or_init(Instant::now).elapsed().as_secs_f64()
 }

@@ -48,14 +48,9 @@ impl<'a> ShippedWorker<'a> {
         let permit = match request.acquire_timeout(timeout).blocking() {
             Ok(Some(permit)) => permit,
             refusal => {
-                let was_revoked = self.context.owners().retire(&owner) < Micros::MAX;
-                match refusal {
-                    // The client asked again for a lease that the operator had revoked meanwhile.
-                    Err(error) if was_revoked && error.code() == Some("SEMHELD") => {
-                        self.context.tally("revoked before the Rust client had it");
-                    }
-                    Err(error) => self.note_error(&error),
-                    Ok(_) => {}
+                self.context.owners().retire(&owner);
+                if let Err(error) = refusal {
+                    self.note_error(&error);
                 }
                 return sleep_ms(self.random.random_range(0..BACK_OFF_MS));
             }

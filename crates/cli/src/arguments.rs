@@ -70,6 +70,20 @@ pub enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Grant nothing for a time, and then resume by itself
+    Pause {
+        /// The semaphore or the rate
+        name: OsString,
+        /// How long, as in 30s, or "off" to end a pause; a time never shortens one
+        #[arg(value_name = "TIME")]
+        length: PauseLength,
+        /// Pause only this group
+        #[arg(long, value_name = "ID", value_parser = id())]
+        group: Option<OsString>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// End one owner's lease or wait
     Release {
         /// The semaphore
@@ -142,12 +156,18 @@ pub enum Action {
 pub struct Wait {
     #[command(flatten)]
     pub wanted: Wanted,
-    /// The job's tenant; waiting groups take turns at the first semaphore
+    /// The job's tenant; waiting groups take turns
     #[arg(long, value_name = "ID", value_parser = id())]
     pub group: Option<OsString>,
     /// How many of its permits the group may use at once; a set limit overrides it
     #[arg(long, value_name = "N", requires = "group", value_parser = value_parser!(u64).range(1..))]
     pub group_limit: Option<u64>,
+    /// The group's share while others wait too [default: 1]
+    #[arg(long, value_name = "N", requires = "group", value_parser = value_parser!(u32).range(1..=1000))]
+    pub group_weight: Option<u32>,
+    /// Give up at once if this many of the group wait already
+    #[arg(long, value_name = "N")]
+    pub max_waiters: Option<u64>,
     /// Give up after waiting this long, as in 5m
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -194,8 +214,8 @@ pub struct Acquire {
     #[command(flatten)]
     pub wait: Wait,
     /// How long the lease lasts; nothing but `refresh` extends it
-    #[arg(long, value_name = "TIME", value_parser = parse_lease_length)]
-    pub ttl: Duration,
+    #[arg(long, value_name = "TIME", value_parser = parse_lease_length, required_unless_present = "window")]
+    pub ttl: Option<Duration>,
     /// The lease's id, such as the pipeline's; an owner that holds already is granted again
     #[arg(long, value_name = "ID", conflicts_with = "label", value_parser = id())]
     pub owner: Option<OsString>,
@@ -297,6 +317,22 @@ impl FromStr for LimitChange {
             text.parse().map(Self::Set)
         };
         change.map_err(|_| "it takes a whole number, +N, -N or \"none\"".into())
+    }
+}
+
+/// None ends a pause.
+#[derive(Clone, Copy)]
+pub struct PauseLength(pub Option<Duration>);
+
+impl FromStr for PauseLength {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match parse_duration(text) {
+            _ if text.eq_ignore_ascii_case("off") => Ok(Self(None)),
+            Ok(length) => Ok(Self(Some(length))),
+            Err(error) => Err(format!("it takes a time such as 30s, or \"off\" ({error})")),
+        }
     }
 }
 

@@ -4,10 +4,10 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use redis_semaphore_client::{Semaphore, Status};
+use redis_semaphore_client::{Error, Semaphore, Status};
 
 use crate::failure::Failure;
-use crate::operate::pause;
+use crate::operate::shut;
 use crate::show::text::shown;
 use crate::show::time::grace_period;
 use crate::streams::{print, say};
@@ -23,24 +23,20 @@ pub fn evict(
     timeout: Option<Duration>,
 ) -> Result<ExitCode, Failure> {
     let (name, holder) = (shown(semaphore.name()), shown(owner));
-    let token = semaphore.standing(owner).blocking()?.lease.map(|lease| lease.token);
-    if token.is_none() || !semaphore.revoke(owner).blocking()? {
-        say(format!("{holder} doesn't hold {name}"));
-        return Ok(ExitCode::FAILURE);
-    }
-    wait_out(timeout, || {
-        let standing = semaphore.standing(owner).blocking()?;
-        // A lease with another token is a new one: the evicted holder has left, and its owner id
-        // has come back.
-        let Some(lease) = standing.lease.filter(|lease| Some(lease.token) == token) else {
-            return Ok(unknown_holders(&standing.status));
-        };
-        if !lease.revoked {
-            // The lease is no longer marked as revoked, so a failover has lost the revocation.
-            semaphore.revoke(owner).blocking()?;
+    let obstacle = match semaphore.evict_timeout(owner, timeout.unwrap_or(Duration::MAX)).blocking()
+    {
+        Ok(true) => None,
+        Ok(false) => {
+            say(format!("{holder} doesn't hold {name}"));
+            return Ok(ExitCode::FAILURE);
         }
-        Ok(Some(format!("{holder} is revoked, and still holds {name}")))
-    })?;
+        Err(Error::StillHeld) => Some(format!("{holder} is revoked, and still holds {name}")),
+        Err(Error::Grace { .. }) => unknown_holders(&semaphore.status().blocking()?),
+        Err(error) => return Err(error.into()),
+    };
+    if let Some(obstacle) = obstacle {
+        return Err(Failure::Unfinished(format!("timed out: {obstacle}")));
+    }
     print(&format!("{name}: {holder} has left\n"))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -49,7 +45,7 @@ pub fn drain(semaphore: &Semaphore, timeout: Option<Duration>) -> Result<ExitCod
     let name = shown(semaphore.name());
     // The old limit is printed before the wait, because the wait may be interrupted, and the server
     // no longer has that limit.
-    let before = pause(semaphore)?.filter(|status| status.limit_is_set);
+    let before = shut(semaphore)?.filter(|status| status.limit_is_set);
     print(&match before.and_then(|status| status.limit) {
         Some(0) => format!("{name}: paused already\n"),
         Some(limit) => format!("{name}: paused; `limit NAME {limit}` resumes it\n"),

@@ -21,8 +21,8 @@ pub enum Failure {
     Client(#[from] Error),
     #[error("not acquired: {0}")]
     NotAcquired(String),
-    #[error("not acquired: {names} is busy")]
-    Busy { names: String, status: u8, is_quiet: bool },
+    #[error("not acquired: {name} is busy: {why}")]
+    Busy { name: String, why: String, status: u8, is_quiet: bool },
     #[error("{0}")]
     Unfinished(String),
     #[error("cannot run {program}: {cause}")]

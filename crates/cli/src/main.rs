@@ -48,7 +48,7 @@ fn perform(Arguments { url, action }: Arguments) -> Result<ExitCode, Failure> {
         Action::Run(options) => return run::run(&url, &options),
         #[cfg(not(target_os = "linux"))]
         Action::Run(_) => return Err(std::io::Error::other("`run` needs Linux").into()),
-        Action::Acquire(options) => return steps::acquire(&client()?, &options),
+        Action::Acquire(options) => return steps::acquire(&wait::open(&url)?, &options),
         Action::Refresh { name, owner, ttl } => {
             return steps::refresh(&semaphore(&name)?, &owner, ttl);
         }
@@ -56,6 +56,9 @@ fn perform(Arguments { url, action }: Arguments) -> Result<ExitCode, Failure> {
         Action::List(options) => operate::list(&client()?, &options)?,
         Action::Limit { name, change, group, json } => {
             operate::limit(&semaphore(&name)?, group.as_deref().map(OsStr::as_bytes), change, json)?
+        }
+        Action::Pause { name, length, group, json } => {
+            operate::pause(&semaphore(&name)?, group.as_deref().map(OsStr::as_bytes), length, json)?
         }
         Action::Release { name, owner, json } => {
             return operate::release(&semaphore(&name)?, owner.as_bytes(), json);

@@ -2,13 +2,15 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use redis_semaphore_client::{Client, Error, Semaphore, Server};
 use serde_json::json;
 
-use crate::arguments::{LimitChange, List, Status};
+use crate::arguments::{LimitChange, List, PauseLength, Status};
 use crate::failure::Failure;
 use crate::show::text::{harmless, shown};
+use crate::show::time::rounded_up;
 use crate::show::{json, prometheus, table};
 use crate::streams::{print, say};
 use crate::watch::watch;
@@ -45,7 +47,7 @@ pub fn limit(
     as_json: bool,
 ) -> Result<String, Failure> {
     let limit = match (change, group.map(|id| semaphore.group(id))) {
-        (LimitChange::Set(0), None) => pause(semaphore).map(|_| Some(0)),
+        (LimitChange::Set(0), None) => shut(semaphore).map(|_| Some(0)),
         (LimitChange::Set(limit), None) => {
             semaphore.set_limit(limit).blocking().map(|()| Some(limit))
         }
@@ -59,8 +61,7 @@ pub fn limit(
         (LimitChange::Unset, None) => semaphore.unset_limit().blocking().map(|_| None),
         (LimitChange::Unset, Some(group)) => group.unset_limit().blocking().map(|_| None),
     }?;
-    let name = shown(semaphore.name())
-        + &group.map(|id| format!(", group {}", shown(id))).unwrap_or_default();
+    let name = name_and_group(semaphore, group);
     Ok(match limit {
         _ if as_json => json::line(&json!({ "limit": limit })),
         Some(0) => format!("{name}: limit 0, so callers wait\n"),
@@ -69,8 +70,32 @@ pub fn limit(
     })
 }
 
-/// Returns the status from before, if the user may read it.
-pub fn pause(semaphore: &Semaphore) -> Result<Option<redis_semaphore_client::Status>, Error> {
+fn name_and_group(semaphore: &Semaphore, group: Option<&[u8]>) -> String {
+    shown(semaphore.name()) + &group.map(|id| format!(", group {}", shown(id))).unwrap_or_default()
+}
+
+pub fn pause(
+    semaphore: &Semaphore,
+    group: Option<&[u8]>,
+    PauseLength(length): PauseLength,
+    as_json: bool,
+) -> Result<String, Failure> {
+    let left = match (length, group.map(|id| semaphore.group(id))) {
+        (Some(length), None) => semaphore.pause(length).blocking(),
+        (Some(length), Some(group)) => group.pause(length).blocking(),
+        (None, None) => semaphore.resume().blocking().map(|()| Duration::ZERO),
+        (None, Some(group)) => group.resume().blocking().map(|()| Duration::ZERO),
+    }?;
+    let name = name_and_group(semaphore, group);
+    Ok(match left {
+        _ if as_json => json::line(&json!({ "paused": left.as_millis() })),
+        Duration::ZERO => format!("{name}: not paused\n"),
+        _ => format!("{name}: paused for {}\n", rounded_up(left)),
+    })
+}
+
+/// Sets the limit to 0, and returns the status from before, if the user may read it.
+pub fn shut(semaphore: &Semaphore) -> Result<Option<redis_semaphore_client::Status>, Error> {
     let before = match semaphore.status().blocking() {
         Err(error) if error.code() == Some("NOPERM") => None,
         status => Some(status?),
@@ -94,7 +119,9 @@ pub fn end_grace(client: &Client, node: Option<&str>) -> Result<ExitCode, Failur
     let mut primaries = client.primaries().blocking()?;
     if let Some(node) = node {
         let known = Vec::from_iter(primaries.iter().map(Server::address)).join(", ");
-        primaries.retain(|primary| primary.address() == node);
+        // An IPv6 address may be typed with its brackets or without.
+        let bare = |address: &str| address.replace(['[', ']'], "");
+        primaries.retain(|primary| bare(&primary.address()) == bare(node));
         if primaries.is_empty() {
             return Err(
                 Error::Invalid(format!("{node} is not one of the primaries: {known}")).into()
@@ -119,7 +146,7 @@ pub fn end_grace(client: &Client, node: Option<&str>) -> Result<ExitCode, Failur
 pub fn release(semaphore: &Semaphore, owner: &[u8], as_json: bool) -> Result<ExitCode, Failure> {
     // The reply to a release doesn't tell a cancelled wait from an unknown owner.
     let cancelled = semaphore.standing(owner).blocking()?.position.is_some();
-    let released = semaphore.evict(owner).blocking()?;
+    let released = semaphore.force_release(owner).blocking()?;
     let (name, owner) = (shown(semaphore.name()), shown(owner));
     if as_json {
         print(&json::line(&json!({ "released": released, "cancelled": cancelled })))?;

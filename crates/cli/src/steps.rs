@@ -16,13 +16,19 @@ use crate::wait;
 
 pub fn acquire(client: &Client, options: &Acquire) -> Result<ExitCode, Failure> {
     let Acquire { wait, ttl, owner, json } = options;
+    if ttl.is_none() && wait.wanted.0.iter().any(|want| want.window.is_none()) {
+        return Err(Error::Invalid(
+            "a name without --window takes a lease, and needs --ttl".into(),
+        )
+        .into());
+    }
     wait::run_and_clean_up(client, async {
-        let permit = wait::acquire(client, wait, Some(*ttl), owner.as_deref()).await?;
+        let permit = wait::acquire(client, wait, *ttl, owner.as_deref()).await?;
         // Nobody could release the lease without its owner id, so failing to print that is an
         // error, even at a closed pipe.
         announce(&permit, *json)
             .map_err(|error| io::Error::other(format!("cannot print the owner: {error}")))?;
-        permit.release_after(*ttl).await?;
+        permit.release_after(ttl.unwrap_or_default()).await?;
         Ok(0)
     })
 }

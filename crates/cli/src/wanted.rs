@@ -1,6 +1,7 @@
 //! The semaphores that `run` takes. Their options go by position, which clap's derive can't say.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{ArgAction, ArgMatches, Args, Command, Error, FromArgMatches, value_parser};
@@ -16,6 +17,8 @@ pub struct Want {
     pub limit: u64,
     pub permits: u64,
     pub slot: bool,
+    /// It is a rate, and takes no lease.
+    pub window: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -31,14 +34,18 @@ struct RawOptions {
     /// Take a number for each permit, from 0, that no other holder has
     #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]
     slot: Vec<bool>,
-    /// Take this semaphore too, all or none; --limit, --permits and --slot after it are its own
+    /// Make it a rate: take no lease, and let at most --limit permits start in any such time
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    window: Vec<Duration>,
+    /// Take this name too, all or none; --limit, --permits, --slot and --window after it are its own
     #[arg(long, value_name = "NAME")]
     and: Vec<OsString>,
 }
 
 impl FromArgMatches for Wanted {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
-        let RawOptions { name, limit, permits, slot, and } = RawOptions::from_arg_matches(matches)?;
+        let RawOptions { name, limit, permits, slot, window, and } =
+            RawOptions::from_arg_matches(matches)?;
         let names = Vec::from_iter([name].into_iter().chain(and));
         if names.len() > MOST_NAMES {
             return Err(mistake(format!("a run takes at most {MOST_NAMES} semaphores")));
@@ -49,11 +56,13 @@ impl FromArgMatches for Wanted {
         let limit = for_each_name(matches, "limit", limit)?;
         let permits = for_each_name(matches, "permits", permits)?;
         let slot = for_each_name(matches, "slot", slot)?;
+        let window = for_each_name(matches, "window", window)?;
         let want = |(place, name): (usize, _)| Want {
             name,
             limit: limit[place].unwrap_or(1),
             permits: permits[place].unwrap_or(1),
             slot: slot[place].is_some(),
+            window: window[place],
         };
         Ok(Self(names.into_iter().enumerate().map(want).collect()))
     }

@@ -1,17 +1,21 @@
 //! Why a call fails, and why a lease is lost.
 
-use std::error::Error as _;
 use std::fmt::Display;
-use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{ErrorKind, RedisError};
-use rustix::io::Errno;
+use crate::layout::Peer;
+use crate::refusal::{Busy, Refusal};
 
-/// The commands that the first release of the module lacks.
-const LATER_COMMANDS: [&str; 5] =
-    ["SEM.LISTEN", "SEM.REVOKE", "SEM.QUEUES", "SEM.MACQUIRE", "SEM.RESIZE"];
+/// The commands that an earlier release of the module lacks.
+const LATER_COMMANDS: [&str; 7] = [
+    "SEM.LISTEN",
+    "SEM.REVOKE",
+    "SEM.QUEUES",
+    "SEM.MACQUIRE",
+    "SEM.RESIZE",
+    "SEM.SETTLE",
+    "SEM.PAUSE",
+];
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -53,6 +57,12 @@ pub enum Error {
         /// How long the grace period still lasts.
         left: Duration,
     },
+    /// A wait with no timeout was refused, because [too many](crate::Request::max_waiters) wait already.
+    #[error("{0}")]
+    Busy(Box<Busy>),
+    /// An [eviction](crate::Semaphore::evict_timeout) ran out of time. The holder has been asked to leave.
+    #[error("the lease is revoked, and its holder has yet to leave")]
+    StillHeld,
     /// Any other error reply.
     #[error("{code} {message}")]
     Server {
@@ -102,7 +112,9 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::System(_) => true,
-            Self::Grace { .. } | Self::Lost(Loss::Deadline) => true,
+            Self::Grace { .. } | Self::Busy(_) | Self::StillHeld | Self::Lost(Loss::Deadline) => {
+                true
+            }
             Self::Server { code, message } => match code.as_str() {
                 "LOADING" | "BUSY" | "TRYAGAIN" | "OOM" | "MISCONF" | "NOREPLICAS" => true,
                 "SEMGRACE" | "SEMFULL" | "SEMNOINBOX" => true,
@@ -139,65 +151,53 @@ impl Error {
         matches!(self, Self::Server { code, message } if code == "UNBLOCKED" && message.contains("replica"))
     }
 
-    /// Whether later replies on the same connection can't be trusted to come, or to line up.
-    pub(crate) fn breaks_the_connection(&self) -> bool {
-        matches!(
-            self,
-            Self::Unreachable { .. } | Self::Tls(_) | Self::Protocol(_) | Self::System(_)
-        )
+    /// The refusal that a `SEMGRACE` stands for.
+    pub(crate) fn grace(&self) -> Option<Refusal> {
+        match self {
+            Self::Server { code, message } if code == "SEMGRACE" => {
+                Some(Refusal::from_grace_message(message))
+            }
+            _ => None,
+        }
     }
 
     pub(crate) fn unreachable(address: impl Display, reason: impl Display) -> Self {
         Self::Unreachable { address: address.to_string(), reason: reason.to_string() }
     }
 
-    /// Reads an error as the server writes it, code first.
-    pub(crate) fn from_text(text: &str) -> Self {
-        let (code, message) = text.split_once(' ').unwrap_or((text, ""));
+    pub(crate) fn server(code: &str, message: impl Into<String>) -> Self {
         Self::Server { code: code.into(), message: message.into() }
     }
 
-    pub(crate) fn from_redis(error: RedisError, address: impl Display) -> Self {
-        if let Some(code) = error.code() {
-            return Self::from_reply(code, error.detail().unwrap_or_default(), address);
-        }
-        match (error.kind(), io_cause(&error)) {
-            // This is how rustls reports.
-            (_, Some(cause)) if cause.kind() == io::ErrorKind::InvalidData => {
-                Self::Tls(error.to_string())
-            }
-            (_, Some(cause)) if Errno::from_io_error(cause) == Some(Errno::MFILE) => {
-                Self::System(format!("cannot connect to {address}: {cause}; raise `ulimit -n`"))
-            }
-            (ErrorKind::Io, _) => Self::unreachable(address, error),
-            (ErrorKind::InvalidClientConfig, _) => Self::Invalid(error.to_string()),
-            _ => Self::Protocol(error.to_string()),
-        }
-    }
-
-    fn from_reply(code: &str, message: &str, address: impl Display) -> Self {
+    /// Reads an error as the server writes it, code first, and adds the cure where the server can't know it.
+    pub(crate) fn from_reply(text: &[u8], Peer { address, is_sentinel }: &Peer) -> Self {
+        let text = String::from_utf8_lossy(text);
+        let (code, message) = text.split_once(' ').unwrap_or((&text, ""));
         let is_unknown = |command| message.starts_with(&format!("unknown command '{command}"));
-        let (code, message) = match code {
+        let is_denied =
+            |command| message.to_lowercase().ends_with(&format!("the '{command}' command"));
+        let message = match code {
             "ERR" if LATER_COMMANDS.into_iter().any(is_unknown) => return Self::OldModule,
             "ERR" if is_unknown("SEM.") => return Self::NoModule,
-            // The redis crate turns any refusal of a new connection's SELECT into an ERR.
-            "ERR" if message.contains(" is busy running a ") => ("BUSY", message.into()),
-            "NOAUTH" => (code, format!("{address} needs a password, and the URL has none for it")),
-            "NOPERM" if message.to_lowercase().ends_with("the 'sem.listen' command") => {
-                (code, format!("{message}, which an acquire needs: ACL SETUSER USER +sem.listen"))
+            "NOAUTH" if *is_sentinel => {
+                format!(
+                    "the Sentinel {address} needs a password of its own: add sentinel_password= to the URL"
+                )
             }
-            _ => (code, message.into()),
+            "NOAUTH" => format!("{address} needs a password, and the URL has none for it"),
+            "NOPERM" if is_denied("sem.listen") => {
+                format!("{message}, which an acquire needs: ACL SETUSER USER +sem.listen")
+            }
+            "NOPERM" if is_denied("sem.settle") => {
+                format!("{message}, which corrects a rate's count: ACL SETUSER USER +sem.settle")
+            }
+            "SEMNOINBOX" => {
+                format!(
+                    "{message}; if {address} spreads connections over several servers, name one of them"
+                )
+            }
+            _ => message.into(),
         };
-        Self::Server { code: code.into(), message }
-    }
-}
-
-fn io_cause(error: &RedisError) -> Option<&io::Error> {
-    error.source()?.downcast_ref::<Arc<dyn std::error::Error + Send + Sync>>()?.downcast_ref()
-}
-
-impl From<redis::ParsingError> for Error {
-    fn from(error: redis::ParsingError) -> Self {
-        Self::Protocol(error.to_string())
+        Self::server(code, message)
     }
 }

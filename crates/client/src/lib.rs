@@ -32,49 +32,42 @@
 //! # Ok::<(), redis_semaphore_client::Error>(())
 //! ```
 //!
-//! All I/O and every refresh run on one background thread with its own tokio runtime, so a lease
-//! outlives an application that blocks its own.
+//! One background thread reads every reply and sends every refresh, with its own tokio runtime, so a lease
+//! outlives an application that blocks its own. For tests, the URL `memory://` needs no server.
 
 #![warn(missing_docs)]
 
-mod background;
-mod call;
-mod client;
-mod error;
-mod fork;
-mod grant;
-mod group;
-mod heartbeat;
-mod inspection;
-mod listing;
-mod mutex;
-mod network;
-mod permit;
-mod rate;
-mod refusal;
-mod reply;
-mod request;
-mod retry;
-mod semaphore;
-mod share;
-mod spec;
-mod status;
-mod target;
-mod wait;
+// Imports run downwards. `rules` makes every decision, and has no I/O and no clock.
+mod api;
 
+mod discovery;
+
+mod driver;
+
+mod net;
+mod rules;
+
+mod memory;
+
+mod error;
+mod fields;
+mod hello;
+mod layout;
+mod options;
+mod refusal;
+mod resp;
+mod status;
+
+pub use api::{
+    Call, Client, Group, Mutex, Permission, Permit, Queue, RateLimiter, Request, Semaphore, Server,
+    Share, release_all_before_exit,
+};
 pub use bstr::{BStr, BString};
-pub use call::Call;
-pub use client::Client;
 pub use error::{Error, Loss, Result};
-pub use fork::ProcessLocal;
-pub use group::Group;
-pub use inspection::{Permission, Queue, Server};
-pub use mutex::Mutex;
-pub use network::{Credentials, Options};
-pub use permit::Permit;
-pub use rate::RateLimiter;
-pub use refusal::Refusal;
-pub use request::Request;
-pub use semaphore::Semaphore;
-pub use share::Share;
+pub use fields::readable;
+pub use net::fork::ProcessLocal;
+pub use net::{Credentials, Options};
+pub use options::{AcquireOptions, Kind, Part};
+pub use refusal::{Busy, Reason, Refusal};
+pub use rules::{Concern, Warning};
 pub use status::{Details, GroupStatus, Lease, Standing, Status, Waiter};

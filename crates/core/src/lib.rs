@@ -20,6 +20,7 @@ mod ledger;
 mod name;
 mod node;
 mod pause;
+pub mod protocol;
 mod queue;
 mod reply;
 mod semaphore;
@@ -40,7 +41,7 @@ pub use host::{
     Access, Action, Clock, Event, Guard, Host, KeyspaceEvent, LogLevel, Needs, Persistence,
     Replication, Settings, Start,
 };
-pub use name::{GroupId, LeaseId, Name, Owner, Shown};
+pub use name::{GroupId, LeaseId, Name, Owner, Shown, slot_of};
 pub use node::{Counters, Info, Node};
 pub use pause::{Pause, Reason};
 pub use reply::{

@@ -46,14 +46,22 @@ impl Name {
 
     /// The cluster slot of all three keys. Without a hash tag they would not share one.
     pub fn slot(&self) -> Option<u16> {
-        let (_, rest) = self.bytes().split_at(self.bytes().iter().position(|&c| c == b'{')? + 1);
-        let tag = &rest[..rest.iter().position(|&c| c == b'}')?];
-        (!tag.is_empty()).then(|| SLOT_CRC.checksum(tag) % SLOTS as u16)
+        hash_tag(self.bytes()).map(|_| slot_of(self.bytes()))
     }
 
     pub(crate) fn digest(&self) -> u64 {
         digest(&*self.0)
     }
+}
+
+fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+    let (_, rest) = key.split_at(key.iter().position(|&c| c == b'{')? + 1);
+    Some(&rest[..rest.iter().position(|&c| c == b'}')?]).filter(|tag| !tag.is_empty())
+}
+
+/// The cluster slot of any key.
+pub fn slot_of(key: &[u8]) -> u16 {
+    SLOT_CRC.checksum(hash_tag(key).unwrap_or(key)) % SLOTS as u16
 }
 
 pub(crate) fn digest(value: impl std::hash::Hash) -> u64 {

@@ -22,7 +22,8 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    target: u16,
+    /// New connections go to each of these ports in turn.
+    targets: Vec<u16>,
     hold_requests: bool,
     hold_replies: bool,
     delay: Duration,
@@ -38,7 +39,7 @@ impl Proxy {
         let port = Port::reserve();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.number())).unwrap();
         let shared = Arc::<Shared>::default();
-        shared.state.lock().unwrap().target = target;
+        shared.state.lock().unwrap().targets = vec![target];
         let accepting = Arc::clone(&shared);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -46,7 +47,8 @@ impl Proxy {
                 if state.closed {
                     return;
                 }
-                let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, state.target)) else {
+                let target = state.targets[state.accepted % state.targets.len()];
+                let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, target)) else {
                     continue;
                 };
                 let number = state.accepted;
@@ -95,7 +97,12 @@ impl Proxy {
 
     /// Sends new connections to another port, as a changed DNS name does.
     pub fn redirect(&self, target: u16) {
-        self.change(|state| state.target = target);
+        self.spread(&[target]);
+    }
+
+    /// Sends new connections to each of these ports in turn, as a load balancer does.
+    pub fn spread(&self, targets: &[u16]) {
+        self.change(|state| state.targets = targets.to_vec());
     }
 
     /// Closes the open connections; what was held up on them is lost.

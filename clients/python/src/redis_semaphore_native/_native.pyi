@@ -1,25 +1,30 @@
-"""The Rust client. Times are in seconds."""
+"""The Rust client. Options, results and failures cross as JSON."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar, final
 
 _T_co = TypeVar("_T_co", covariant=True)
-_LimiterSpec = tuple[bytes, str, int | None, float, float | None, float | None]
 _Provider = Callable[[], tuple[str | None, bytes | None]]
 _Grant = tuple[int, list[int], int | None, int, float | None]
 
+def monotonic() -> float:
+    """The seconds of a steady clock, which no test can freeze."""
+
+def begin_exit() -> None:
+    """The leases that are still held will be released once no Python code can run any more."""
+
 class Failure(Exception):
-    """Its arguments are a kind, the server's error code or "", and a message."""
+    """Its one argument describes it."""
 
 @final
 class PendingCall(Generic[_T_co]):
-    """It starts at its first `poll` or `wait`, which say whether it is done."""
+    """It starts at its first `poll` or `wait`, which say whether it is done or has news."""
 
+    @property
+    def is_done(self) -> bool: ...
     def poll(self, waker: LoopWaker, key: int) -> bool: ...
     def wait(self, seconds: float) -> bool: ...
     def result(self) -> _T_co: ...
-    def cancel(self) -> None:
-        """Also releases a permit that it has won, even after `result`."""
 
 @final
 class LoopWaker:
@@ -47,7 +52,8 @@ class Reports:
 
 class Guard:
     def protect(self, acquire: PendingCall[object]) -> None: ...
-    def give_back(self) -> None: ...
+    def give_back(self) -> None:
+        """Cancels the acquire. If it has won a permit, it releases that and refunds its rates."""
     def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
 
 @final
@@ -57,6 +63,8 @@ class Permit:
         """Until its release begins, and only in the process that took it."""
     @property
     def loss(self) -> str | None: ...
+    @property
+    def time_left(self) -> float: ...
     def grants(self) -> tuple[str, list[_Grant]]:
         """The owner, and each name's token, slots, limit, permits in use and expiry."""
     def watch(self, reports: Reports, key: int) -> bool:
@@ -65,19 +73,17 @@ class Permit:
     def renew(self) -> PendingCall[object]: ...
     def resize(self, index: int, permits: int) -> PendingCall[int]: ...
     def refund(self, index: int, permits: int) -> PendingCall[int]: ...
-    def begin_release(self) -> None: ...
-    def release(self) -> PendingCall[object] | None:
+    def settle(self, index: int, actual: int) -> PendingCall[int]: ...
+    def release(self, after_ms: float) -> PendingCall[object] | None:
         """Only the first caller gets a call, with the outcome of the release."""
-    @staticmethod
-    def keep_all_at_exit() -> None:
-        """From now on one that is collected is left to lapse, and not released with a warning."""
 
 @final
 class Client:
     def __new__(
         cls,
         url: str,
-        first_contact_timeout: float,
+        first_contact_ms: float,
+        socket_timeout_ms: float | None,
         credentials: _Provider | None,
         sentinel_credentials: _Provider | None,
         address_map: Callable[[tuple[str, int]], tuple[str, int]] | None,
@@ -85,18 +91,7 @@ class Client:
     @property
     def is_ours(self) -> bool: ...
     def acquire(
-        self,
-        parts: Sequence[tuple[_LimiterSpec, int, bool]],
-        queue_options: tuple[int, str | None, str | None, int | None],
-        timeout: float | None,
-    ) -> PendingCall[Permit | tuple[float, str | None]]: ...
-    def used(self, name: bytes) -> PendingCall[int]: ...
-    def details(self, name: bytes, most: int) -> PendingCall[dict[str, Any]]: ...
-    def lease_of(self, name: bytes, owner: str) -> PendingCall[dict[str, Any] | None]: ...
-    def group_status(self, name: bytes, group: str) -> PendingCall[dict[str, Any]]: ...
-    def cleanup(self, name: bytes) -> PendingCall[int]: ...
-    def set_limit(self, name: bytes, limit: int, group: str | None) -> PendingCall[object]: ...
-    def set_limit_if_unset(self, name: bytes, limit: int) -> PendingCall[bool]: ...
-    def add_to_limit(self, name: bytes, delta: int) -> PendingCall[int]: ...
-    def unset_limit(self, name: bytes, group: str | None) -> PendingCall[bool]: ...
-    def idle(self) -> PendingCall[object]: ...
+        self, options: str, timeout_ms: float | None, tells_of_queue: bool
+    ) -> PendingCall[Permit]:
+        """With `tells_of_queue`, the call has news once it has to wait."""
+    def perform(self, order: str) -> PendingCall[str]: ...

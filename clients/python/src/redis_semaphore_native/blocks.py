@@ -89,7 +89,7 @@ def _leave(block: "Block", lease: Lease | None, was_entered: bool, has_failed: b
     for each in leases:
         yield from each._release(SHORT_TIMEOUT if has_failed else FOREVER)
     for each in leases:
-        if not has_failed and each._target.strict_mode is not False:
+        if not has_failed and each._target.raises_after_loss:
             each.check()
 
 

@@ -1,20 +1,17 @@
 """One native client for each route and process, shared by all who use that route."""
 
-import atexit
 import sys
-import time
 import weakref
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from . import _native, reporter
+from . import _native, rust
 from .route import Route
-from .waiting import SHORT_TIMEOUT
 
 if TYPE_CHECKING:
     import redis
     import redis.asyncio
 
-Client: TypeAlias = (
+Source: TypeAlias = (
     "str | redis.Redis | redis.RedisCluster | redis.asyncio.Redis | redis.asyncio.RedisCluster"
 )
 
@@ -36,9 +33,10 @@ class Connection:
             route = self.route
             hooks = (route.credentials, route.sentinel_credentials, route.address_map)
             try:
-                opened.append(_native.Client(route.url, route.first_contact_timeout, *hooks))
+                first_contact, silence = route.first_contact * 1000, rust.ms(route.socket_timeout)
+                opened.append(_native.Client(route.url, first_contact, silence, *hooks))
             except _native.Failure as failure:
-                raise ValueError(failure.args[2]) from None
+                raise ValueError(rust.load(failure.args[0])["message"]) from None
         return opened[0]
 
     def close(self) -> None:
@@ -56,7 +54,7 @@ _by_pool: "weakref.WeakKeyDictionary[object, Connection]" = weakref.WeakKeyDicti
 _by_url: dict[tuple[str, bool], Connection] = {}
 
 
-def connect(client: Client) -> Connection:
+def connect(client: Source) -> Connection:
     """Nothing is sent until the first call."""
     if isinstance(client, str):
         return _by_url.get((client, True)) or _permanent(Route(client))
@@ -65,10 +63,10 @@ def connect(client: Client) -> Connection:
     from . import redis_py
 
     pool = redis_py.pool_of(client)
-    return _by_pool.get(pool) or _by_pool.setdefault(pool, _shared(redis_py.route_of(pool)))
+    return _by_pool.get(pool) or _by_pool.setdefault(pool, connect_by(redis_py.route_of(pool)))
 
 
-def _shared(route: Route) -> Connection:
+def connect_by(route: Route) -> Connection:
     return _by_route.setdefault(route, Connection(route))
 
 
@@ -77,18 +75,7 @@ def _permanent(route: Route) -> Connection:
 
     No object of the application's says for how long this route is needed.
     """
-    connection = _shared(route)
+    connection = connect_by(route)
     connection.native()
     _by_url[route.url, route == Route(route.url)] = connection
     return connection
-
-
-@atexit.register
-def _finish_releases() -> None:
-    """Waits briefly at exit for the background release of cancelled waits."""
-    if not reporter.is_anything_held():
-        until = time.monotonic() + SHORT_TIMEOUT
-        for connection in list(_by_route.values()):
-            for client in connection._opened:
-                if client.is_ours:
-                    client.idle().wait(max(0, until - time.monotonic()))

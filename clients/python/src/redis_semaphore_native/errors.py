@@ -2,7 +2,9 @@
 
 import sys
 
+from . import rust
 from ._native import Failure
+from .status import Reason
 
 
 class RedisSemaphoreError(Exception):
@@ -14,7 +16,30 @@ class AcquireError(RedisSemaphoreError):
 
 
 class AcquireTimeoutError(AcquireError):
-    """The wait's timeout ran out."""
+    """Nothing was granted in time. It is a `BusyError`, a `GraceError` or an `UnavailableError`."""
+
+
+class BusyError(AcquireTimeoutError):
+    """The server works, and has no room for the call."""
+
+    name: str
+    """The name that said so. Of several, it is the one likely to hold the call up longest."""
+    reason: Reason
+    retry_after: float | None
+    """In how many seconds the call could fit, if a window or a pause holds it up."""
+    used: int | None
+    limit: int | None
+    """The name's, or the group's if its limit was in the way."""
+    waiters: int
+
+
+class GraceError(AcquireTimeoutError):
+    """The server grants nothing for now, because it may not know of every lease."""
+
+    left: float
+    """How many seconds the grace period still lasts."""
+    reason: str | None = None
+    """What began it, in the server's words."""
 
 
 class AlreadyAcquiredError(AcquireError):
@@ -80,6 +105,14 @@ class RedisConnectionError(TransientBackendError):
     """No primary answered."""
 
 
+class UnavailableError(AcquireTimeoutError, RedisConnectionError):
+    """An acquire met an outage: no primary answered, or it couldn't serve."""
+
+
+class StillHeldError(RedisSemaphoreError, TimeoutError):
+    """An eviction ran out of time. The holder has been asked to leave."""
+
+
 class PermanentBackendError(BackendError):
     """The same call will fail again until someone changes the set-up."""
 
@@ -88,12 +121,6 @@ class CommandDeniedError(PermanentBackendError):
     """The server refuses the credentials or the command, or hasn't loaded the module."""
 
 
-_BY_KIND: dict[str, type[BackendError]] = {
-    "unreachable": RedisConnectionError,
-    "transient": TransientBackendError,
-    "lost": TransientBackendError,
-    "denied": CommandDeniedError,
-}
 _DENIALS = {
     "NOAUTH": "AuthenticationError",
     "WRONGPASS": "AuthenticationError",
@@ -101,23 +128,51 @@ _DENIALS = {
 }
 _ADVICE = {
     "SEMNOLIMIT": ": call set_limit first",
-    "CROSSSLOT": ": set cluster_hash_tags=True, or give all the names of a wait one {tag}",
+    "CROSSSLOT": (
+        "; the names of one wait need the same {tag}, "
+        "which in a SemaphoreConfig cluster_hash_tags=True adds"
+    ),
 }
 
 
-def translate(failure: Failure, operation: str, name: str) -> Exception:
-    kind, code, text = failure.args
-    message = f"{operation} on {name!r} failed: {text}{_ADVICE.get(code, '')}"
-    if kind == "invalid":
-        return ValueError(message)
-    is_refusal = kind == "refused" or (
-        kind == "permanent" and code in ("SEMLIMIT", "SEMHELD", "UNBLOCKED")
+_REFUSALS = ("CANCELLED", "NOT_EXCLUSIVE", "SEMLIMIT", "SEMHELD", "UNBLOCKED")
+
+
+def translate(failure: Failure, operation: str, name: str, owner: str | None) -> Exception:
+    """Chooses the class for one of the Rust client's failures."""
+    details = rust.load(failure.args[0])
+    kind, code, text, is_transient = (
+        details.pop(field) for field in ("kind", "code", "message", "transient")
     )
-    if is_refusal and operation == "acquire":
+    is_acquire = operation == "acquire"
+    if code == "STILL_HELD":
+        return StillHeldError(f"{operation} on {name!r} timed out: {text}")
+    if kind == "busy" or (kind == "grace" and operation != "renew"):
+        refusal = (BusyError if kind == "busy" else GraceError)(text)
+        vars(refusal).update(details)
+        return refusal
+    if kind == "lost" and owner:
+        return LockLostError.of(owner, name, text.removeprefix("the lease was lost: "))
+    message = f"{operation} on {name!r} failed: {text}{_ADVICE.get(code, '')}"
+    if code == "INVALID":
+        return ValueError(message)
+    if is_acquire and code in _REFUSALS and not is_transient:
         return AcquireError(f"can't acquire {name!r}: {text}")
+
+    error: type[BackendError] = PermanentBackendError
+    is_unreachable = code in ("UNREACHABLE", "TLS")
+    if is_acquire and is_transient:
+        error, message = UnavailableError, text
+    elif is_unreachable:
+        error = RedisConnectionError
+    elif is_transient or kind == "lost":
+        error = TransientBackendError
+    elif code in (*_DENIALS, "NO_MODULE", "OLD_MODULE"):
+        error = CommandDeniedError
     original = None
     if theirs := sys.modules.get("redis.exceptions"):
-        usual = "ConnectionError" if kind == "unreachable" else "ResponseError"
-        original = getattr(theirs, _DENIALS.get(code, usual))(text)
-    error = CommandDeniedError if code in _DENIALS else _BY_KIND.get(kind, PermanentBackendError)
-    return error(message, operation=operation, name=name, original=original, code=code or None)
+        original = getattr(
+            theirs, _DENIALS.get(code, "ConnectionError" if is_unreachable else "ResponseError")
+        )(text)
+    code = code if kind in ("server", "grace") else None
+    return error(message, operation=operation, name=name, original=original, code=code)

@@ -2,13 +2,13 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn
 
 from . import log, metrics
 from ._native import Failure, Latch, PendingCall, Permit
-from .config import MAX_PERMITS, Duration, check_integer, wait_of
-from .errors import BackendError, LockLostError, NotAcquiredError
-from .target import Target
+from .checks import MAX_PERMITS, Duration, check_integer, seconds, wait_of
+from .errors import LockLostError, NotAcquiredError
+from .target import Named, Target
 from .waiting import FOREVER, Steps, arun, run
 
 if TYPE_CHECKING:
@@ -29,10 +29,6 @@ class Part(NamedTuple):
     slot: bool
 
 
-class Named(Protocol):
-    def _target(self) -> Target: ...
-
-
 class Share:
     """What a lease holds of one semaphore or rate limiter."""
 
@@ -47,22 +43,37 @@ class Share:
         self._permit, self._index, self._target, self._owner = permit, index, part.target, owner
         self.permits = part.permits
 
+    def settle(self, actual: int) -> int:
+        """Records a rate call's true cost, lower or higher. It works after the release too.
+
+        Once begun it goes on if the caller is cancelled, and a failure is only logged.
+        """
+        return run(self._change("settle", actual))
+
+    async def asettle(self, actual: int) -> int:
+        return await arun(self._change("settle", actual))
+
     def resize(self, permits: int) -> int:
-        """Returns the permits now held. More works only if they fit at once and nobody waits."""
+        """Returns the permits now held. More works only if they fit at once and nobody waits.
+
+        On a rate it settles.
+        """
         return run(self._change("resize", permits))
 
     async def aresize(self, permits: int) -> int:
         return await arun(self._change("resize", permits))
 
     def refund(self, permits: int) -> int:
-        """Gives back this many, and returns what is left. A rate's works after the release too."""
+        """Gives back this many, and returns what is left. On a rate, a negative number adds."""
         return run(self._change("refund", permits))
 
     async def arefund(self, permits: int) -> int:
         return await arun(self._change("refund", permits))
 
     def _change(self, operation: str, permits: int) -> Steps[int]:
-        check_integer("permits", permits, 0, MAX_PERMITS)
+        may_be_negative = operation == "refund" and self._target.kind == "rate"
+        argument = "actual" if operation == "settle" else "permits"
+        check_integer(argument, permits, -MAX_PERMITS if may_be_negative else 0, MAX_PERMITS)
         name = self._target.name
         try:
             call: PendingCall[int] = getattr(self._permit, operation)(self._index, permits)
@@ -95,12 +106,12 @@ class LeaseSet(dict["Lease[Any]", None]):
 class Lease(Generic[Slot]):
     """The permits of one grant, refreshed until their release. Any thread or task may use it.
 
-    `token`, `slot`, `slots`, `permits`, `resize` and `refund` are those of the first name, and
-    `lease[other]` has them for each further one.
+    `token`, `slot`, `slots`, `permits`, `resize`, `refund` and `settle` are those of the first
+    name, and `lease[other]` has them for each further one.
     """
 
-    identifier: str
-    """The owner id: `host:pid:random`, and then the label."""
+    owner: str
+    """The lease's id, which by default is `host:pid:random` and then the label."""
 
     # What a semaphore notes about the leases that it finds by their caller.
     _group: str | None = None
@@ -109,7 +120,7 @@ class Lease(Generic[Slot]):
     _was_released = False
 
     def __init__(
-        self, permit: Permit, parts: Sequence[Part], on_loss: Callable[["Lease[Any]"], None]
+        self, permit: Permit, parts: Sequence[Part], on_loss: Callable[["Lease[Any]"], None] | None
     ) -> None:
         self._permit, self._parts, self._on_loss = permit, parts, on_loss
         self._target = parts[0].target
@@ -118,10 +129,10 @@ class Lease(Generic[Slot]):
         # Popping from a list is atomic, so exactly one thread gets to announce the loss.
         self._unannounced = [True]
         self._found_gone = False
-        self.identifier, grants = permit.grants()
+        self.owner, grants = permit.grants()
         self._shares: list[Share] = []
         for index, part in enumerate(parts):
-            self._shares.append(Share(permit, index, part, self.identifier))
+            self._shares.append(Share(permit, index, part, self.owner))
         self._read(grants)
 
     def _read(self, grants: list[Any]) -> None:
@@ -132,6 +143,16 @@ class Lease(Generic[Slot]):
         self._used: int
         self._expires_at: float | None
         _, _, self._limit, self._used, self._expires_at = grants[0]
+
+    @property
+    def identifier(self) -> str:
+        """py-redis-semaphore's word for `owner`."""
+        return self.owner
+
+    @property
+    def time_left(self) -> float:
+        """How many seconds it surely still counts. After a revocation, the time left to stop in."""
+        return self._permit.time_left
 
     @property
     def token(self) -> int:
@@ -169,7 +190,7 @@ class Lease(Generic[Slot]):
     def check(self) -> None:
         """Raises `LockLostError` if the lease is lost."""
         if loss := self.loss:
-            raise LockLostError.of(self.identifier, self._target.name, loss)
+            raise LockLostError.of(self.owner, self._target.name, loss)
 
     def wait_lost(self, timeout: Duration | None = None) -> bool:
         """True at a loss; False at the release or the timeout."""
@@ -178,12 +199,35 @@ class Lease(Generic[Slot]):
     async def await_lost(self, timeout: Duration | None = None) -> bool:
         return await arun(self._until_lost(timeout))
 
-    def release(self) -> bool:
-        """Ends the lease, and says whether it had lasted. A repeat does nothing."""
-        return run(self._release())
+    def release(self, after: Duration = 0) -> bool:
+        """Ends the lease, or leaves it to lapse `after` that long, and says whether it had lasted.
 
-    async def arelease(self) -> bool:
-        return await arun(self._release())
+        A repeat does nothing. A failure is only logged, and is retried in the background.
+        """
+        return run(self._release(after=seconds("after", after, 0)))
+
+    async def arelease(self, after: Duration = 0) -> bool:
+        return await arun(self._release(after=seconds("after", after, 0)))
+
+    def refresh(self) -> bool:
+        """Refreshes now, and says whether the lease is held. It needn't be called to keep it."""
+        return run(self._refresh())
+
+    async def arefresh(self) -> bool:
+        return await arun(self._refresh())
+
+    def renew(self) -> bool:
+        """Like `refresh`, with a new token. It is for an unbound lease of one semaphore."""
+        return run(self._refresh(renews=True))
+
+    async def arenew(self) -> bool:
+        return await arun(self._refresh(renews=True))
+
+    def settle(self, actual: int) -> int:
+        return self._shares[0].settle(actual)
+
+    async def asettle(self, actual: int) -> int:
+        return await self._shares[0].asettle(actual)
 
     def resize(self, permits: int) -> int:
         return self._shares[0].resize(permits)
@@ -197,15 +241,18 @@ class Lease(Generic[Slot]):
     async def arefund(self, permits: int) -> int:
         return await self._shares[0].arefund(permits)
 
-    def __getitem__(self, limiter: Named) -> Share:
+    def share(self, limiter: Named) -> Share:
+        """What it holds of one of its names. `lease[limiter]` is the same."""
         target = limiter._target()
         for share in self._shares:
-            if share._target.spec.key == target.spec.key:
+            if share._target.key == target.key:
                 return share
         raise KeyError(f"this lease doesn't cover {target.name!r}")
 
+    __getitem__ = share
+
     def __repr__(self) -> str:
-        return f"<Lease on {self._target.name!r} of {self.identifier!r} with token {self.token}>"
+        return f"<Lease on {self._target.name!r} of {self.owner!r} with token {self.token}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a lease belongs to its process: pass its token, or the semaphore")
@@ -229,19 +276,18 @@ class Lease(Generic[Slot]):
                 self._unannounced.pop()
             except IndexError:
                 return
-            error = LockLostError.of(self.identifier, self._target.name, loss)
-            log.error(f"{error} (owner {self.identifier!r})")
+            error = LockLostError.of(self.owner, self._target.name, loss)
+            log.error(f"{error} (owner {self.owner!r})")
             self._target.meter.loss()
             self._wake_watchers()
-            self._on_loss(self)
+            if self._on_loss:
+                self._on_loss(self)
 
     def _refresh(self, renews: bool = False) -> Steps[bool]:
         """Whether the lease is still held."""
         try:
             call = self._permit.renew() if renews else self._permit.refresh()
-            yield from self._target.finish(
-                "acquire" if renews else "refresh", call, self.identifier
-            )
+            yield from self._target.finish("renew" if renews else "refresh", call, self.owner)
             self._read(self._permit.grants()[1])
         except (LockLostError, Failure):
             self._announce_loss()
@@ -253,20 +299,16 @@ class Lease(Generic[Slot]):
             if (lease_set := reference()) is not None:
                 lease_set.pop(self, None)
 
-    def _release(self, timeout: float = FOREVER) -> Steps[bool]:
-        """With a finite `timeout` it never raises: the native client logs what went wrong."""
-        call, self._was_released = self._permit.release(), True
+    def _release(self, timeout: float = FOREVER, after: float = 0) -> Steps[bool]:
+        call, self._was_released = self._permit.release(after * 1000), True
         self._leave_sets()
         self._announce_loss()
         self._wake_watchers()
         if call and (yield call, timeout):
             try:
-                self._target.result("release", call, self.identifier)
+                self._target.result("release", call, self.owner)
             except LockLostError:
                 self._found_gone = True
-            except BackendError:
-                if timeout == FOREVER:
-                    raise
             if metrics.are_on():
                 yield from self._target.count_used()
         return not self.is_lost

@@ -72,16 +72,17 @@ def route_of(pool: Any) -> Route:
     if name := settings.get("client_name"):
         query.append(("client_name", name))
     if addresses:
-        queue_options = f"{'rediss' if server.is_secure else 'redis'}://{addresses[0]}/{database}"
+        start = f"{'rediss' if server.is_secure else 'redis'}://{addresses[0]}/{database}"
     else:
-        queue_options = f"unix://{quote(os.path.abspath(settings['path']))}"
+        start = f"unix://{quote(os.path.abspath(settings['path']))}"
         query.append(("db", database))
     return Route(
-        f"{queue_options}?{urlencode(query)}",
+        f"{start}?{urlencode(query)}",
         credentials=server.login(),
         sentinel_credentials=sentinel_login,
         address_map=address_map and _AddressMap(address_map),
-        first_contact_timeout=settings.get("socket_timeout") or Route.first_contact_timeout,
+        first_contact=settings.get("socket_timeout") or Route.first_contact,
+        socket_timeout=settings.get("socket_timeout") or None,
         encoding=(settings.get("encoding", "utf-8"), settings.get("encoding_errors", "strict")),
     )
 

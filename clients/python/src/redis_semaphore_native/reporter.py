@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from . import log
-from ._native import Failure, Permit, Reports
+from ._native import Failure, Permit, Reports, begin_exit
 from .waiting import FOREVER, Steps, run
 
 
@@ -48,11 +48,6 @@ def watch(lease: Watched) -> None:
         lease._announce_loss()
 
 
-def is_anything_held() -> bool:
-    leases = (reference() for reference in list(_watched.values()))
-    return any(lease._permit.is_open for lease in leases if lease)
-
-
 def _serve(reports: Reports) -> None:
     def steps() -> Steps[None]:
         while reports.is_ours:
@@ -75,6 +70,6 @@ def _deliver(reports: Reports) -> None:
 
 @atexit.register
 def _at_exit() -> None:
-    Permit.keep_all_at_exit()
+    begin_exit()
     if _reports:
         _deliver(_reports)

@@ -14,7 +14,8 @@ class Route:
     credentials: Provider | None = None
     sentinel_credentials: Provider | None = None
     address_map: Callable[[tuple[str, int]], tuple[str, int]] | None = None
-    first_contact_timeout: float = 5.0
+    first_contact: float = 5.0
     """How long to try a deployment that has never answered."""
+    socket_timeout: float | None = None
     encoding: tuple[str, str] = ("utf-8", "strict")
     """How a name becomes bytes."""

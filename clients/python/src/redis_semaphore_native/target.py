@@ -1,12 +1,13 @@
 """One name, with its checked settings and the way to its server."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, Literal, Protocol, TypeVar
 
-from ._native import Client, Failure, PendingCall
+from . import rust
+from ._native import Failure, PendingCall
 from .connection import Connection
-from .errors import LockLostError, translate
+from .errors import translate
 from .metrics import Meter
 from .waiting import FOREVER, SHORT_TIMEOUT, Steps
 
@@ -14,30 +15,41 @@ T = TypeVar("T")
 Kind = Literal["semaphore", "mutex", "rate"]
 
 
-class LimiterSpec(NamedTuple):
-    """One name's settings, in the form that the native client takes."""
-
-    key: bytes
-    kind: Kind
-    limit: int | None
-    ttl: float
-    refresh_interval: float | None = None
-    refresh_retry_interval: float | None = None
-
-
 @dataclass(frozen=True)
 class Target:
-    """A snapshot: a later change to a config doesn't reach a lease that is under way."""
-
     connection: Connection
     name: str
-    spec: LimiterSpec
+    """For messages."""
+    key: bytes
+    """The name on the server."""
     meter: Meter
+    kind: Kind = "semaphore"
+    limit: int | None = None
+    ttl: float | None = None
+    """A lease's TTL, or a rate's window."""
+    refresh_every: float | None = None
+    retry_refresh_within: float | None = None
+    raises_after_loss: bool = True
+    """Whether the end of a block raises if its lease was lost."""
+
+    # What a wait asks for unless it says otherwise.
     timeout: float | None = None
     permits: int = 1
     priority: int = 0
     slot: bool = False
-    strict_mode: bool | None = None
+
+    @cached_property
+    def part(self) -> dict[str, Any]:
+        """For the Rust client's options."""
+        fields = {
+            "name": rust.name(self.key),
+            "kind": self.kind,
+            "limit": self.limit,
+            "ttl": rust.ms(self.ttl),
+            "refresh_every": rust.ms(self.refresh_every),
+            "retry_refresh_within": rust.ms(self.retry_refresh_within),
+        }
+        return {field: value for field, value in fields.items() if value is not None}
 
     def finish(self, operation: str, call: PendingCall[T], owner: str | None = None) -> Steps[T]:
         yield call, FOREVER
@@ -47,21 +59,30 @@ class Target:
         try:
             return call.result()
         except Failure as failure:
-            if owner and failure.args[0] == "lost":
-                raise LockLostError.of(owner, self.name, failure.args[2]) from None
-            error = translate(failure, operation, self.name)
+            error = translate(failure, operation, self.name, owner)
         raise error from getattr(error, "original", None)
 
-    def ask(self, operation: str, start: Callable[[Client, bytes], PendingCall[T]]) -> Steps[T]:
-        return self.finish(operation, start(self.connection.native(), self.spec.key))
+    def perform(self, operation: str, **arguments: Any) -> Steps[Any]:
+        """One of the Rust client's calls that need no lease, by its name."""
+        return rust.load((yield from self.finish(operation, self._start(operation, arguments))))
 
     def count_used(self) -> Steps[int | None]:
         """The permits in use, unless the server is slow or the user may not ask."""
-        call = self.connection.native().used(self.spec.key)
+        call = self._start("status", {})
         try:
             if (yield call, SHORT_TIMEOUT):
-                self.meter.used(used := call.result())
+                self.meter.used(used := int(rust.load(call.result())["used"]))
                 return used
         except Failure:
             pass
         return None
+
+    def _start(self, operation: str, arguments: dict[str, Any]) -> PendingCall[str]:
+        order = {"operation": operation, "name": rust.name(self.key), **arguments}
+        return self.connection.native().perform(rust.dump(order))
+
+
+class Named(Protocol):
+    """A semaphore, a mutex or a rate limiter."""
+
+    def _target(self) -> Target: ...

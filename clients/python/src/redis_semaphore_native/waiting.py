@@ -6,17 +6,20 @@ is told whether the call is done. `run` and `arun` drive it.
 
 import asyncio
 import contextvars
+import functools
 import math
 import sys
 import threading
-import time
 import weakref
-from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Generator
+from importlib import import_module
+from operator import methodcaller
+from typing import Any, ParamSpec, TypeVar
 
-from ._native import LoopWaker, PendingCall
+from ._native import LoopWaker, PendingCall, monotonic
 
 T = TypeVar("T")
+P = ParamSpec("P")
 Steps = Generator[tuple[PendingCall[Any], float], bool, T]
 
 FOREVER = math.inf
@@ -32,7 +35,7 @@ def run(steps: Steps[T]) -> T:
     try:
         call, timeout = next(steps)
         while True:
-            call, timeout = steps.send(_wait(call, time.monotonic() + timeout))
+            call, timeout = steps.send(_wait(call, monotonic() + timeout))
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
     finally:
@@ -65,16 +68,40 @@ async def arun(steps: Steps[T]) -> T:
         steps.close()
 
 
+def both_forms(
+    steps: Callable[P, Steps[T]],
+) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
+    """Makes a blocking method and an async one of the steps `_name`, for `name` and `aname`."""
+
+    def blocking(*arguments: P.args, **keywords: P.kwargs) -> T:
+        return run(steps(*arguments, **keywords))
+
+    async def awaitable(*arguments: P.args, **keywords: P.kwargs) -> T:
+        return await arun(steps(*arguments, **keywords))
+
+    for prefix, form in (("", blocking), ("a", awaitable)):
+        functools.update_wrapper(form, steps)
+        form.__name__ = prefix + steps.__name__[1:]
+        form.__qualname__ = form.__qualname__.replace(steps.__name__, form.__name__)
+    return blocking, awaitable
+
+
 def _wait(call: PendingCall[Any], until: float) -> bool:
     # Without a hub, this thread has no greenlets to give way to.
     gevent = sys.modules.get("gevent._hub_local")
     hub = gevent and gevent.get_hub_if_exists()
     if hub is not None and sys.modules["gevent"].getcurrent() is not hub:
-        return _wait_as_greenlet(hub, call, until)
+        waiters = _waiters_of(hub) or _listen_on_gevent(hub)
+        return _wait_as_greenlet(waiters, import_module("gevent.lock").Semaphore(0), call, until)
+    eventlet = sys.modules.get("eventlet.hubs")
+    hub = eventlet and getattr(eventlet._threadlocal, "hub", None)
+    if hub is not None and sys.modules["greenlet"].getcurrent() is not hub.greenlet:
+        waiters = _waiters_of(hub) or _listen_on_eventlet(hub)
+        return _wait_as_greenlet(waiters, sys.modules["eventlet"].Semaphore(0), call, until)
     is_main = threading.get_ident() == threading.main_thread().ident
     interval = _MAIN_POLL_INTERVAL if is_main else _POLL_INTERVAL
-    while not call.wait(max(0, min(interval, until - time.monotonic()))):
-        if time.monotonic() >= until:
+    while not call.wait(max(0, min(interval, until - monotonic()))):
+        if monotonic() >= until:
             return False
     return True
 
@@ -119,24 +146,39 @@ def _listen_on(loop: asyncio.AbstractEventLoop) -> _Waiters:
     return waiters
 
 
-def _wait_as_greenlet(hub: Any, call: PendingCall[Any], until: float) -> bool:
-    from gevent.event import Event  # type: ignore[import-untyped, unused-ignore]
+def _listen_on_gevent(hub: Any) -> _Waiters:
+    waiters = _Waiters(methodcaller("release"))
+    waker = waiters.waker
+    # Each waiter's own timer keeps the hub running.
+    watcher = hub.loop.io(waker.fileno(), 1, ref=False)
+    watcher.start(lambda: waker.dispatch(waiters.wake) if waker.is_ours else watcher.stop())
+    _waiters[hub] = weakref.ref(waiters)
+    return waiters
 
-    if not (waiters := _waiters_of(hub)):
-        waiters = _Waiters(Event.set)
-        # Each waiter's own timer keeps the hub running.
-        watcher = hub.loop.io(waiters.waker.fileno(), 1, ref=False)
-        waker = waiters.waker
-        watcher.start(lambda: waker.dispatch(waiters.wake) if waker.is_ours else watcher.stop())
-        _waiters[hub] = weakref.ref(waiters)
-    event, key = Event(), id(call)
+
+def _listen_on_eventlet(hub: Any) -> _Waiters:
+    waiters = _Waiters(methodcaller("release"))
+    waker = waiters.waker
+
+    def dispatch(_: object) -> None:
+        waker.dispatch(waiters.wake) if waker.is_ours else hub.remove(listener)
+
+    listener = hub.add(hub.READ, waker.fileno(), dispatch, lambda *_: None, lambda: None)
+    _waiters[hub] = weakref.ref(waiters)
+    return waiters
+
+
+def _wait_as_greenlet(
+    waiters: _Waiters, wake_ups: Any, call: PendingCall[Any], until: float
+) -> bool:
+    """`wake_ups` is an empty semaphore of the hub's own kind."""
+    key = id(call)
     try:
-        waiters.by_key[key] = event
+        waiters.by_key[key] = wake_ups
         while not call.poll(waiters.waker, key):
-            if (left := until - time.monotonic()) <= 0:
+            if (left := until - monotonic()) <= 0:
                 return False
-            event.wait(min(left, _POLL_INTERVAL))
-            event.clear()
+            wake_ups.acquire(timeout=min(left, _POLL_INTERVAL))
         return True
     finally:
         waiters.by_key.pop(key, None)

@@ -2,6 +2,7 @@
 //! command when the lease or the launcher is gone.
 
 use std::ffi::{OsStr, OsString};
+use std::future::pending;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use humantime::format_duration;
 use nix::sys::prctl::{set_name, set_pdeathsig};
 use nix::sys::signal::Signal::{self, SIGCONT, SIGKILL, SIGTERM};
 use nix::unistd::{Pid, getppid, setsid};
-use redis_semaphore_client::{Client, Error, Loss, Permit};
+use redis_semaphore_client::{Client, Error, Loss, Permit, Share};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::{sleep_until, timeout, timeout_at};
 
@@ -27,14 +28,14 @@ use crate::wait;
 use crate::wanted::MOST_NAMES;
 
 /// How much longer the exit waits for a release that has met an outage.
-const RELEASE_WAIT: Duration = Duration::from_secs(10);
+const RELEASE_WAIT: Duration = Duration::from_secs(14);
 /// The server's default TTL, unless its operator has changed it. We learn the real one only from
 /// the grant.
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
 
 pub fn run(launcher: Pid, url: &str, options: &Run) -> Result<ExitCode, Failure> {
     let mut listener = SignalListener::start(launcher)?;
-    let client = Client::open(url)?;
+    let client = wait::open(url)?;
     wait::run_and_clean_up(&client, acquire_and_run(&client, options, &mut listener))
 }
 
@@ -52,21 +53,30 @@ async fn acquire_and_run(
         permit = wait::acquire(client, &options.wait, lease, None) => permit?,
     };
     let granted = Instant::now();
-    let ttl = permit.ttl().expect("our leases have a TTL");
+    let ttl = permit
+        .shares()
+        .iter()
+        .find(|share| !share.is_rate())
+        .and_then(Share::ttl)
+        .or(lease)
+        .unwrap_or(DEFAULT_TTL);
     let kill_after = kill_after(options, ttl)?;
     let outcome = Job { argv: &options.command, permit: &permit, kill_after }.run(listener).await;
     if let Err(Failure::Client(lost)) = outcome {
         return Err(lost.into());
     }
     let linger = options.hold_at_least.unwrap_or_default().saturating_sub(granted.elapsed());
-    match permit.release_after(linger).await {
-        Ok(()) => {}
-        Err(lost @ Error::Lost(_)) => return Err(lost.into()),
-        // The client goes on trying, and a failover may be nearly over.
-        Err(error)
-            if error.is_transient()
-                && timeout(RELEASE_WAIT.min(ttl / 2), client.idle()).await.is_ok() => {}
-        Err(error) => say(format!("the lease is left to end with its TTL: {error}")),
+    if let Err(Failure::CannotRun { .. }) = outcome {
+        permit
+            .shares()
+            .iter()
+            .filter(|share| share.is_rate())
+            .for_each(|rate| drop(rate.settle(0)));
+    }
+    permit.release_after(linger).await?;
+    // The client goes on trying a release that has met an outage, and a failover may be nearly over.
+    if timeout(RELEASE_WAIT.min(ttl / 2), client.idle()).await.is_err() {
+        say("the server doesn't answer the release, so the lease is left to end with its TTL");
     }
     outcome
 }
@@ -186,21 +196,23 @@ impl Job<'_> {
         Ok(Pid::from_raw(child.id() as i32))
     }
 
-    fn deadline(&self) -> Instant {
-        self.permit.deadline().expect("our leases have a TTL")
-    }
-
-    /// Returns when there is only just time left to stop the command before the lease's deadline.
+    /// Returns when there is only just time left to stop the command before the lease's deadline. A job under
+    /// rates alone has none.
     async fn nearly_lost(&self) {
-        while Instant::now() + self.kill_after < self.deadline() {
-            sleep_until((self.deadline() - self.kill_after).into()).await;
+        while let Some(deadline) = self.permit.deadline() {
+            if Instant::now() + self.kill_after >= deadline {
+                return;
+            }
+            sleep_until((deadline - self.kill_after).into()).await;
         }
+        pending().await
     }
 
     /// Sends SIGTERM to every descendant that hasn't had one, and waits for all of them to end, for
     /// as long as `kill_after` and the lease allow.
     async fn terminate(&self, already_signalled: Recipients, listener: &mut SignalListener) {
-        let kill_at = self.deadline().min(Instant::now() + self.kill_after);
+        let kill_at = Instant::now() + self.kill_after;
+        let kill_at = self.permit.deadline().map_or(kill_at, |deadline| deadline.min(kill_at));
         descendants::signal_all(SIGTERM, |process| !already_signalled.covers(process));
         descendants::signal_all(SIGCONT, |_| true);
         let all_gone = async {

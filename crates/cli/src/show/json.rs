@@ -2,23 +2,23 @@
 
 use std::time::{Duration, SystemTime};
 
-use redis_semaphore_client::{BStr, BString, Details, GroupStatus, Permit, Status};
+use redis_semaphore_client::{BStr, BString, Details, GroupStatus, Permit, Status, readable};
 use serde_json::{Value, json};
 
 use super::Overview;
-use super::text::{escape_invalid, is_steering};
+use super::text::is_steering;
 use super::time::{age, time_left};
 
 pub fn details(name: &BStr, details: &Details) -> String {
     let leases = details.leases.iter().map(|lease| {
         json!({
-            "owner": text(&lease.owner),
+            "owner": readable(&lease.owner),
             "token": lease.token,
             "permits": lease.permits,
             "slot": lease.slot,
             "slots": lease.slots,
             "revoked": lease.revoked,
-            "group": lease.group.as_ref().map(|id| text(id)),
+            "group": lease.group.as_ref().map(|id| readable(id)),
             "acquired_at": lease.acquired_at.map(unix_ms),
             "expires_at": lease.expires_at.map(unix_ms),
             "age": age(lease, details.server_time).map(ms),
@@ -27,13 +27,15 @@ pub fn details(name: &BStr, details: &Details) -> String {
     });
     let queue = details.queue.iter().map(|waiter| {
         json!({
-            "owner": text(&waiter.owner),
+            "owner": readable(&waiter.owner),
             "permits": waiter.permits,
             "priority": waiter.priority,
             "waited": ms(waiter.waited),
             "client_id": waiter.client_id,
             "limit": waiter.limit,
-            "group": waiter.group.as_ref().map(|id| text(id)),
+            "group": waiter.group.as_ref().map(|id| readable(id)),
+            "blocked_by": waiter.blocked_by.as_ref().map(|name| readable(name)),
+            "reason": waiter.reason,
         })
     });
     let mut object = summary(name, &details.status);
@@ -48,17 +50,18 @@ pub fn group(name: &BStr, id: &[u8], group: &GroupStatus) -> String {
 }
 
 fn with_group(mut object: Value, id: &[u8], group: &GroupStatus) -> Value {
-    object["group"] = json!(text(id));
+    object["group"] = json!(readable(id));
     object["group_used"] = json!(group.used);
     object["group_waiters"] = json!(group.waiters);
     object["group_limit"] = json!(group.limit);
+    object["group_paused"] = json!(ms(group.paused));
     object
 }
 
 pub fn top(Overview { queues, missing }: &Overview) -> String {
     let queues = queues.iter().map(|(node, queue)| {
         json!({
-            "name": text(&queue.name),
+            "name": readable(&queue.name),
             "waiters": queue.waiters,
             "waited": ms(queue.waited),
             "used": queue.used,
@@ -73,10 +76,10 @@ pub fn top(Overview { queues, missing }: &Overview) -> String {
 
 pub fn permit(permit: &Permit) -> String {
     let leases = permit.shares().iter().map(|share| {
-        json!({ "name": text(share.name()), "token": share.token(), "slots": share.slots() })
+        json!({ "name": readable(share.name()), "token": share.token(), "slots": share.slots() })
     });
     line(&json!({
-        "owner": text(permit.owner()),
+        "owner": readable(permit.owner()),
         "token": permit.token(),
         "slot": permit.slot(),
         "leases": Vec::from_iter(leases),
@@ -98,7 +101,7 @@ pub fn line(value: &Value) -> String {
 
 fn summary(name: &[u8], status: &Status) -> Value {
     let mut object = json!({
-        "name": text(name),
+        "name": readable(name),
         "limit": status.limit,
         "limit_set": status.limit_is_set,
         "used": status.used,
@@ -107,15 +110,13 @@ fn summary(name: &[u8], status: &Status) -> Value {
         "waiters": status.waiters,
         "token": status.token,
         "grace": ms(status.grace),
+        "reserved": status.reserved,
+        "paused": ms(status.paused),
     });
     if let Some(reason) = &status.grace_reason {
         object["grace_reason"] = json!(reason);
     }
     object
-}
-
-fn text(bytes: &[u8]) -> String {
-    escape_invalid(bytes, str::to_owned)
 }
 
 fn ms(duration: Duration) -> u128 {

@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use redis_semaphore_client::{BStr, BString, Details, GroupStatus, Status};
+use redis_semaphore_client::{BStr, BString, Details, GroupStatus, Status, Waiter};
 use tabwriter::TabWriter;
 
 use super::Overview;
 use super::text::{harmless, shown};
-use super::time::{age, grace_period, rounded, time_left};
+use super::time::{age, grace_period, rounded, rounded_up, time_left};
 
 pub fn details(name: &BStr, details: &Details) -> String {
     let Details { status, leases, queue, groups, server_time: now, .. } = details;
@@ -33,11 +33,13 @@ pub fn details(name: &BStr, details: &Details) -> String {
             waiter.priority.to_string(),
             rounded(waiter.waited),
             or_dash(waiter.limit),
+            hindrance(name, waiter),
             group_of(&waiter.group),
         ]
     });
     let holder_columns = ["HOLDER", "PERMITS", "SLOT", "TOKEN", "AGE", "LEFT", "GROUP"];
-    let waiter_columns = ["WAITER", "PERMITS", "PLACE", "PRIORITY", "WAITED", "LIMIT", "GROUP"];
+    let waiter_columns =
+        ["WAITER", "PERMITS", "PLACE", "PRIORITY", "WAITED", "LIMIT", "WHY", "GROUP"];
     let unused_columns = usize::from(groups.is_empty());
     format!(
         "{}: {}\n{}{}{}",
@@ -57,6 +59,15 @@ pub fn details(name: &BStr, details: &Details) -> String {
     )
 }
 
+/// What holds a waiter up, and where if that is at another of its names.
+fn hindrance(name: &BStr, waiter: &Waiter) -> String {
+    let reason = or_dash(serde_json::json!(waiter.reason).as_str());
+    match waiter.blocked_by.as_ref().filter(|other| *other != name) {
+        Some(other) => format!("{reason} at {}", shown(other)),
+        None => reason,
+    }
+}
+
 pub fn group(name: &BStr, id: &[u8], group: &GroupStatus) -> String {
     let section = group_section(&[(id.into(), group.clone())]);
     format!("{}: {}\n{section}", shown(name), summary(&group.status))
@@ -64,7 +75,14 @@ pub fn group(name: &BStr, id: &[u8], group: &GroupStatus) -> String {
 
 fn group_section(groups: &[(BString, GroupStatus)]) -> String {
     let rows = groups.iter().map(|(id, group)| {
-        [shown(id), or_dash(group.limit), group.used.to_string(), or_dash(group.waiters)]
+        let paused = (!group.paused.is_zero())
+            .then(|| format!(" (paused for {})", rounded_up(group.paused)));
+        [
+            shown(id) + &paused.unwrap_or_default(),
+            or_dash(group.limit),
+            group.used.to_string(),
+            or_dash(group.waiters),
+        ]
     });
     section(&["GROUP", "LIMIT", "USED", "WAITERS"], rows.collect(), groups.len() as u64)
 }
@@ -110,6 +128,12 @@ fn summary(status: &Status) -> String {
         Some(waiters) => format!("{waiters} waiting"),
         None => "queue unknown on a replica".into(),
     });
+    if status.reserved > 0 {
+        parts.push(format!("{} set aside", status.reserved));
+    }
+    if !status.paused.is_zero() {
+        parts.push(format!("paused for {}", rounded_up(status.paused)));
+    }
     if !status.grace.is_zero() {
         parts.push(grace_period(status.grace, status.grace_reason.as_deref()));
     }

@@ -2,7 +2,10 @@
 
 /// A name or an owner with escapes as in a shell's `$'...'`. Different bytes never look the same.
 pub fn shown(bytes: &[u8]) -> String {
-    escape_invalid(bytes, |text| harmless(&text.replace('\\', "\\\\")))
+    let escaped = bytes
+        .iter()
+        .flat_map(|byte| if *byte == b'\\' { b"\\\\" } else { std::slice::from_ref(byte) });
+    harmless(&redis_semaphore_client::readable(&Vec::from_iter(escaped.copied())))
 }
 
 /// Text without the characters that could steer a terminal or break a line.
@@ -17,11 +20,4 @@ pub fn harmless(text: &str) -> String {
 /// A control character, a line or paragraph separator, or a change of writing direction.
 pub fn is_steering(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-pub fn escape_invalid(bytes: &[u8], valid: impl Fn(&str) -> String) -> String {
-    let chunks = bytes.utf8_chunks();
-    chunks
-        .map(|chunk| format!("{}{}", valid(chunk.valid()), chunk.invalid().escape_ascii()))
-        .collect()
 }

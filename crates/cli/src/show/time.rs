@@ -12,8 +12,13 @@ pub fn rounded(duration: Duration) -> String {
         .to_string()
 }
 
+/// For a time that is left, which never reads as 0.
+pub fn rounded_up(left: Duration) -> String {
+    rounded(left.max(Duration::from_secs(1)))
+}
+
 pub fn grace_period(left: Duration, reason: Option<&str>) -> String {
-    let left = rounded(left.max(Duration::from_secs(1)));
+    let left = rounded_up(left);
     let cause = reason.map(|reason| format!(", after {}", harmless(reason)));
     format!("grace period for another {left}{}", cause.unwrap_or_default())
 }

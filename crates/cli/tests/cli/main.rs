@@ -9,6 +9,7 @@ mod monitoring;
 mod operating;
 mod options;
 mod packaging;
+mod rates;
 mod running;
 mod several;
 mod signalling;

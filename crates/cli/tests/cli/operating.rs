@@ -28,7 +28,7 @@ fn status_shows_holders_and_then_the_queue() {
     assert!(age < 60 && (age + left).abs_diff(3660) <= 1, "{table}");
     assert_eq!([rows[4][0], rows[4][5]], ["bob", "forever"]);
     assert_eq!(rows[7][..4], ["cy", "1", "1", "5"]);
-    assert_eq!([&rows[6][5..], &rows[7][5..]], [["LIMIT"], ["3"]]);
+    assert_eq!([&rows[6][5..], &rows[7][5..]], [["LIMIT", "WHY"], ["3", "limit"]]);
     assert!(output(&server.url(), &format!("status {NAME} --count 1")).contains("and 1 more"));
 
     let object = json_of(&server, &format!("status {NAME}"));
@@ -64,7 +64,7 @@ fn list_prints_a_table_json_or_metrics() {
     assert_eq!(rows(&table)[1..], [["api", "5 (set)", "0", "0", "0"], [NAME, "1", "1", "1", "0"]]);
     let expected = json!([{
         "name": "api", "limit": 5, "limit_set": true, "used": 0, "available": 5, "holders": 0,
-        "waiters": 0, "token": null, "grace": 0,
+        "waiters": 0, "token": null, "grace": 0, "reserved": 0, "paused": 0,
     }]);
     assert_eq!(json_of(&server, "list a*"), expected);
     assert_eq!(json_of(&server, "list nothing*"), json!([]));

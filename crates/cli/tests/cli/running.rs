@@ -162,7 +162,7 @@ fn our_own_failures_have_their_statuses() {
     run(&closed, "", "true").fails(69, "cannot reach");
     Process::start(&mut sem(&closed, "list")).fails(69, "cannot reach");
     run(&closed, &format!("--url {}", bare.url()), "true").fails(70, "loadmodule");
-    run("127.0.0.1:1", "", "true").fails(64, "redis://");
+    run("http://127.0.0.1:1", "", "true").fails(64, "redis://");
     run(&closed, "--ttl 30", "true").fails(64, "unit");
     run(&closed, "--limit 0", "true").fails(64, "--limit");
     run(&closed, "--no-wait --timeout 1s", "true").fails(64, "--timeout");

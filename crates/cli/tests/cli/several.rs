@@ -46,7 +46,7 @@ fn it_waits_for_all_and_stops_when_any_is_lost() {
     let server = Server::start();
     let mut operator = server.connect();
     operator.ok(format!("SEM.ACQUIRE {OTHER} LIMIT 1 OWNER other TTL 600000"));
-    let busy = format!("{NAME} or {OTHER} is busy");
+    let busy = format!("{OTHER} is busy: 1 of its 1 permits are in use");
     run(&server.url(), &format!("--and {OTHER} --no-wait"), "true").fails(75, &busy);
     let mut job = run(&server.url(), &format!("--and {OTHER} --ttl 10m"), UNTIL_TOLD);
     wait_for_waiters(&server, 1);
@@ -71,7 +71,10 @@ fn a_group_keeps_to_its_limit_and_status_shows_it() {
     let cells = rows(&table);
     assert_eq!(cells[2..4], [["GROUP", "LIMIT", "USED", "WAITERS"], ["acme", "1", "1", "1"]]);
     assert_eq!([cells[5][6], cells[6][6]], ["GROUP", "acme"]);
-    assert_eq!([&cells[8][5..], &cells[9][5..]], [["LIMIT", "GROUP"], ["5", "acme"]]);
+    assert_eq!(
+        [&cells[8][5..], &cells[9][5..]],
+        [["LIMIT", "WHY", "GROUP"], ["5", "group_limit", "acme"]]
+    );
     let object = json_of(&server, &format!("status {NAME}"));
     let group = json!({ "group": "acme", "group_used": 1, "group_waiters": 1, "group_limit": 1 });
     assert_eq!(object["groups"], json!([group]));

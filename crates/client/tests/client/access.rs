@@ -1,10 +1,13 @@
 //! URLs and logins, and what a user reads when they are wrong.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
 
 use redis_semaphore_client::{Client, Credentials, Error, Options};
-use testbed::{Launch, Port, Proxy, Server, wait_until};
+use testbed::{Cluster, Launch, Port, Proxy, Server, wait_until};
 
 use crate::support::*;
 
@@ -52,7 +55,11 @@ fn sentinels_have_a_login_of_their_own() {
     server.connect().ok("ACL SETUSER app on >data ~* +@all");
     let sentinel = lone_sentinel(&server, "requirepass watch");
     let url = format!("redis://app:data@127.0.0.1:{}/2?sentinel=main", sentinel.port());
-    assert_eq!(failure(&url).code(), Some("NOAUTH"));
+    let error = failure(&url);
+    assert!(
+        error.code() == Some("NOAUTH") && error.to_string().contains("add sentinel_password="),
+        "{error}"
+    );
     let _permit = ok(semaphore(&format!("{url}&sentinel_password=watch")).acquire());
     let clients = server.connect().ok("CLIENT LIST").text();
     assert!(clients.lines().any(|line| line.contains("user=app") && line.contains("db=2")));
@@ -78,11 +85,15 @@ fn a_url_for_the_wrong_kind_of_server_names_the_cause() {
 #[test]
 fn a_bad_url_is_explained_and_never_quoted() {
     for (url, cause) in [
-        ("127.0.0.1:6379", "write redis://"),
+        ("", "write redis://"),
+        ("http://127.0.0.1:6379", "write redis://"),
         ("redis://:hunter2@127.0.0.1:1,127.0.0.1:2", "node=HOST:PORT"),
         ("redis+sentinel://:hunter2@127.0.0.1", "?sentinel=SERVICE"),
         ("redis://:hunter2#@127.0.0.1", "percent-encoded"),
-        ("redis://:hunter2@127.0.0.1?db=1", "unknown option \"db\""),
+        ("redis://:hunter2@127.0.0.1?sockt_timeout=1", "unknown option \"sockt_timeout\""),
+        ("redis://127.0.0.1?socket_timeout=soon", "a number above 0"),
+        ("redis://127.0.0.1/first", "database"),
+        ("redis://127.0.0.1?keyPrefix=shop:", "names are used as given"),
         ("redis://127.0.0.1?node=127.0.0.1:1,127.0.0.1:2", "one HOST:PORT"),
         ("rediss://127.0.0.1?ssl_ca_certs=/nowhere.pem", "ssl_ca_certs"),
         ("rediss://127.0.0.1?ssl_cert_reqs=never", "write required or none"),
@@ -186,4 +197,99 @@ fn an_announced_address_is_mapped() {
     let client = Client::open_with(&(sentinel.url() + "?sentinel=main"), options).unwrap();
     let _permit = ok(client.semaphore(NAME).limit(1).acquire());
     assert_eq!(status(&real)["holders"], 1);
+}
+
+#[test]
+fn the_urls_of_other_clients_work() {
+    let server = Server::with(&["unixsocket redis.sock"]);
+    let (port, socket, mut admin) =
+        (server.port(), server.dir().join("redis.sock"), server.connect());
+    admin.ok("ACL SETUSER app on >own ~* +@all");
+    admin.ok("ACL SETUSER open on nopass ~* +@all");
+    admin.ok("CONFIG SET requirepass pw");
+    admin.ok("SELECT 3");
+    let redis_py =
+        "socket_timeout=5&health_check_interval=30&decode_responses=True&retry_on_timeout=true";
+    for url in [
+        format!("redis://127.0.0.1:{port}?db=3&password=pw"),
+        format!("redis://127.0.0.1:{port}/1?username=app&password=own&db=3&{redis_py}"),
+        format!("redis://:pw@:{port}/3/?family=0&commandTimeout=5000&maxRetriesPerRequest=3"),
+        format!(" REDIS://pw@127.0.0.1:{port}/3\n"),
+        format!("redis://open@127.0.0.1:{port}/3?Protocol=RESP3"),
+        format!("127.0.0.1:{port}/3?password=pw"),
+        format!("unix://:pw@{}?db=3", socket.display()),
+        format!("{}?db=3&password=pw", socket.display()),
+    ] {
+        let permit =
+            finish(semaphore(&url).acquire()).unwrap_or_else(|error| panic!("{url}: {error}"));
+        assert_eq!(admin.ok(format!("SEM.STATUS {NAME}"))["holders"], 1, "{url}");
+        ok(permit.release());
+    }
+}
+
+/// A stand-in on loopback, which answers every connection's first bytes with these and then closes it.
+fn answering(reply: &'static [u8]) -> (Port, String) {
+    let port = Port::reserve();
+    let listener = TcpListener::bind(("127.0.0.1", port.number())).unwrap();
+    thread::spawn(move || {
+        for mut connection in listener.incoming().flatten() {
+            drop(connection.read(&mut [0; 256]).and_then(|_| connection.write_all(reply)));
+        }
+    });
+    let url = format!("redis://127.0.0.1:{}", port.number());
+    (port, url)
+}
+
+#[test]
+fn a_proxy_or_another_service_is_named_with_its_cure() {
+    for (reply, cure) in [
+        (&b""[..], "connect to the server itself"),
+        (b"-ERR unknown command 'HELLO'\r\n", "connect straight to a server"),
+        (b"HTTP/1.1 400 Bad Request\r\n", "check the URL's port"),
+    ] {
+        let (_port, url) = answering(reply);
+        let message = failure(&url).to_string();
+        assert!(message.contains(cure), "{message}");
+    }
+}
+
+#[test]
+fn an_address_that_spreads_connections_over_a_primary_and_its_replicas_works() {
+    let [primary, first, second] = [(); 3].map(|()| Server::start());
+    first.follow(&primary);
+    second.follow(&primary);
+    let balancer = Proxy::to(primary.port());
+    balancer.spread(&[first.port(), primary.port(), second.port(), first.port(), second.port()]);
+    for _ in 0..10 {
+        assert!(ok(client(&balancer.url()).semaphore(OTHER).set_limit_if_unset(1)));
+        assert!(ok(client(&balancer.url()).semaphore(OTHER).unset_limit()));
+        let permit = ok(semaphore(&balancer.url()).try_acquire()).unwrap();
+        ok(permit.refresh());
+        ok(permit.release());
+    }
+}
+
+#[test]
+fn a_cluster_of_one_shard_behind_a_port_forward_names_the_option_that_works() {
+    let (cluster, nowhere) =
+        (Cluster::launch_sized(&Launch::with_module(&[]), 1, 0), Port::reserve());
+    cluster.nodes[0].connect().ok(format!("CONFIG SET cluster-announce-port {}", nowhere.number()));
+    let forward = Proxy::to(cluster.nodes[0].port());
+    let message = failure(&forward.url()).to_string();
+    assert!(message.contains("add ?direct=true"), "{message}");
+    ok(ok(semaphore(&(forward.url() + "?direct=true")).acquire()).release());
+}
+
+#[test]
+fn an_ipv6_address_works_first_or_as_a_further_node() {
+    let cluster = Cluster::launch_sized(&Launch::with_module(&[]), 1, 0);
+    let (node, dead) = (&cluster.nodes[0], Port::reserve());
+    // An IPv4 address in IPv6's form needs no interface that has one.
+    let address = format!("[::ffff:127.0.0.1]:{}", node.port());
+    for url in [
+        format!("redis://{address}"),
+        format!("redis://127.0.0.1:{}?node={address}", dead.number()),
+    ] {
+        ok(ok(semaphore(&url).acquire()).release());
+    }
 }

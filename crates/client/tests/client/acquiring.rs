@@ -180,7 +180,7 @@ fn an_operator_can_end_a_wait() {
     let evicted = start(semaphore.request().owner("me").acquire());
     let reset = start(semaphore.acquire());
     wait_for_count(&server, "waiters", 2);
-    ok(semaphore.evict("me"));
+    ok(semaphore.force_release("me"));
     assert_eq!(evicted.finish().unwrap_err(), Error::Cancelled);
     ok(semaphore.reset());
     assert_eq!(reset.finish().unwrap_err().code(), Some("UNBLOCKED"));

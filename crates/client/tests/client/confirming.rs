@@ -48,11 +48,11 @@ fn a_refresh_that_waits_for_a_full_disk_holds_up_no_other_lease() {
 }
 
 #[test]
-fn a_release_that_meets_an_outage_is_retried_after_its_caller_has_given_up() {
+fn a_release_that_meets_an_outage_is_retried_after_its_caller_has_moved_on() {
     let mut server = Server::with(&["semaphore.confirm all"]);
     let permit = ok(semaphore(&server.url()).acquire());
     server.kill();
-    assert!(finish(permit.release()).unwrap_err().is_transient());
+    ok(permit.release());
     server.restart();
     wait_for_count(&server, "holders", 0);
     assert_eq!(server.connect().info_int("semaphore_released"), 1);

@@ -1,9 +1,10 @@
 //! Waits and leases carry on while the primary changes under them.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use redis_semaphore_client::{Error, Permit, Result, Semaphore};
-use testbed::{Cluster, Port, Sentinels, Server, wait_until};
+use redis_semaphore_client::{Client, Error, Options, Permit, Result, Semaphore};
+use testbed::{Cluster, Port, Proxy, Sentinels, Server, wait_until};
 
 use crate::support::*;
 
@@ -198,4 +199,29 @@ fn a_wait_survives_a_demotion_and_a_try_sits_out_a_short_grace() {
     server.connect().ok("REPLICAOF NO ONE");
     assert!(ok(client.mutex("free").try_lock()).is_some());
     ok(waiter.finish().unwrap().release());
+}
+
+#[test]
+fn a_node_that_was_removed_from_its_cluster_does_not_empty_the_map() {
+    let cluster = Cluster::start(&[]);
+    let index = cluster.primary_of(NAME);
+    let (primary, removed) = (&cluster.nodes[index], &cluster.nodes[(index + 1) % 3 + 3]);
+    // The other nodes are slower to answer a lookup than the one in the URL.
+    let others = cluster.nodes.iter().filter(|node| node.port() != removed.port());
+    let proxies = Vec::from_iter(others.map(|node| (node.port(), Proxy::to(node.port()))));
+    proxies.iter().for_each(|(_, proxy)| proxy.delay(Duration::from_millis(20)));
+    let ports =
+        HashMap::<_, _>::from_iter(proxies.iter().map(|(port, proxy)| (*port, proxy.port())));
+    let options = Options::default()
+        .map_addresses(move |(host, port)| Ok((host, *ports.get(&port).unwrap_or(&port))));
+    let client = Client::open_with(&removed.url(), options).unwrap();
+    let holder = ok(client.semaphore(NAME).limit(1).ttl(SHORT_TTL * 2).acquire());
+    // This is what `redis-cli --cluster del-node` ends with.
+    removed.connect().ok("CLUSTER RESET SOFT");
+    for _ in 0..3 {
+        assert_eq!(ok(client.primaries()).len(), 3);
+    }
+    wait_for_refresh(&holder);
+    ok(holder.release());
+    assert_eq!(status(primary)["holders"], 0);
 }

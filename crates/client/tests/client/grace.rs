@@ -35,9 +35,9 @@ fn a_try_and_a_timeout_both_name_the_grace_period() {
 }
 
 #[test]
-fn a_user_without_the_status_gets_a_plain_timeout() {
+fn a_user_without_the_status_hears_of_it_too() {
     let server = server_in_grace();
     server.connect().ok("ACL SETUSER default -sem.status");
     let refusal = ok(semaphore(&server.url()).request().acquire_or_refusal(BRIEF)).unwrap_err();
-    assert_eq!(refusal, Refusal::Busy);
+    assert!(matches!(refusal, Refusal::Grace { reason: Some(_), .. }), "{refusal}");
 }

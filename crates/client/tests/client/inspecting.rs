@@ -58,8 +58,8 @@ fn adding_to_the_limit_is_never_repeated() {
     assert_eq!(ok(semaphore.add_to_limit(1)), 2, "a stale connection is no failure");
 
     admin.ok("CLIENT PAUSE 60000 WRITE");
-    let add = start(semaphore.add_to_limit(1));
-    wait_until("the call is held up", || admin.info_int("blocked_clients") == 1);
+    let mut add = start(semaphore.add_to_limit(1));
+    wait_until("the call is held up", || !add.is_done() && admin.info_int("blocked_clients") == 1);
     proxy.hold_replies();
     admin.ok("CLIENT UNPAUSE");
     wait_for_count(&server, "limit", 3);

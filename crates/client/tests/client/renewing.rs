@@ -56,8 +56,10 @@ fn a_release_during_a_renewal_is_no_loss_and_leaves_nothing() {
     let proxy = Proxy::to(server.port());
     let permit = ok(semaphore(&proxy.url()).acquire());
     proxy.delay(Duration::from_millis(400));
-    let (token, renewal) = (permit.token() as i64, start(permit.renew()));
-    wait_until("the server has renewed it", || status(&server)["token"].int() > token);
+    let (token, mut renewal) = (permit.token() as i64, start(permit.renew()));
+    wait_until("the server has renewed it", || {
+        !renewal.is_done() && status(&server)["token"].int() > token
+    });
     drop(renewal);
     ok(permit.release());
     assert_eq!(status(&server)["holders"], 0);

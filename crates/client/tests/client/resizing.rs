@@ -53,6 +53,6 @@ fn what_cannot_be_resized_says_why_and_stays_as_it_was() {
         assert_eq!(permit.permits(), 2);
     }
     assert_eq!(used(&server)[0], 4);
-    ok(semaphore.evict(plain.owner()));
+    ok(semaphore.force_release(plain.owner()));
     assert_eq!(finish(plain.resize(1)), Err(Error::Lost(Loss::Ended)));
 }

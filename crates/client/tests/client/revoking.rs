@@ -1,5 +1,7 @@
 //! A holder is told that it must leave. No lease here is refreshed while its test lasts.
 
+use std::time::Duration;
+
 use redis_semaphore_client::{Error, Loss};
 use testbed::{Proxy, Server};
 
@@ -31,7 +33,7 @@ fn only_the_evicted_holder_is_told_whether_it_waited_or_not() {
     let [evicted, spared] = [(); 2].map(|()| ok(semaphore.acquire()));
     let waiter = start(semaphore.acquire());
     wait_for_count(&server, "waiters", 1);
-    assert!(ok(operator.evict(evicted.owner())));
+    assert!(ok(operator.force_release(evicted.owner())));
     assert_eq!(finish(evicted.lost()), Loss::Ended);
     let successor = waiter.finish().unwrap();
     assert_eq!((spared.loss(), successor.loss()), (None, None));
@@ -64,4 +66,37 @@ fn after_a_reconnect_the_next_refresh_tells_of_a_revocation() {
     wait_for_refresh(&holder);
     operator.ok(format!("SEM.REVOKE {NAME} {}", holder.owner()));
     assert!(matches!(finish(holder.lost()), Loss::Ended | Loss::Revoked));
+}
+
+#[test]
+fn an_eviction_revokes_and_returns_once_the_holder_has_left() {
+    let server = Server::start();
+    let operator = semaphore(&server.url());
+    let holder = ok(semaphore(&server.url()).acquire());
+    assert!(!ok(operator.evict("nobody")));
+    assert_eq!(
+        finish(operator.evict_timeout(holder.owner(), Duration::ZERO)),
+        Err(Error::StillHeld)
+    );
+    let mut eviction = start(operator.evict(holder.owner()));
+    assert_eq!(finish(holder.lost()), Loss::Revoked);
+    assert!(ok(operator.try_acquire()).is_none() && !eviction.is_done());
+    drop(holder);
+    assert_eq!(eviction.finish(), Ok(true));
+}
+
+#[test]
+fn a_retry_gets_past_the_revoked_lease_of_an_attempt_whose_reply_was_lost() {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port());
+    let semaphore = semaphore(&proxy.url());
+    ok(ok(semaphore.acquire()).release());
+    proxy.hold_replies();
+    let request = semaphore.request();
+    let (owner, acquire) = (request.owner_id().to_owned(), start(request.acquire()));
+    wait_for_count(&server, "holders", 1);
+    server.connect().ok(format!("SEM.REVOKE {NAME} {owner}"));
+    proxy.sever();
+    proxy.resume();
+    ok(acquire.finish().unwrap().release());
 }

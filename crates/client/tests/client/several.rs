@@ -113,7 +113,7 @@ fn a_notice_about_any_name_loses_the_permit_and_the_release_frees_the_rest() {
         assert_eq!(used(&server), [0, 0]);
 
         let permit = ok(both[0].request().and(&both[1]).acquire());
-        assert!(ok(name.evict(permit.owner())));
+        assert!(ok(name.force_release(permit.owner())));
         assert_eq!(finish(permit.lost()), Loss::Ended);
         drop(permit);
         finish(client.idle());
@@ -220,6 +220,7 @@ fn names_of_two_clients_or_one_name_twice_are_refused() {
     let ([first, _], [_, foreign]) = (pair(&client(&server.url())), pair(&client(&server.url())));
     let error = finish(first.request().and(foreign).acquire()).unwrap_err();
     assert!(error.to_string().contains("one client"), "{error}");
-    assert_eq!(finish(first.request().and(&first).acquire()).unwrap_err().code(), Some("ERR"));
+    let error = finish(first.request().and(&first).acquire()).unwrap_err();
+    assert!(error.to_string().contains("given twice"), "{error}");
     assert_eq!(used(&server), [0, 0]);
 }

@@ -168,3 +168,16 @@ fn plain_sentinels_can_name_a_primary_that_speaks_tls() {
     let url = url.replacen(&format!(":{}", port.number()), &format!(":{}", sentinel.port()), 1);
     ok(semaphore(&format!("{url}&sentinel=main&sentinel_ssl=false")).status());
 }
+
+#[test]
+fn a_certificate_with_only_a_host_name_serves_a_node_that_is_reached_by_ip() {
+    let (certificates, port) = (Certificates::new(), Port::reserve());
+    let signed = "-CA ca.pem -CAkey ca.key -addext subjectAltName=DNS:redis.test -addext basicConstraints=CA:FALSE";
+    make_certificate(certificates.0.path(), "node", signed);
+    let _server = Server::with(&[&certificates.config(&port)]);
+    let url = certificates.url(&port, "ca");
+    let message = failure(&url).to_string();
+    assert!(message.contains("ssl_server_name="), "{message}");
+    ok(semaphore(&format!("{url}&ssl_server_name=redis.test")).status());
+    assert!(matches!(failure(&format!("{url}&ssl_server_name=other.test")), Error::Tls(_)));
+}

@@ -5,7 +5,9 @@ use redis_semaphore_core::{
     Acquire, Command, Event, Key, Name, Reason, Reply, Request, Start, Store,
 };
 
-use crate::server::{GRACE_MS, Server, acquire, lease, name, request, usual_start, waiting};
+use crate::server::{
+    GRACE_MS, Server, Shorthands, acquire, lease, name, request, usual_start, waiting,
+};
 
 fn numbered(number: u64) -> Name {
     name(&format!("order:{number:08}"))

@@ -7,7 +7,8 @@ use redis_semaphore_core::{
 };
 
 use crate::server::{
-    GRACE_MS, Server, acquire, brief, lease, name, refresh, release, request, resize, usual_start,
+    GRACE_MS, Server, Shorthands, acquire, brief, lease, name, refresh, release, request, resize,
+    usual_start,
 };
 
 const SHORT_MS: i64 = GRACE_MS / 2;

@@ -9,7 +9,8 @@ use redis_semaphore_core::{
 };
 
 use crate::server::{
-    Server, acquire, brief, lease, name, release, request, resize, seeded, set_limit, waiting,
+    Server, Shorthands, acquire, brief, lease, name, release, request, resize, seeded, set_limit,
+    waiting,
 };
 
 const CROWD: i64 = 6 * BATCH as i64;

@@ -9,10 +9,11 @@ use proptest::sample::select;
 use redis_semaphore_core::{
     BATCH, Command, Error, Event, Key, Name, Reason, Reply, Request, Store, Ttl,
 };
+use redis_semaphore_memory::MemoryHost;
 
-use crate::host::MemoryHost;
 use crate::server::{
-    GRACE_MS, Server, acquire, brief, lease, name, refresh, release, request, seeded, usual_start,
+    GRACE_MS, Server, Shorthands, acquire, brief, lease, name, refresh, release, request, seeded,
+    usual_start,
 };
 
 const CROWD: usize = 12_000;

@@ -5,11 +5,11 @@ use redis_semaphore_core::{
     Acquire, CallId, Command, Error, Event, FOREVER, Guard, Key, LeaseRef, Name, Outcome, Reply,
     Settlement, Start, StatusQuery, Store, Token, Ttl, UnixMs,
 };
+use redis_semaphore_memory::Memory;
 
-use crate::memory::Memory;
 use crate::model::{Answer, Grant, Lease, Model};
 use crate::server::{
-    Server, acquire, brief, lease, name, refresh, release, resize, seeded, usual_start,
+    Server, Shorthands, acquire, brief, lease, name, refresh, release, resize, seeded, usual_start,
 };
 use crate::steps::{Step, WINDOW_MS, group_id, step, step_with_windows};
 

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use redis_semaphore_core::{Lease, Needs};
 
-use crate::server::{GRACE_MS, name, seeded};
+use crate::server::{GRACE_MS, Shorthands, name, seeded};
 use crate::stage::Stage;
 
 const NAMES: [&str; 2] = ["s", "t"];

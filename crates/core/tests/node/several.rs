@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select, subsequence};
 
-use crate::server::{name, seeded};
+use crate::server::{Shorthands, name, seeded};
 use crate::stage::{Stage, transcript};
 
 const NAMES: [&str; 4] = ["s", "t", "u", "v"];

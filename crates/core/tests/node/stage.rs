@@ -14,7 +14,7 @@ use redis_semaphore_core::{
 };
 
 use crate::server::{
-    DEFAULT_TTL_MS, Server, lease, name, refresh, release, request, resize, usual_start,
+    DEFAULT_TTL_MS, Server, Shorthands, lease, name, refresh, release, request, resize, usual_start,
 };
 
 pub struct Stage {

@@ -2,7 +2,7 @@
 
 use redis_semaphore_core::{Command, Error, Key, MAX_TOKEN, Reply, Store};
 
-use crate::server::{START, Server, acquire, name, request, waiting};
+use crate::server::{START, Server, Shorthands, acquire, name, request, waiting};
 
 fn next_token(server: &mut Server, owner: &str) -> i64 {
     server.take(&name("s"), owner, &request(9, 10)).token

@@ -1,5 +1,6 @@
 //! The node, one story at a time. `stage.rs` explains the notation.
 
+use crate::server::Shorthands;
 use crate::stage::{Stage, transcript};
 
 #[test]

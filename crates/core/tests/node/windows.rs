@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use redis_semaphore_core::{Command, Key, Reply, Request, Settlement, Store, Token};
 
-use crate::server::{GRACE_MS, Server, acquire, brief, member, name, seeded, window};
+use crate::server::{GRACE_MS, Server, Shorthands, acquire, brief, member, name, seeded, window};
 use crate::stage::{Stage, transcript};
 
 const HOUR_MS: i64 = 3_600_000;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use redis_semaphore_core::leadership::{Link, Position, PrimaryNotice, Replica};
+use redis_semaphore_memory::{ITEM_BYTES, MemoryHost, Replicated};
 
 use super::setup::{Deployment, Oddity};
 use super::world::{Id, Item, NAMES, Packet, Report, SECOND, World};
-use crate::host::{ITEM_BYTES, MemoryHost, Replicated};
 
 /// What the module gets to see.
 pub enum News {

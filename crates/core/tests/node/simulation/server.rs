@@ -5,6 +5,7 @@ use std::mem::take;
 
 use redis_semaphore_core::leadership::{Hello, SentinelConfig, SentinelConnections};
 use redis_semaphore_core::{Action, Event, Now};
+use redis_semaphore_memory::{MemoryHost, Replicated};
 
 use super::bus::Bus;
 use super::clients::Clients;
@@ -14,8 +15,7 @@ use super::setup::{Confirm, Oddity};
 use super::world::{
     GRACE_MS, Id, Item, MS, NAMES, OUTSIDE, Packet, Reply, Request, SECOND, TTL_MS, World,
 };
-use crate::host::{MemoryHost, Replicated};
-use crate::server::{self, TICK_US, usual_start};
+use crate::server::{self, Shorthands, TICK_US, usual_start};
 
 pub struct Server {
     id: Id,

@@ -7,9 +7,9 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use redis_semaphore_core::Guard;
 use redis_semaphore_core::leadership::{MARGIN_MS, Message, Position};
+use redis_semaphore_memory::{Keyspace, Replicated};
 
 use super::setup::{Deployment, Setup};
-use crate::host::{Keyspace, Replicated};
 
 pub const MS: i64 = 1_000;
 pub const SECOND: i64 = 1_000_000;
