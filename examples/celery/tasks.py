@@ -7,13 +7,13 @@ import os
 import time
 
 from celery import Celery
-from redis_semaphore_native import Semaphore, SemaphoreConfig
+from redis_semaphore_native import Client
 
 URL = os.environ.get("REDIS_URL", "redis://127.0.0.1:6379")
 
 app = Celery("tasks", broker=URL, backend=URL)
 # Each forked worker opens connections of its own.
-exports = Semaphore(URL, SemaphoreConfig("example:exports", limit=2))
+exports = Client(URL).semaphore("semaphore:example:exports", limit=2)
 
 
 # The soft limit raises in the wait or in the block. Either way the task then holds nothing.

@@ -1,64 +1,28 @@
 """Runs each example as a user would, against a real server."""
 
-import os
 import re
 import signal
-import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import celery
 import pytest
-import redis
 import testbed
 from celery.exceptions import SoftTimeLimitExceeded
-from redis_semaphore_native import Semaphore, SemaphoreConfig
+from redis_semaphore_native import Client
 
 EXAMPLES = Path(__file__).resolve().parents[1]
 NAME = "semaphore:reports"
 PLAIN = {
     "redis-cli": [EXAMPLES / "plain/with_redis_cli.sh"],
     "redis-py": [sys.executable, EXAMPLES / "plain/with_redis_py.py"],
+    "redigo": [testbed.ROOT / "target/with_redigo"],
     "ioredis": ["node", EXAMPLES / "plain/with_ioredis.mjs"],
 }
 
 
-@pytest.fixture
-def server():
-    with testbed.server() as server:
-        yield server
-
-
-@pytest.fixture
-def client(server):
-    with redis.Redis.from_url(server.url, protocol=3, decode_responses=True) as client:
-        yield client
-
-
-@pytest.fixture
-def start(server, tmp_path):
-    (tmp_path / "redis-cli").symlink_to(testbed.cli_path())
-    environment = {
-        **os.environ,
-        "REDIS_URL": server.url,
-        "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
-    }
-    started = []
-
-    def start(command):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(
-            subprocess.Popen(command, env=environment, text=True, start_new_session=True, **pipes)
-        )
-        return started[-1]
-
-    yield start
-    for process in started:
-        # With the workers that it has forked.
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+def acquires(client):
+    return client.info("commandstats")["cmdstat_sem.acquire"]["calls"]
 
 
 def start_behind_a_holder(start, client, example, wait_ms):
@@ -75,8 +39,11 @@ def start_behind_a_holder(start, client, example, wait_ms):
 
 @pytest.mark.parametrize("example", PLAIN)
 def test_a_plain_client_waits_refreshes_and_releases(start, client, example):
-    # Longer than the 5 s timeout that the examples give their other calls.
-    process, _ = start_behind_a_holder(start, client, example, wait_ms=5500)
+    # Longer than the timeout that each example gives its other calls, or past one whole BLOCK.
+    is_sliced = example in ("redis-py", "redigo")
+    process, _ = start_behind_a_holder(start, client, example, wait_ms=0 if is_sliced else 5500)
+    if is_sliced:
+        testbed.wait_until("a second BLOCK", lambda: acquires(client) >= 3)
     client.execute_command("SEM.RELEASE", NAME, "a")
     output, errors = process.communicate(timeout=testbed.TIMEOUT_S)
 
@@ -106,7 +73,7 @@ def test_ioredis_does_not_send_an_acquire_again_when_its_connection_breaks(start
     _, errors = process.communicate(timeout=testbed.TIMEOUT_S)
 
     assert (process.returncode, "Connection is closed" in errors) == (1, True)
-    assert client.info("commandstats")["cmdstat_sem.acquire"]["calls"] == 2
+    assert acquires(client) == 2
 
 
 def test_a_killed_workers_permit_and_order_go_to_the_others(start, client):
@@ -132,24 +99,52 @@ def test_a_killed_workers_permit_and_order_go_to_the_others(start, client):
     assert client.info("semaphore")["semaphore_expired"] >= 1
 
 
-def test_tenants_keep_to_every_limit_and_a_quiet_one_passes_a_backlog(start):
-    demo = start([sys.executable, EXAMPLES / "tenants/demo.py"])
-    output, errors = demo.communicate(timeout=180)
-    assert demo.returncode == 0, errors
+def test_holders_and_waiters_in_go_and_python_go_on_past_a_frozen_primary(start):
+    with testbed.sentinels("semaphore.failover-grace 1000") as deployment:
+        addresses = ",".join(f"{testbed.HOST}:{each.port}" for each in deployment.sentinels)
+        old, *replicas = deployment.nodes
 
-    assert "the API got 2000 noisy calls" in output
-    peaks = [tuple(map(int, found)) for found in re.findall(r"at most (\d+) of (\d+)", output)]
-    assert len(peaks) == 4 and all(0 < peak <= limit for peak, limit in peaks), output
-    quiet = [tuple(map(int, found)) for found in re.findall(r"though (\d+) .*; (\d+) of", output)]
-    assert max(waiting for waiting, _ in quiet) > 1000, output
-    # The noisy tenant's five that were admitted, and as many whose grants were on their way.
-    assert max(passed for _, passed in quiet) <= 10, output
+        def both(steps):
+            commands = ([*PLAIN[example], str(steps)] for example in ("redigo", "redis-py"))
+            return [start(command, {"SENTINELS": addresses}) for command in commands]
+
+        def token_of(process):
+            return int(process.stdout.readline().removeprefix("acquired with token "))
+
+        def owners(server):
+            status = Client(server.url).semaphore(NAME).details()
+            return {lease.owner: lease.expires_at for lease in status.leases}, len(status.queue)
+
+        holders = both(100_000)
+        tokens = [token_of(holder) for holder in holders]
+        waiters = both(3)
+        testbed.wait_until("both wait", lambda: owners(old)[1] == 2)
+        for replica in replicas:
+            replica.catch_up(old)
+        old.freeze()
+        new = deployment.successor_of(old)
+        inherited = owners(new)[0]
+
+        def all_have_moved():
+            leases, waiting = owners(new)
+            return waiting == 2 and all(leases[owner] > at for owner, at in inherited.items())
+
+        testbed.wait_until("refreshes and waits on the new primary", all_have_moved)
+        assert len(inherited) == 2
+        for holder in holders:
+            holder.send_signal(signal.SIGINT)
+            assert "lost" not in holder.communicate(timeout=testbed.TIMEOUT_S)[1]
+        for waiter in waiters:
+            assert token_of(waiter) > max(tokens)
+            assert waiter.wait(testbed.TIMEOUT_S) == 0
+        assert owners(new) == ({}, 0)
+        old.thaw()
 
 
 def test_celery_workers_share_a_limit_and_a_soft_time_limit_leaks_nothing(start, server):
     options = ["--workdir", EXAMPLES / "celery", "-A", "tasks", "worker", "--concurrency", "4"]
     start([sys.executable, "-m", "celery", *options, "--pool", "prefork", "--without-mingle"])
-    exports = Semaphore(server.url, SemaphoreConfig("example:exports", limit=2))
+    exports = Client(server.url).semaphore("semaphore:example:exports", limit=2)
     with celery.Celery(broker=server.url, backend=server.url) as app:
 
         def export(seconds, **options):
@@ -162,10 +157,10 @@ def test_celery_workers_share_a_limit_and_a_soft_time_limit_leaks_nothing(start,
         with exports.hold(permits=2):
             expect_soft_limit(export(0, soft_time_limit=0.5))
             results = [export(0.1) for _ in range(8)]
-            testbed.wait_until("four waiting workers", lambda: exports.status().waiter_count == 4)
+            testbed.wait_until("four waiting workers", lambda: exports.status().waiters == 4)
         spans = [result.get(testbed.TIMEOUT_S) for result in results]
         expect_soft_limit(export(600, soft_time_limit=0.5))
 
     assert max(sum(began <= at < ended for began, ended in spans) for at, _ in spans) <= 2
     with exports.hold(permits=2, timeout=5):
-        assert exports.status().waiter_count == 0
+        assert exports.status().waiters == 0

@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { setImmediate } from "node:timers/promises";
 
 import { BusyError, CancelledError, ConfigError } from "redis-semaphore-native";
-import { blockUntil, command, NAME, server, until, untilStatus } from "./support.mjs";
+import { blockUntil, command, connections, NAME, server, until, untilStatus } from "./support.mjs";
 
 test("callers that share one object stay within its limit", async (t) => {
   const semaphore = (await server(t)).client.semaphore(NAME, { limit: 3 });
@@ -110,7 +110,7 @@ test("a wait that someone ends on the server is a CancelledError", async (t) => 
   await semaphore.setLimit(0);
   const refused = assert.rejects(semaphore.acquire({ owner: "job" }), CancelledError);
   await untilStatus(semaphore, "waiters", 1);
-  await semaphore.evict("job");
+  await semaphore.forceRelease("job");
   await refused;
 });
 
@@ -136,7 +136,5 @@ test("close cancels the waits, lets holders finish, and disconnects", async (t) 
   await lease.release();
   await Promise.all([closing, client.close()]);
   await assert.rejects(mutex.status(), { code: "CLOSED" });
-  await until("only redis-cli is connected", () =>
-    /^connected_clients:1\s/m.test(command(port, "INFO", "clients")),
-  );
+  await until("it has disconnected", () => connections(port) === 0);
 });

@@ -47,7 +47,11 @@ test("a wrong argument is named, and nothing is acquired", async (t) => {
 });
 
 test("a wrong URL is refused without showing its password", () => {
-  for (const url of ["http://:secret@127.0.0.1", ":secret@127.0.0.1", { password: "secret" }]) {
+  for (const url of [
+    "http://:secret@127.0.0.1",
+    "redis://:secret@127.0.0.1/x",
+    { password: "secret" },
+  ]) {
     assert.throws(() => new Client(url), is(ConfigError, "INVALID", /^(?!.*secret).*URL/));
   }
 });

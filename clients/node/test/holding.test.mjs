@@ -32,19 +32,19 @@ test("a grant that was lost behind a blocked event loop starts no work", async (
   const semaphore = client.semaphore(NAME, { limit: 2 });
   const other = await semaphore.acquire();
   const held = semaphore.hold({ owner: "job" }, assert.fail);
-  blockUntil("the job is evicted", () => command(port, "SEM.RELEASE", NAME, "job") === "1");
+  blockUntil("the job is released", () => command(port, "SEM.RELEASE", NAME, "job") === "1");
   // Notices arrive in order, so the other lease's shows that the job's has arrived.
   command(port, "SEM.RELEASE", NAME, other.owner);
   blockUntil("the other lease is told", () => other.loss);
   await assert.rejects(held, LeaseLostError);
 });
 
-test("the signal aborts at an eviction, whenever it is first read", async (t) => {
+test("the signal aborts at a forced release, whenever it is first read", async (t) => {
   const semaphore = (await server(t)).client.semaphore(NAME, { limit: 3 });
   const [early, late, kept] = await Promise.all([1, 2, 3].map(() => semaphore.acquire()));
   const signals = [early.signal, kept.signal];
-  await semaphore.evict(late.owner);
-  await semaphore.evict(early.owner);
+  await semaphore.forceRelease(late.owner);
+  await semaphore.forceRelease(early.owner);
   await untilLost(early);
   assert.ok(early.signal.reason instanceof LeaseLostError);
   assert.equal(early.signal.reason.reason, "ended");
@@ -73,11 +73,11 @@ test("hold releases after an error, and passes it on", async (t) => {
   await assert.rejects(mutex.hold(throwing), own);
   assert.equal((await mutex.status()).used, 0);
   await assert.rejects(
-    mutex.hold((lease) => mutex.evict(lease.owner).then(throwing)),
+    mutex.hold((lease) => mutex.forceRelease(lease.owner).then(throwing)),
     own,
   );
   const aborted = mutex.hold(({ owner, signal }) =>
-    Promise.all([sleep(60_000, null, { signal }), mutex.evict(owner)]),
+    Promise.all([sleep(60_000, null, { signal }), mutex.forceRelease(owner)]),
   );
   await assert.rejects(aborted, LeaseLostError);
 });
@@ -90,7 +90,7 @@ test("a lease is released once, however often it is asked", async (t) => {
   await first[Symbol.asyncDispose]();
   assert.ok(await mutex.check("job", second.token));
 
-  await mutex.evict("job");
+  await mutex.forceRelease("job");
   await assert.rejects(second[Symbol.asyncDispose](), LeaseLostError);
   await second[Symbol.asyncDispose]();
 });
@@ -108,6 +108,28 @@ test("finished work keeps its result if only the release fails", async (t) => {
   command(port, "ACL", "SETUSER", "default", "-sem.release");
   const warned = once(process, "warning");
   assert.equal(await semaphore.hold(() => "done"), "done");
-  assert.match((await warned)[0].message, /end with its TTL.*NOPERM/);
-  await assert.rejects((await semaphore.acquire()).release(), { code: "NOPERM" });
+  assert.match((await warned)[0].message, /ends with its TTL.*NOPERM/);
+  await (await semaphore.acquire()).release();
+});
+
+test("an eviction returns once the holder has left", async (t) => {
+  const mutex = (await server(t)).client.mutex(NAME);
+  const lease = await mutex.acquire();
+  await assert.rejects(mutex.evict(lease.owner, { timeout: 50 }), { code: "STILL_HELD" });
+  const evicted = mutex.evict(lease.owner);
+  await untilLost(lease);
+  assert.equal(await mutex.tryAcquire(), null);
+  await assert.rejects(lease.release(), { reason: "revoked" });
+  assert.deepEqual([await evicted, await mutex.evict(lease.owner)], [true, false]);
+});
+
+test("a lease is refreshed and renewed on demand", async (t) => {
+  const mutex = (await server(t)).client.mutex(NAME);
+  const lease = await mutex.acquire();
+  const first = lease.token;
+  await lease.refresh();
+  await lease.renew();
+  assert.ok(lease.token > first && (await mutex.check(lease.owner, lease.token)));
+  await mutex.forceRelease(lease.owner);
+  await assert.rejects(lease.refresh(), LeaseLostError);
 });

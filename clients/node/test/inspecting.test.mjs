@@ -19,6 +19,8 @@ test("limits are set, changed and unset", async (t) => {
     token: null,
     grace: 0,
     graceReason: null,
+    reserved: 0,
+    paused: 0,
   });
   assert.deepEqual([await semaphore.unsetLimit(), await semaphore.unsetLimit()], [true, false]);
 });

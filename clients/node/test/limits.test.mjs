@@ -1,13 +1,10 @@
-// Several limits in one wait, groups, resizing, several slots and rates.
+// Several limits in one wait, groups, resizing and several slots.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { Client } from "redis-semaphore-native";
-import { NAME, script, server, untilLost, untilStatus } from "./support.mjs";
-
-const LONG = 600_000;
-const used = (...all) => Promise.all(all.map(async (one) => (await one.status()).used));
+import { NAME, server, untilLost, untilStatus, used } from "./support.mjs";
 
 test("one wait takes every name, each with its own options", async (t) => {
   const { client } = await server(t);
@@ -72,7 +69,7 @@ test("a group has its own limit and status", async (t) => {
   await untilStatus(semaphore, "waiters", 1);
   assert.ok(await semaphore.tryAcquire({ ...options, group: "other" }));
   const { status, leases, queue } = await semaphore.details();
-  assert.deepEqual(await acme.status(), { status, used: 1, waiters: 1, limit: 1 });
+  assert.deepEqual(await acme.status(), { status, used: 1, waiters: 1, limit: 1, paused: 0 });
   const groups = [...leases, ...queue].map(({ group }) => group);
   assert.deepEqual(groups.sort(), ["acme", "acme", "other"]);
 
@@ -93,34 +90,39 @@ test("a lease is resized until its release", async (t) => {
   await assert.rejects(lease.resize(1), { code: "INVALID", message: /released/ });
 });
 
-test("a rate's cost outlasts the release, and can be refunded after it", async (t) => {
+test("groups share by their weights", async (t) => {
+  const semaphore = (await server(t)).client.semaphore(NAME);
+  await semaphore.setLimit(0);
+  const stop = new AbortController();
+  for (const [group, groupWeight] of Object.entries({ large: 3, small: 1 })) {
+    const wait = () => semaphore.acquire({ group, groupWeight, signal: stop.signal });
+    for (let call = 0; call < 8; call++) wait().catch(() => {});
+  }
+  await untilStatus(semaphore, "waiters", 16);
+  await semaphore.setLimit(8);
+  assert.deepEqual(await used(semaphore.group("large"), semaphore.group("small")), [6, 2]);
+  stop.abort();
+});
+
+test("a refusal says what is in the way", async (t) => {
   const { client } = await server(t);
-  const [calls, tokens] = [
-    client.mutex("calls"),
-    client.rateLimiter("tokens", { limit: 100, window: LONG }),
-  ];
-  const options = { persist: true, and: [{ of: tokens, permits: 80 }] };
-  const share = await calls.hold(options, (lease) => lease.share(tokens));
-  assert.deepEqual(await used(calls, tokens), [0, 80]);
-  const next = tokens.acquire({ permits: 50 });
-  await untilStatus(tokens, "waiters", 1);
-  assert.equal(await share.refund(30), 50);
-  assert.equal((await next).permits, 50);
-});
+  const [mutex, rate] = [client.mutex("m"), client.rateLimiter("r", { limit: 1, window: 60_000 })];
+  const refusal = (wait) => wait.then(assert.fail, (error) => error);
+  const lease = await mutex.acquire({ and: [rate] });
+  const full = await refusal(mutex.acquire({ timeout: 0 }));
+  assert.deepEqual([full.semaphore, full.reason, full.retryAfter], ["m", "limit", null]);
+  const crowded = await refusal(mutex.acquire({ maxWaiters: 0 }));
+  assert.deepEqual([crowded.name, crowded.reason], ["BusyError", "max_waiters"]);
+  await lease.release();
+  const spent = await refusal(mutex.acquire({ timeout: 10, and: [rate] }));
+  assert.equal(spent.semaphore, "r");
+  assert.ok(spent.retryAfter > 1000 && spent.retryAfter <= 61_000, spent.retryAfter);
 
-test("a rate admits again once its window has passed", async (t) => {
-  const rate = (await server(t)).client.rateLimiter(NAME, { limit: 1, window: 300 });
-  const started = performance.now();
-  for (let call = 0; call < 3; call++) await rate.hold(({ signal }) => signal.throwIfAborted());
-  assert.ok(performance.now() - started > 590);
-});
-
-test("a rate's lease holds up no close, and outlasts its process", async (t) => {
-  const { client, url } = await server(t);
-  const code = `
-    await client.rateLimiter("rate", { limit: 9, window: ${LONG} }).acquire({ permits: 4 });
-    await client.close();
-    console.log("closed");`;
-  assert.equal((await script(url, code)).stdout, "closed\n");
-  assert.deepEqual(await used(client.semaphore("rate")), [4]);
+  for (const paused of [mutex, mutex.group("acme")]) {
+    assert.ok((await paused.pause(600_000)) > 500_000);
+    const { reason, retryAfter } = await refusal(mutex.acquire({ timeout: 0, group: "acme" }));
+    assert.ok(reason === "paused" && retryAfter > 500_000);
+    await paused.resume();
+  }
+  assert.ok(await mutex.tryAcquire({ group: "acme" }));
 });

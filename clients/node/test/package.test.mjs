@@ -46,9 +46,15 @@ test("the package", async (t) => {
     assert.match(await node("manual.mjs"), /done\n$/);
   });
 
-  await t.test("says what to do on a platform that it wasn't built for", async () => {
-    const addon = `build/${process.platform}-${process.arch}.node`;
-    await rm(join(project, "node_modules/redis-semaphore-native", addon));
-    await assert.rejects(node("both.mjs"), /no addon that loads on .*make dist-node/);
-  });
+  await t.test(
+    "names the cures if a bundler or the platform leaves it without its addon",
+    async () => {
+      const addon = `build/${process.platform}-${process.arch}.node`;
+      await rm(join(project, "node_modules/redis-semaphore-native", addon));
+      await assert.rejects(
+        node("both.mjs"),
+        /no addon that loads on .* as external.*make dist-node/,
+      );
+    },
+  );
 });

@@ -88,3 +88,9 @@ export function script(url, code) {
   const flags = ["--expose-gc", "--input-type=module", "-e", source];
   return run(process.execPath, flags, { cwd: PACKAGE, timeout: TIMEOUT_MS });
 }
+
+export const used = (...all) => Promise.all(all.map(async (one) => (await one.status()).used));
+
+export function connections(port) {
+  return Number(/^connected_clients:(\d+)/m.exec(command(port, "INFO", "clients"))[1]) - 1;
+}

@@ -1,8 +1,6 @@
 """What the tests share: one way to drive both forms, and ways to wait."""
 
 import asyncio
-import random
-import socket
 import subprocess
 import sys
 import textwrap
@@ -145,24 +143,9 @@ def wait_until_idle(semaphore):
 
 
 @contextmanager
-def reserved_port():
-    """As the testbed does it: a UDP socket of the same number keeps other tests away."""
-    for port in random.sample(range(12_000, 32_000), 1000):
-        with socket.socket(type=socket.SOCK_DGRAM) as claim:
-            try:
-                claim.bind((HOST, port))
-                socket.create_server((HOST, port)).close()
-            except OSError:
-                continue
-            yield port
-            return
-    raise OSError("no free port")
-
-
-@contextmanager
 def one_node_cluster(*config):
     with (
-        reserved_port() as bus,
+        testbed.reserved_port() as bus,
         testbed.server("cluster-enabled yes", f"cluster-port {bus}", *config) as node,
     ):
         admin = redis.Redis(HOST, node.port)

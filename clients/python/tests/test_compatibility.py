@@ -113,7 +113,9 @@ def test_one_program_sees_the_same_from_both(client, name):
             try:
                 outcome = step()
             except library.RedisSemaphoreError as error:
-                outcome = type(error).__name__
+                # Ours are finer, so this is the nearest class that both have.
+                names = (each.__name__ for each in type(error).__mro__)
+                outcome = next(name for name in names if hasattr(theirs, name))
             if dataclasses.is_dataclass(outcome):
                 fields = ("success", "used_slots", "available", "limit", "is_owner")
                 outcome = [getattr(outcome, field, None) for field in fields]

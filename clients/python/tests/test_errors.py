@@ -8,13 +8,13 @@ import pytest
 import redis
 import testbed
 from redis_semaphore_native import (
-    AcquireTimeoutError,
     CommandDeniedError,
     LockLostError,
     PermanentBackendError,
     RedisConnectionError,
     Semaphore,
     SemaphoreConfig,
+    UnavailableError,
 )
 from support import is_idle, queued, soon, until
 from testbed import HOST
@@ -49,8 +49,8 @@ def test_a_bad_setting_is_named(option, value):
 def test_other_bad_arguments_are_named(client, config):
     with pytest.raises(ValueError, match="from 1 to 64"):
         config(100, slot=True, permits=65)
-    with pytest.raises(ValueError, match="write redis://"):
-        Semaphore("localhost:6379", config())
+    with pytest.raises(ValueError, match="redis://"):
+        Semaphore("http://localhost:6379", config())
     with pytest.raises(ValueError, match="ReacquirePolicy"):
         config(reacquire_policy="count")
     with pytest.raises(TypeError, match="master_for"):
@@ -133,7 +133,7 @@ async def test_a_timeout_holds_against_a_silent_server_and_leaves_nothing(
     async with form.holding(semaphore):
         pass
     proxy.hold_replies()
-    with pytest.raises(AcquireTimeoutError, match="not answering"):
+    with pytest.raises(UnavailableError, match="no reply in time"):
         await form.acquire(semaphore.hold(timeout=0.1))
     assert observer.status().used_slots == 1
     proxy.resume()

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 import redis
-from redis_semaphore_native import Mutex, Semaphore
+from redis_semaphore_native import Client, Mutex, Semaphore
 from support import (
     SHORT_LEASE,
     in_thread,
@@ -182,14 +182,23 @@ def test_a_thread_that_outlives_the_main_one_can_still_connect(server, name):
         assert job.communicate(timeout=TIMEOUT_S)[0] == "True\n"
 
 
-def test_a_process_that_exits_without_releasing_leaves_its_lease_to_lapse(server, client, name):
-    source = """
-        import sys
-        from redis_semaphore_native import Mutex
-        Mutex(sys.argv[1], sys.argv[2], lock_timeout=600).acquire()
+@pytest.mark.parametrize(("persist", "left"), [(False, 0), (True, 1)])
+def test_an_exit_releases_what_a_daemon_thread_holds(server, name, persist, left):
+    source = f"""
+        import sys, threading
+        from redis_semaphore_native import Client
+        mutex, is_in = Client(sys.argv[1]).mutex(sys.argv[2], ttl=600), threading.Event()
+
+        def work():
+            with mutex.hold(persist={persist}):
+                is_in.set()
+                threading.Event().wait()
+
+        threading.Thread(target=work, daemon=True).start()
+        is_in.wait()
     """
     output_of(source, server.url, name)
-    assert Mutex(client, name).status().used_slots == 1
+    assert Client(server.url).mutex(name).status().used == left
 
 
 @pytest.mark.parametrize("block", ["semaphore", "semaphore.hold()"])

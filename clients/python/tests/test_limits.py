@@ -128,6 +128,6 @@ def test_bad_rates_are_named(client, rate):
         with pytest.raises(ValueError, match=f"^{option} must be"):
             RateLimiter(client, "calls", *arguments)
     with pytest.raises(ValueError, match=r"^cost must be"):
-        rate.acquire(0)
+        rate.acquire(-1)
     with pytest.raises(ValueError, match="needs a release"):
         rate.acquire(also=[Mutex(client, "report")])

@@ -7,7 +7,7 @@ from testbed import HOST, ROOT, TIMEOUT_S
 
 
 def test_the_manuals_programs_run(own_server):
-    pages = (ROOT / "README.md").read_text() + (ROOT / "docs/python.md").read_text()
+    pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
     sources = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     assert sources
     for source in sources:

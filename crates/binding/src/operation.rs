@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use redis_semaphore_client::{BString, Call, Client, readable};
+use redis_semaphore_client::{BString, Call, Client, Status, readable};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use crate::{Result, duration, read};
 
@@ -39,6 +38,12 @@ enum Operation {
     Reset,
 }
 
+#[derive(Serialize)]
+struct Listed {
+    name: String,
+    status: Status,
+}
+
 /// Runs `{"operation": "set_limit", "name": "jobs", "limit": 3}` or the like, and gives the result as JSON.
 pub async fn perform(client: Client, order: String) -> Result<String> {
     let Order { name, operation } = read(&order)?;
@@ -46,10 +51,8 @@ pub async fn perform(client: Client, order: String) -> Result<String> {
     match operation {
         Operation::List => {
             let found = client.list(name).await?.into_iter();
-            Ok(json!(Vec::from_iter(
-                found.map(|(name, status)| json!({ "name": readable(&name), "status": status }))
-            ))
-            .to_string())
+            let listed = found.map(|(name, status)| Listed { name: readable(&name), status });
+            Ok(text(Vec::from_iter(listed)))
         }
         Operation::Status { group: None } => json(semaphore.status()).await,
         Operation::Status { group: Some(id) } => json(semaphore.group(id).status()).await,
@@ -84,5 +87,9 @@ pub async fn perform(client: Client, order: String) -> Result<String> {
 }
 
 async fn json(call: Call<redis_semaphore_client::Result<impl Serialize>>) -> Result<String> {
-    Ok(serde_json::to_string(&call.await?).expect("a result has only text and numbers"))
+    Ok(text(call.await?))
+}
+
+fn text(result: impl Serialize) -> String {
+    serde_json::to_string(&result).expect("a result has only text and numbers")
 }

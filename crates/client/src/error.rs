@@ -108,6 +108,10 @@ pub enum Loss {
 }
 
 impl Error {
+    pub(crate) fn is_replacement(&self) -> bool {
+        matches!(self, Self::Server { code, message } if code == "UNBLOCKED" && message.contains("same owner"))
+    }
+
     /// Whether the same call may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
         match self {

@@ -9,6 +9,8 @@ library. Leaving a block stops its servers, and raises if one crashed or the mod
 
 import atexit
 import functools
+import random
+import socket
 import subprocess
 import threading
 import time
@@ -144,6 +146,21 @@ def cluster(*config: str) -> Iterator[Cluster]:
     """Three primaries, then their replicas in the same order."""
     with _running("cluster", *_named("config", config)) as ports:
         yield Cluster([Server(port) for port in ports])
+
+
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """A port for another program. As in the harness, a UDP socket keeps other tests away."""
+    for port in random.sample(range(12_000, 32_000), 1000):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim:
+            try:
+                claim.bind((HOST, port))
+                socket.create_server((HOST, port)).close()
+            except OSError:
+                continue
+            yield port
+            return
+    raise OSError("no free port")
 
 
 @contextmanager

@@ -68,9 +68,9 @@ class Request:
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
         self.target, self.group = target, options.get("group")
         self.parts = [_part(target, permits, slot), *_further(options.get("also", ()))]
-        if any(part.target.connection is not target.connection for part in self.parts):
+        if {part.target.connection for part in self.parts} != {target.connection}:
             raise ValueError("the limits of one wait must be made with the same client or URL")
-        self.has_lease = any(part.target.kind != "rate" for part in self.parts)
+        self.has_lease = {part.target.kind for part in self.parts} != {"rate"}
         self.timeout = seconds_or_none("timeout", options.get("timeout", target.timeout), 0)
         self._options = rust.dump(_for_rust(self.parts, {"priority": target.priority, **options}))
 

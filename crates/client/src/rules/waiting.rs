@@ -216,6 +216,10 @@ impl Rules {
             claim.stage = Stage::Returning;
             return self.withdraw(id, Some(Caller::Claim));
         }
+        // That attempt has arrived late, and has taken this one's place in the queue.
+        if is_own && claim.caller.is_some() && failure.error.is_replacement() {
+            return self.attempt(id);
+        }
         if !self.may_retry(id, &failure) {
             return self.end_wait(id, failure.error.grace().ok_or(failure.error));
         }

@@ -171,6 +171,10 @@ impl LeaseIndex {
         self.kept_lease(name, owner).is_some_and(|kept| kept.has_grown)
     }
 
+    pub fn token_of(&self, name: &Name, owner: &Owner) -> Option<Token> {
+        self.kept_lease(name, owner).and_then(|kept| kept.lease.details.token)
+    }
+
     pub fn has_any_of(&self, name: &Name) -> bool {
         !self.is_empty() && self.entries_of(name, None).next().is_some()
     }

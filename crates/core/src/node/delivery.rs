@@ -11,8 +11,8 @@ use crate::lease_index::Notice;
 use crate::queue::{Queue, Wait};
 use crate::semaphore::Reclaim;
 use crate::{
-    Action, BATCH, CallId, Error, EventKind, Grants, Guard, HOLD_US, Host, InboxEvent, LeaseId,
-    Outcome, Reply,
+    Action, BATCH, CallId, Error, EventKind, Grant, Grants, Guard, HOLD_US, Host, InboxEvent,
+    LeaseId, Outcome, Reply,
 };
 
 /// How safe a write must be before its reply leaves.
@@ -387,18 +387,25 @@ impl Node {
 
     /// Has the grants of a reply released that nobody will read.
     pub(super) fn take_back(&mut self, reply: &Reply) {
-        reply.grants().for_each(|grants| self.take_back_grants(grants));
+        reply.grants().for_each(|grants| self.take_back_grants(grants, false));
     }
 
     fn take_back_event(&mut self, event: &InboxEvent) {
         if let Some(grants) = event.grants() {
-            self.take_back_grants(grants);
+            self.take_back_grants(grants, true);
         }
     }
 
-    /// A renewed lease stays: its owner knew of it before, and may be at work.
-    fn take_back_grants(&mut self, grants: &Grants) {
-        for grant in grants.parts.iter().filter(|grant| !grant.renewed) {
+    /// A renewed lease stays: its owner knew of it before, and may be at work. So does what a window counted,
+    /// if a retry may have taken that over with the leases. The index has all of an inbox's leases.
+    fn take_back_grants(&mut self, grants: &Grants, is_from_inbox: bool) {
+        let has_moved_on = |lease: &Grant| {
+            let token = self.leases.token_of(&lease.name, &grants.owner);
+            token.map_or(is_from_inbox, |token| token != lease.token)
+        };
+        let keeps_count = grants.parts.iter().filter(|it| it.counted.is_none()).any(has_moved_on);
+        let stays = |grant: &Grant| grant.renewed || keeps_count && grant.counted.is_some();
+        for grant in grants.parts.iter().filter(|grant| !stays(grant)) {
             let reclaim = Reclaim::undelivered(&grants.owner, grant);
             self.active.reclaim(&grant.name, reclaim, self.now);
         }

@@ -296,6 +296,26 @@ fn a_grant_that_is_not_delivered_counts_nothing() {
 }
 
 #[test]
+fn nor_does_one_with_a_lease_unless_a_retry_has_taken_it_over() {
+    let retry = "3> acquire s,r@9/1000 a\n3< granted a\n";
+    let finished = format!("{retry}3> release s a\n3< ok\n");
+    for (meanwhile, counted) in [("", 0), (retry, 1), (&finished, 1)] {
+        transcript(&format!(
+            "1> listen box
+             1< []
+             1> pause s 10
+             1< 10
+             2> acquire s,r@9/1000 a inbox=box block=0
+             2< WAITING
+             * wait 20
+             {meanwhile}* close 1
+             ? used r
+             = {counted}"
+        ));
+    }
+}
+
+#[test]
 fn a_refusal_says_why_and_when_to_try_again() {
     transcript(
         "1> acquire s@3,r/100 a group=g grouplimit=1

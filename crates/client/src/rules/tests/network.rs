@@ -327,8 +327,9 @@ impl Network {
     /// One direction of one link holds everything up, and then delivers it, even if the link has been given up.
     pub fn stall_a_link(&mut self, length: Duration) {
         if let Some(id) = self.any_wire() {
-            self.wires.get_mut(&id).unwrap().clear_at[self.random.random_range(0..2)] =
-                self.now + length;
+            let clear_at = &mut self.wires.get_mut(&id).unwrap().clear_at;
+            let clear_at = &mut clear_at[self.random.random_range(0..2)];
+            *clear_at = (self.now + length).max(*clear_at);
         }
     }
 
