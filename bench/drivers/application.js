@@ -8,7 +8,8 @@ import { Semaphore } from "redis-semaphore";
 
 import ours from "../../clients/node/build/index.js";
 
-const { kind, lease, port, name, limit, count, ttl_ms, hold_ms } = JSON.parse(process.argv[2]);
+const scenario = JSON.parse(process.argv[2]);
+const { kind, lease, port, name, limit, count, ttl_ms, hold_ms, at_once = 1 } = scenario;
 
 // Each gives a function that acquires, and resolves to something with a release().
 const connect = {
@@ -31,9 +32,10 @@ const connect = {
 const acquire = connect[lease]();
 
 async function cycle() {
-  async function pairs() {
-    for (let done = 0; done < count; done++) await (await acquire()).release();
+  async function task() {
+    for (let done = 0; done < count / at_once; done++) await (await acquire()).release();
   }
+  const pairs = () => Promise.all(Array.from({ length: at_once }, task));
   // The compiler needs a while to warm up.
   for (let round = 0; round < 3; round++) await pairs();
   return pairs;

@@ -32,7 +32,7 @@ class Scenario:
     hold_ms: int = 0
 
 
-Semaphore = redis_semaphore.Semaphore | redis_semaphore_native.Semaphore
+Semaphore = redis_semaphore.Semaphore | redis_semaphore_native.NamedSemaphore
 Work = Callable[[], Awaitable[object]]
 
 
@@ -42,8 +42,8 @@ def semaphores(
     """Gives a task its semaphore. Ours is shared, but one of the peer's holds only one lease."""
     name, limit, ttl_s = scenario.name, scenario.limit, scenario.ttl_ms / 1000
     if scenario.lease == "ours":
-        settings = redis_semaphore_native.SemaphoreConfig(name, limit, lock_timeout=ttl_s)
-        shared = redis_semaphore_native.Semaphore(f"redis://127.0.0.1:{scenario.port}", settings)
+        ours = redis_semaphore_native.Client(f"redis://127.0.0.1:{scenario.port}")
+        shared = ours.semaphore(f"semaphore:{name}", limit, ttl_s)
         return lambda: shared
     config = redis_semaphore.SemaphoreConfig(name, limit, lock_timeout=ttl_s)
     return lambda: redis_semaphore.Semaphore(client, config)

@@ -35,7 +35,7 @@ def block(rounds: int) -> list[Figure]:
     """One uncontended acquire and release after another: the process's CPU, and the time."""
     figures = []
     for kind, title, rivals, bounds in [
-        ("cycle", "One acquire and release in a task", RIVALS, {PY: 2.0, NPM: 1.0}),
+        ("cycle", "One acquire and release in a task", RIVALS, {PY: 2.0, NPM: 0.8}),
         ("cycle_in_thread", "The same in a thread", {OURS_PYTHON: PY}, {PY: 2.5}),
     ]:
         cpu = Figure(Section.CLIENTS, f"{title}: client CPU, µs")
@@ -46,6 +46,12 @@ def block(rounds: int) -> list[Figure]:
             cpu.add(subject, run.client_cpu_us / BLOCKS)
             elapsed.add(subject, run.elapsed_us / BLOCKS)
         figures += [cpu, elapsed]
+    busy = Figure(Section.CLIENTS, "The same by 100 tasks at once: client CPU, µs")
+    busy.goals.append(Goal(OURS_NODE, "≤", 0.5, NPM))
+    for subject in interleave([OURS_NODE, NPM], rounds):
+        run = _run(subject, "cycle", limit=100, count=10 * BLOCKS, at_once=100)
+        busy.add(subject, run.client_cpu_us / (10 * BLOCKS))
+    figures.append(busy)
     figures[0].chart = "headlines"
     return figures
 

@@ -115,9 +115,9 @@ test("finished work keeps its result if only the release fails", async (t) => {
 test("an eviction returns once the holder has left", async (t) => {
   const mutex = (await server(t)).client.mutex(NAME);
   const lease = await mutex.acquire();
-  await assert.rejects(mutex.evict(lease.owner, { timeout: 50 }), { code: "STILL_HELD" });
   const evicted = mutex.evict(lease.owner);
   await untilLost(lease);
+  await assert.rejects(mutex.evict(lease.owner, { timeout: 50 }), { code: "STILL_HELD" });
   assert.equal(await mutex.tryAcquire(), null);
   await assert.rejects(lease.release(), { reason: "revoked" });
   assert.deepEqual([await evicted, await mutex.evict(lease.owner)], [true, false]);

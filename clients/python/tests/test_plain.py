@@ -61,9 +61,9 @@ async def test_each_option_reaches_the_server(form, limits, name):
 def test_groups_share_by_their_weights(limits, name):
     calls = limits.semaphore(name)
     calls.set_limit(0)
-    for group, weight in [("large", 3), ("small", 1)] * 8:
-        in_thread(lambda g=group, w=weight: calls.acquire(group=g, group_weight=w))
-    wait_until("all wait", lambda: calls.status().waiters == 16)
+    turns = [calls.hold(group="large", group_weight=3), calls.hold(group="small")] * 8
+    waits = [in_thread(turn.acquire) for turn in turns]
+    wait_until("all wait", lambda: calls.status().waiters == len(waits))
     calls.set_limit(8)
     assert [calls.group(group).status().used for group in ("large", "small")] == [6, 2]
     calls.reset()
@@ -142,10 +142,10 @@ def test_socket_timeout_lets_a_try_bear_with_a_distant_server(proxy, name, sourc
 async def test_an_eviction_waits_and_a_forced_release_does_not(form, limits, name):
     mutex = limits.mutex(name)
     lease = mutex.acquire()
-    with pytest.raises(StillHeldError):
-        await form.evict(mutex, lease.owner, timeout=0.05)
     evicted = in_thread(mutex.evict, lease.owner)
     assert lease.wait_lost(TIMEOUT_S)
+    with pytest.raises(StillHeldError):
+        await form.evict(mutex, lease.owner, timeout=0.05)
     assert not evicted.done()
     lease.release()
     assert evicted.result(TIMEOUT_S)
