@@ -2,7 +2,6 @@
 
 /** The id of work that is under way. Its result comes from `collect`, unless it is cancelled. */
 export type TaskId<T> = number & { readonly value?: T };
-/** The id of the task that won it. */
 export type PermitId = number;
 
 export interface Core {
@@ -10,7 +9,7 @@ export interface Core {
   collect(): (number | string)[];
   cancel(task: TaskId<unknown>): void;
   answer(question: number, answer: string): void;
-  acquire(options: string, timeout: number | undefined): TaskId<number>;
+  acquire(options: string, timeout: number | undefined): TaskId<PermitId>;
   perform<T>(order: string): TaskId<T>;
   idle(): TaskId<unknown>;
   close(): void;

@@ -1,8 +1,8 @@
-import type { TaskId } from "./addon.js";
 import { LeaseLostError, toError } from "./errors.js";
 import { fromRust } from "./json.js";
 import { readReleaseOptions, refuse, type ReleaseOptions } from "./options.js";
 import { type Part, type Permit, Share } from "./share.js";
+import type { Running } from "./tasks.js";
 
 /** A lease that was asked for with `slot: true`. */
 export type SlotLease = Lease & { readonly slot: number };
@@ -22,17 +22,15 @@ export class Lease extends Share implements AsyncDisposable {
   readonly #hasLease: boolean;
   #loss: LeaseLostError | undefined;
   #controller: AbortController | undefined;
-  #watch: TaskId<never> | null = null;
+  #watch: Running<never> | undefined;
   #released: Promise<void> | undefined;
 
   /** @internal */
-  constructor(permit: Permit, parts: readonly [Part, ...Part[]], token: number) {
-    super(permit, 0, parts[0], token);
+  constructor(permit: Permit, parts: readonly [Part, ...Part[]]) {
+    super(permit, 0, parts[0]);
     const { session, id } = permit;
     this.owner = session.core.owner(id);
-    const share = (part: Part, index: number) =>
-      new Share(permit, index, part, session.core.token(id, index));
-    this.#others = parts.slice(1).map((part, index) => share(part, index + 1));
+    this.#others = parts.slice(1).map((part, index) => new Share(permit, index + 1, part));
     this.#permit = permit;
     this.#hasLease = parts.some(({ kind }) => kind !== "rate");
     if (this.#hasLease) session.held();
@@ -64,9 +62,9 @@ export class Lease extends Share implements AsyncDisposable {
       this.#controller = new AbortController();
       if (loss) this.#controller.abort(loss);
       const { core, tasks } = this.#permit.session;
-      this.#watch = loss || !this.#hasLease ? null : core.lost(this.#permit.id);
+      const id = loss || !this.#hasLease ? null : core.lost(this.#permit.id);
       const reject = (error: unknown) => this.#lose(error);
-      if (this.#watch) tasks.add(this.#watch, { core, isWatch: true, resolve() {}, reject });
+      if (id !== null) this.#watch = tasks.add(core, { id, kind: "watch", resolve() {}, reject });
     }
     return this.#controller.signal;
   }
@@ -123,8 +121,9 @@ export class Lease extends Share implements AsyncDisposable {
     const { core, tasks } = session;
     if (this.#watch) tasks.cancel(this.#watch);
     return new Promise((resolve, reject) =>
-      tasks.add(core.release(id, after), {
-        core,
+      tasks.add(core, {
+        id: core.release(id, after),
+        kind: "call",
         resolve: () => (session.released(), resolve()),
         reject: (error) => (session.released(), reject(this.#lose(error))),
       }),

@@ -72,7 +72,7 @@ export class Semaphore {
         options === undefined ? undefined : readAcquireOptions(options),
       ];
       const parts = this.#partsFor(wait);
-      const take = (id: number, token: number) => resolve(new Lease({ session, id }, parts, token));
+      const take = (id: number) => resolve(new Lease({ session, id }, parts));
       signal = wait?.signal;
       session.acquire(
         wait ? forRust(wait, parts) : this.#plain,

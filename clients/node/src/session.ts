@@ -7,7 +7,7 @@ import { addon, type Core, type PermitId, type TaskId } from "./addon.js";
 import { CancelledError, toError } from "./errors.js";
 import { fromRust } from "./json.js";
 import type { ClientOptions } from "./options.js";
-import { Tasks } from "./tasks.js";
+import { type Running, Tasks } from "./tasks.js";
 
 /** How long an exit waits for the last releases to reach the server. */
 const EXIT_TIMEOUT_MS = 1000;
@@ -15,8 +15,6 @@ const CLOSE_TIMEOUT_MS = 6000;
 
 const open = new Set<WeakRef<Core>>();
 const collected = new FinalizationRegistry<WeakRef<Core>>((core) => open.delete(core));
-/** The sessions that hold a lease. They are kept from the collector, because only a release may end one. */
-const holding = new Set<Session>();
 /** A rate can be settled for as long as the application has its share. */
 const unreachable = new FinalizationRegistry<[Core, PermitId]>(([core, id]) => core.forget(id));
 
@@ -31,8 +29,8 @@ export class Session {
   readonly core: Core;
   readonly tasks: Tasks;
   readonly #reference: WeakRef<Core>;
-  readonly #waits = new Map<TaskId<unknown>, (reason: unknown) => void>();
-  #leases = 0;
+  /** The waits and the leases. */
+  #inUse = 0;
   #closing: Promise<void> | undefined;
   #onIdle: (() => void) | undefined;
 
@@ -51,15 +49,11 @@ export class Session {
 
   /** Starts a task, and gives its result. What `start` throws rejects it. */
   run<T>(start: (core: Core) => TaskId<T>, signal?: AbortSignal): Promise<T> {
-    const { core, tasks } = this;
+    const { core } = this;
     return new Promise((resolve, reject) => {
       if (!open.has(this.#reference)) throw closed();
-      if (!signal) return tasks.add(start(core), { core, resolve, reject });
-      if (signal.aborted) throw signal.reason;
-      const task = start(core);
-      const unlisten = abortWith(signal, { fail: (reason) => tasks.cancel(task) && fail(reason) });
-      const fail = (reason: unknown) => (unlisten(), reject(reason));
-      tasks.add(task, { core, resolve: (value) => (unlisten(), resolve(value)), reject: fail });
+      if (signal?.aborted) throw signal.reason;
+      this.#add({ id: start(core), kind: "call", resolve, reject }, signal);
     });
   }
 
@@ -81,31 +75,26 @@ export class Session {
     options: string,
     timeout: number | undefined,
     signal: AbortSignal | undefined,
-    take: (permit: PermitId, token: number) => void,
+    take: (permit: PermitId) => void,
     reject: (reason: unknown) => void,
   ): void {
     if (signal?.aborted) throw signal.reason;
     if (this.#closing) throw closed();
-    const { core, tasks } = this;
-    const task = core.acquire(options, timeout);
-    const end = () => {
-      unlisten?.();
-      this.#waits.delete(task);
-      this.#checkIdle();
-    };
-    const fail = (reason: unknown) => (tasks.cancel(task), end(), reject(reason));
-    const unlisten = signal && abortWith(signal, { fail });
-    this.#waits.set(task, fail);
-    tasks.add(task, { core, resolve: (token) => (take(task, token), end()), reject: fail });
+    const id = this.core.acquire(options, timeout);
+    this.#inUse++;
+    const resolve = (permit: PermitId) => (take(permit), this.#done());
+    this.#add({ id, kind: "wait", resolve, reject: (why) => (this.#done(), reject(why)) }, signal);
   }
 
+  /** Only a release may end a lease, so the collector must leave the client alone until then. */
   held(): void {
-    if (this.#leases++ === 0) holding.add(this);
+    this.#inUse++;
+    this.tasks.keep(this.core);
   }
 
   released(): void {
-    if (--this.#leases === 0) holding.delete(this);
-    this.#checkIdle();
+    this.tasks.letGo();
+    this.#done();
   }
 
   /** The addon forgets the permit once nothing refers to `holder`. */
@@ -118,12 +107,9 @@ export class Session {
   }
 
   async #drain(): Promise<void> {
-    for (const fail of this.#waits.values()) fail(closed());
+    this.tasks.fail("wait", closed());
     // This doesn't keep the process alive, so a lease that nobody releases can't make it hang.
-    await new Promise<void>((resolve) => {
-      this.#onIdle = resolve;
-      this.#checkIdle();
-    });
+    if (this.#inUse > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
     // A release that has met an outage is retried for as long as its lease lasts, and goes on after this.
     const patience = new AbortController();
     const idle = this.run((core) => core.idle(), patience.signal);
@@ -134,8 +120,19 @@ export class Session {
     this.tasks.close(closed());
   }
 
-  #checkIdle(): void {
-    if (this.#waits.size + this.#leases === 0) this.#onIdle?.();
+  #add<T>(task: Running<T>, signal: AbortSignal | undefined): void {
+    if (!signal) return void this.tasks.add(this.core, task);
+    const running: Running<T> = this.tasks.add(this.core, {
+      ...task,
+      resolve: (value) => (unlisten(), task.resolve(value)),
+      reject: (reason) => (unlisten(), task.reject(reason)),
+    });
+    const fail = (reason: unknown) => this.tasks.cancel(running) && running.reject(reason);
+    const unlisten = abortWith(signal, { fail });
+  }
+
+  #done(): void {
+    if (--this.#inUse === 0) this.#onIdle?.();
   }
 }
 

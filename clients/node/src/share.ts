@@ -34,9 +34,9 @@ export class Share {
   readonly #index: number;
 
   /** @internal */
-  constructor(permit: Permit, index: number, part: Part, token: number) {
+  constructor(permit: Permit, index: number, part: Part) {
     this.name = part.name;
-    this.token = token;
+    this.token = permit.session.core.token(permit.id, index);
     this.slots = part.slot ? permit.session.core.slots(permit.id, index) : [];
     this.slot = this.slots[0];
     this.#permit = permit;

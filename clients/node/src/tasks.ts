@@ -17,71 +17,93 @@ interface Message {
 }
 
 export interface Running<T> {
-  /** It keeps the client from being collected while the task is under way. */
-  readonly core: Core;
-  /** It only watches for a loss, and so doesn't keep the process alive. */
-  readonly isWatch?: boolean;
+  readonly id: TaskId<T>;
+  /** A watch only looks out for a loss, and so doesn't keep the process alive. */
+  readonly kind: "wait" | "watch" | "call";
   resolve(value: T): void;
   reject(reason: unknown): void;
 }
 
 export class Tasks {
-  readonly #running = new Map<number, Running<never>>();
-  /** The event loop keeps this object for as long as the pipe is open, which must not keep the client. */
-  readonly #core: WeakRef<Core>;
+  /** By id. A `Map` that changes this often keeps its old tables alive, which doubles the collector's work. */
+  readonly #running: (Running<unknown> | undefined)[] = [];
+  /** The event loop keeps this object for as long as the pipe is open, which must not keep the client... */
+  readonly #weakCore: WeakRef<Core>;
+  /** ...unless a task is under way or a lease is held. */
+  #core: Core | undefined;
+  #uses = 0;
+  #awaited = 0;
   readonly #functions: Functions;
   readonly #pipe: Socket;
-  #awaited = 0;
 
   constructor(core: Core, functions: Functions) {
-    this.#core = new WeakRef(core);
+    this.#weakCore = new WeakRef(core);
     this.#functions = functions;
     const onread = { buffer: Buffer.alloc(16), callback: () => (this.#collect(), true) };
     this.#pipe = new Socket({ fd: core.pipe(), readable: true, writable: false, onread } as object);
     this.#pipe.unref().resume();
   }
 
-  add<T>(task: TaskId<T>, running: Running<T>): void {
-    this.#running.set(task, running);
-    if (!running.isWatch && this.#awaited++ === 0) this.#pipe.ref();
+  /** Keeps the client from the collector until as many calls of `letGo`. */
+  keep(core: Core): void {
+    this.#uses++;
+    this.#core = core;
+  }
+
+  letGo(): void {
+    if (--this.#uses === 0) this.#core = undefined;
+  }
+
+  add<T>(core: Core, running: Running<T>): Running<T> {
+    this.keep(core);
+    this.#running[running.id] = running;
+    if (running.kind !== "watch" && this.#awaited++ === 0) this.#pipe.ref();
+    return running;
   }
 
   /** Cancels the task, and leaves its promise as it is. Says whether it was still under way. */
-  cancel(task: TaskId<unknown>): boolean {
-    const running = this.#take(task);
-    running?.core.cancel(task);
-    return running !== undefined;
+  cancel(running: Running<unknown>): boolean {
+    if (this.#running[running.id] !== running) return false;
+    this.#core?.cancel(running.id);
+    return this.#take(running.id) !== undefined;
   }
 
-  /** Fails what is still under way, but for the watches. */
-  close(reason: unknown): void {
-    for (const [task, running] of this.#running) {
-      if (this.cancel(task) && !running.isWatch) running.reject(reason);
+  /** Cancels and rejects all that are of this kind. */
+  fail(kind: Running<unknown>["kind"], reason: unknown): void {
+    for (const running of this.#running) {
+      if (running?.kind === kind && this.cancel(running)) running.reject(reason);
     }
+  }
+
+  close(reason: unknown): void {
+    this.fail("call", reason);
     this.#pipe.destroy();
   }
 
-  #take(task: number): Running<unknown> | undefined {
-    const running = this.#running.get(task);
-    this.#running.delete(task);
-    if (running && !running.isWatch && --this.#awaited === 0) this.#pipe.unref();
-    return running as Running<unknown> | undefined;
+  #take(id: number): Running<unknown> | undefined {
+    const running = this.#running[id];
+    if (!running) return undefined;
+    this.#running[id] = undefined;
+    this.letGo();
+    if (running.kind !== "watch" && --this.#awaited === 0) this.#pipe.unref();
+    return running;
   }
 
   #collect(): void {
-    const results = this.#core.deref()?.collect() ?? [];
+    const results = (this.#core ?? this.#weakCore.deref())?.collect() ?? [];
+    // The addon may give these ids out again, so all are taken before any of the application's code can run.
+    const ended = [];
     for (let index = 0; index < results.length; index += 2) {
-      const [task, result] = [results[index] as number, results[index + 1] as number | string];
-      if (task === 0) {
-        void this.#read(JSON.parse(result as string));
-      } else if (typeof result === "number") {
-        this.#take(task)?.resolve(result);
-      } else {
-        const { value, failure } = fromRust<{ value: unknown; failure?: Failure }>(result);
-        if (failure) this.#take(task)?.reject(toError(failure));
-        else this.#take(task)?.resolve(value ?? undefined);
-      }
+      ended.push(this.#take(results[index] as number));
     }
+    ended.forEach((running, index) => {
+      const result = results[2 * index + 1] as number | string;
+      if (typeof result === "number") return running?.resolve(result);
+      if (results[2 * index] === -1) return void this.#read(JSON.parse(result));
+      const { value, failure } = fromRust<{ value: unknown; failure?: Failure }>(result);
+      if (failure) running?.reject(toError(failure));
+      else running?.resolve(value ?? undefined);
+    });
   }
 
   async #read(message: Message): Promise<void> {
@@ -93,6 +115,6 @@ export class Tasks {
     } catch (error) {
       answer = JSON.stringify({ error: String(error) });
     }
-    this.#core.deref()?.answer(message.question, answer);
+    this.#weakCore.deref()?.answer(message.question, answer);
   }
 }

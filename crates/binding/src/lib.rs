@@ -6,6 +6,8 @@
 mod failure;
 mod operation;
 
+use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis_semaphore_client::{AcquireOptions, Client, Error, Permit, Request};
@@ -18,7 +20,17 @@ pub type Result<T, E = Box<Failure>> = std::result::Result<T, E>;
 
 /// Reads [`AcquireOptions`].
 pub fn request(client: &Client, options: &str) -> Result<Request> {
-    Ok(client.request(read::<AcquireOptions>(options)?))
+    thread_local! {
+        /// A busy caller mostly asks for the same again.
+        static LAST: RefCell<Option<(String, Arc<AcquireOptions>)>> = const { RefCell::new(None) };
+    }
+    LAST.with_borrow_mut(|last| {
+        let (_, known) = match last {
+            Some(known) if known.0 == options => known,
+            _ => last.insert((options.into(), Arc::new(read(options)?))),
+        };
+        Ok(client.request(Arc::clone(known)))
+    })
 }
 
 /// A refusal is a failure too.

@@ -2,7 +2,7 @@
 //!
 //! The rules lie behind one lock. A caller's thread takes it to start or to finish a call, and writes the command
 //! itself if the link is idle, which spares the background thread a wake-up. That thread reads every reply and
-//! keeps every timer, so no lease depends on the application's threads.
+//! keeps every timer, so no lease depends on the application's threads. Nobody holds the lock during a system call.
 
 use std::future::poll_fn;
 use std::io;
@@ -56,8 +56,15 @@ struct State {
 /// The socket of one link.
 struct Wire {
     task: AbortHandle,
-    /// The stream and its task's waker, once it is connected.
-    open: Option<(Stream, Waker)>,
+    open: Option<Arc<OpenWire>>,
+}
+
+struct OpenWire {
+    link: LinkId,
+    /// The waker of the link's task.
+    waker: Waker,
+    /// With the bytes that it has not taken yet. Whoever needs both locks takes this one first.
+    stream: Mutex<(Stream, Vec<u8>)>,
 }
 
 /// Whoever waits for a ticket's answer.
@@ -70,9 +77,10 @@ struct Caller {
     is_queued: bool,
 }
 
-/// What must wait until the lock is free, because it runs the application's code.
+/// What must wait until the lock is free, because it is slow or runs the application's code.
 #[derive(Default)]
 struct Deferred {
+    flushes: SmallVec<[Arc<OpenWire>; 2]>,
     wakers: SmallVec<[Waker; 2]>,
     warnings: Vec<Warning>,
 }
@@ -197,6 +205,12 @@ impl Driver {
             }
         }
         drop(state);
+        // The link's task deals with a write that fails.
+        deferred
+            .flushes
+            .iter()
+            .filter(|wire| self.flush(wire).is_err())
+            .for_each(|wire| wire.waker.wake_by_ref());
         for warning in deferred.warnings {
             tracing::warn!(name = ?warning.name, owner = ?warning.owner, "{}", warning.text);
             self.settings.on_warning.iter().for_each(|hook| hook(&warning));
@@ -218,16 +232,14 @@ impl Driver {
                 state.wires.insert(link, Wire { task, open: None });
             }
             Action::Send { link, was_idle } => {
-                let Some((stream, waker)) =
-                    state.wires.get_mut(&link).and_then(|wire| wire.open.as_mut())
-                else {
+                let Some(wire) = state.wires.get(&link).and_then(|wire| wire.open.as_ref()) else {
                     return;
                 };
                 // On a busy link more commands are likely to follow, and the link's task sends them all at once.
-                // It also deals with a write that fails.
-                let is_direct = was_idle || thread == Thread::Background;
-                if !is_direct || send(stream, waker, state.rules.unsent(link)).is_err() {
-                    deferred.wakers.push(waker.clone());
+                if was_idle || thread == Thread::Background {
+                    deferred.flushes.push(Arc::clone(wire));
+                } else {
+                    deferred.wakers.push(wire.waker.clone());
                 }
             }
             Action::Disconnect(link) => {
@@ -287,16 +299,18 @@ impl Driver {
             Err(error) => error,
             Ok(stream) => {
                 let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+                let wire =
+                    Arc::new(OpenWire { link, waker, stream: Mutex::new((stream, Vec::new())) });
                 self.run(Thread::Background, |state| {
-                    state.wires.entry(link).and_modify(|wire| wire.open = Some((stream, waker)));
+                    state.wires.entry(link).and_modify(|it| it.open = Some(Arc::clone(&wire)));
                     state.rules.on_connected(link);
                 });
                 let (mut frames, mut buffer) = (Frames::default(), vec![0; READ_BYTES]);
-                let mut exchange =
-                    |state: &mut State| state.exchange(link, &peer, &mut frames, &mut buffer);
                 poll_fn(|_| {
                     loop {
-                        if let Err(error) = ready!(self.run(Thread::Background, &mut exchange)) {
+                        if let Err(error) =
+                            ready!(self.exchange(&wire, &peer, &mut frames, &mut buffer))
+                        {
                             return Poll::Ready(error);
                         }
                     }
@@ -306,54 +320,57 @@ impl Driver {
         };
         self.run(Thread::Background, |state| state.rules.on_closed(link, error));
     }
-}
 
-impl State {
-    /// Sends what is unsent, and gives the rules the replies that one read completes.
+    /// Gives the rules the replies that one read completes, or else sends what is unsent.
     fn exchange(
-        &mut self,
-        link: LinkId,
+        self: &Arc<Self>,
+        wire: &OpenWire,
         peer: &Peer,
         frames: &mut Frames,
         buffer: &mut [u8],
     ) -> Poll<Result<()>> {
         let broken = |error| net::failure(error, &peer.address);
-        let Some((stream, waker)) = self.wires.get_mut(&link).and_then(|wire| wire.open.as_mut())
-        else {
-            return Poll::Pending;
-        };
         // A server that turns a connection away says why before it closes it, so the read goes first.
-        let mut buffer = ReadBuf::new(buffer);
-        match stream.as_mut().poll_read(&mut Context::from_waker(waker), &mut buffer) {
-            Poll::Pending => {
-                send(stream, waker, self.rules.unsent(link)).map_err(broken)?;
-                return Poll::Pending;
-            }
-            Poll::Ready(Err(error)) => return Poll::Ready(Err(broken(error))),
-            Poll::Ready(Ok(())) if buffer.filled().is_empty() => {
-                return Poll::Ready(Err(broken(io::ErrorKind::UnexpectedEof.into())));
-            }
-            Poll::Ready(Ok(())) => frames.receive(buffer.filled()),
+        let (mut buffer, context) = (ReadBuf::new(buffer), &mut Context::from_waker(&wire.waker));
+        let read = wire.lock().0.as_mut().poll_read(context, &mut buffer);
+        if read.map_err(broken)?.is_pending() {
+            self.flush(wire).map_err(broken)?;
+            return Poll::Pending;
+        } else if buffer.filled().is_empty() {
+            return Poll::Ready(Err(broken(io::ErrorKind::UnexpectedEof.into())));
         }
-        while let Some(reply) = frames.next()? {
-            self.rules.on_reply(link, Reply(reply));
+        frames.receive(buffer.filled());
+        Poll::Ready(self.run(Thread::Background, |state| {
+            while let Some(reply) = frames.next()? {
+                state.rules.on_reply(wire.link, Reply(reply));
+            }
+            Ok(())
+        }))
+    }
+
+    /// Writes as much as the socket takes. When it can take more, it wakes the link's task.
+    fn flush(&self, wire: &OpenWire) -> io::Result<()> {
+        let ((stream, unsent), context) =
+            (&mut *wire.lock(), &mut Context::from_waker(&wire.waker));
+        if let Some(more) = self.lock().rules.unsent(wire.link) {
+            unsent.append(more);
         }
-        Poll::Ready(Ok(()))
+        while !unsent.is_empty() {
+            match stream.as_mut().poll_write(context, unsent)? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(sent) => drop(unsent.drain(..sent)),
+                Poll::Pending => return Ok(()),
+            }
+        }
+        _ = stream.as_mut().poll_flush(context)?;
+        Ok(())
     }
 }
 
-/// Writes as much as the socket takes. When it can take more, it wakes the link's task.
-fn send(stream: &mut Stream, waker: &Waker, unsent: Option<&mut Vec<u8>>) -> io::Result<()> {
-    let (Some(unsent), context) = (unsent, &mut Context::from_waker(waker)) else { return Ok(()) };
-    while !unsent.is_empty() {
-        match stream.as_mut().poll_write(context, unsent)? {
-            Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Poll::Ready(sent) => drop(unsent.drain(..sent)),
-            Poll::Pending => return Ok(()),
-        }
+impl OpenWire {
+    fn lock(&self) -> MutexGuard<'_, (Stream, Vec<u8>)> {
+        self.stream.lock().unwrap_or_else(PoisonError::into_inner)
     }
-    _ = stream.as_mut().poll_flush(context)?;
-    Ok(())
 }
 
 fn watch<T>(watchers: &mut SmallVec<[Waker; 1]>, waker: &Waker) -> Poll<T> {

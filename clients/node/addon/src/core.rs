@@ -19,6 +19,7 @@ use redis_semaphore_binding::{self as binding, Failure, Result, duration};
 use redis_semaphore_client::{Call, Client, Concern, Credentials, Error, Options, Permit, Share};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use slab::Slab;
 
 use crate::permit::Held;
 use crate::pipe::Pipe;
@@ -41,10 +42,10 @@ pub struct Core {
     client: Option<Client>,
     pipe: Arc<Pipe>,
     pipe_descriptor: i32,
-    tasks: FxHashMap<i64, Task>,
-    /// By the ids of the tasks that won them.
+    /// Their ids are small and used again, so that JavaScript can keep its side of them in an array.
+    tasks: Slab<Task>,
     permits: FxHashMap<i64, Held>,
-    last_id: i64,
+    last_permit: i64,
 }
 
 /// `settings` has the options that are numbers, and says which of the functions the application has given.
@@ -59,9 +60,9 @@ pub fn open(url: String, settings: String) -> napi::Result<Either<Core, String>>
             client: Some(client),
             pipe,
             pipe_descriptor: reader.into_raw_fd(),
-            tasks: FxHashMap::default(),
+            tasks: Slab::new(),
             permits: FxHashMap::default(),
-            last_id: 0,
+            last_permit: 0,
         }),
     })
 }
@@ -114,27 +115,27 @@ impl Core {
     }
 
     /// Polls the tasks that have been woken, and gives the id and the result of each that is over. A result is a
-    /// number, or JSON of its `value` or its `failure`. An acquire gives its first token, and the permit then has
-    /// the task's id. Under the id 0 come warnings and questions.
+    /// number, or JSON of its `value` or its `failure`. An acquire gives its permit's id. Under the id -1
+    /// come warnings and questions.
     #[napi(catch_unwind)]
     pub fn collect(&mut self) -> Vec<Either<f64, String>> {
         let (woken, messages) = self.pipe.take();
         let mut results = Vec::with_capacity(2 * woken.len());
         results
-            .extend(messages.into_iter().flat_map(|message| [Either::A(0.0), Either::B(message)]));
+            .extend(messages.into_iter().flat_map(|message| [Either::A(-1.0), Either::B(message)]));
         for id in woken {
-            let Some(Poll::Ready(outcome)) = self.tasks.get_mut(&id).map(Task::poll) else {
+            let Some(Poll::Ready(outcome)) = self.tasks.get_mut(id).map(Task::poll) else {
                 continue;
             };
-            self.tasks.remove(&id);
+            self.tasks.remove(id);
             let result = match outcome {
                 // The module's numbers are below 2^53, so they need no `BigInt`.
                 Ok(Outcome::Number(number)) => Either::A(number as f64),
                 Ok(Outcome::Json(value)) => Either::B(format!("{{\"value\":{value}}}")),
                 Ok(Outcome::Permit(permit)) => {
-                    let token = permit.token();
-                    self.permits.insert(id, Held::new(permit));
-                    Either::A(token as f64)
+                    self.last_permit += 1;
+                    self.permits.insert(self.last_permit, Held::new(permit));
+                    Either::A(self.last_permit as f64)
                 }
                 Err(failure) => Either::B(format!("{{\"failure\":{}}}", failure.to_json())),
             };
@@ -144,8 +145,8 @@ impl Core {
     }
 
     #[napi]
-    pub fn cancel(&mut self, task: i64) {
-        self.tasks.remove(&task);
+    pub fn cancel(&mut self, task: u32) {
+        self.tasks.try_remove(task as usize);
     }
 
     #[napi]
@@ -154,7 +155,7 @@ impl Core {
     }
 
     #[napi(catch_unwind)]
-    pub fn acquire(&mut self, options: String, timeout_ms: Option<f64>) -> napi::Result<i64> {
+    pub fn acquire(&mut self, options: String, timeout_ms: Option<f64>) -> napi::Result<u32> {
         let request = binding::request(self.client()?, &options);
         Ok(self.start(
             async move { binding::acquire(request?, timeout_ms).await.map(Outcome::Permit) },
@@ -162,13 +163,13 @@ impl Core {
     }
 
     #[napi(catch_unwind)]
-    pub fn perform(&mut self, order: String) -> napi::Result<i64> {
+    pub fn perform(&mut self, order: String) -> napi::Result<u32> {
         let result = binding::perform(self.client()?.clone(), order);
         Ok(self.start(async { result.await.map(Outcome::Json) }))
     }
 
     #[napi]
-    pub fn idle(&mut self) -> napi::Result<i64> {
+    pub fn idle(&mut self) -> napi::Result<u32> {
         let idle = self.client()?.idle();
         Ok(self.start(async {
             idle.await;
@@ -208,22 +209,21 @@ impl Core {
     }
 
     /// The first poll sends the command. A task that is over by then still gives its result through the pipe.
-    fn start(&mut self, future: impl Future<Output = Result<Outcome>> + 'static) -> i64 {
-        self.last_id += 1;
-        let mut task = Task { future: Box::pin(future), waker: self.pipe.waker(self.last_id) };
+    fn start(&mut self, future: impl Future<Output = Result<Outcome>> + 'static) -> u32 {
+        let waker = self.pipe.waker(self.tasks.vacant_key());
+        let mut task = Task { future: Box::pin(future), waker };
         if let Poll::Ready(outcome) = task.poll() {
             task.future = Box::pin(ready(outcome));
             task.waker.wake_by_ref();
         }
-        self.tasks.insert(self.last_id, task);
-        self.last_id
+        self.tasks.insert(task) as u32
     }
 
     fn start_call<T: 'static>(
         &mut self,
         call: Option<Call<Result<T, Error>>>,
         number: fn(T) -> u64,
-    ) -> i64 {
+    ) -> u32 {
         self.start(async move {
             let call = call.ok_or_else(|| Error::Invalid("the lease has been released".into()))?;
             Ok(Outcome::Number(number(call.await?)))
@@ -271,23 +271,23 @@ impl Core {
 
     /// Fails when the lease is lost, and never ends otherwise. There is none once it has been released.
     #[napi]
-    pub fn lost(&mut self, permit: i64) -> Option<i64> {
+    pub fn lost(&mut self, permit: i64) -> Option<u32> {
         let lost = self.permit(permit)?.lost();
         Some(self.start(async { Err(Error::Lost(lost.await).into()) }))
     }
 
     #[napi]
-    pub fn refresh(&mut self, permit: i64) -> i64 {
+    pub fn refresh(&mut self, permit: i64) -> u32 {
         self.start_call(self.permit(permit).map(Permit::refresh), |()| 0)
     }
 
     #[napi]
-    pub fn renew(&mut self, permit: i64) -> i64 {
+    pub fn renew(&mut self, permit: i64) -> u32 {
         self.start_call(self.permit(permit).map(Permit::renew), |()| 0)
     }
 
     #[napi]
-    pub fn resize(&mut self, permit: i64, share: u32, permits: i64) -> i64 {
+    pub fn resize(&mut self, permit: i64, share: u32, permits: i64) -> u32 {
         self.start_call(
             self.share(permit, share).map(|share| share.resize(permits as u64)),
             |held| held,
@@ -295,12 +295,12 @@ impl Core {
     }
 
     #[napi]
-    pub fn refund(&mut self, permit: i64, share: u32, permits: i64) -> i64 {
+    pub fn refund(&mut self, permit: i64, share: u32, permits: i64) -> u32 {
         self.start_call(self.share(permit, share).map(|share| share.refund(permits)), |held| held)
     }
 
     #[napi]
-    pub fn settle(&mut self, permit: i64, share: u32, actual: i64) -> i64 {
+    pub fn settle(&mut self, permit: i64, share: u32, actual: i64) -> u32 {
         self.start_call(
             self.share(permit, share).map(|share| share.settle(actual as u64)),
             |cost| cost,
@@ -309,7 +309,7 @@ impl Core {
 
     /// A permit that has a rate stays until [`Self::forget`].
     #[napi]
-    pub fn release(&mut self, permit: i64, after_ms: f64) -> i64 {
+    pub fn release(&mut self, permit: i64, after_ms: f64) -> u32 {
         let released = self.permits.get_mut(&permit).and_then(Held::take);
         if self.permits.get(&permit).is_some_and(|held| !held.has_rate()) {
             self.forget(permit);

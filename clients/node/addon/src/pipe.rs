@@ -18,7 +18,7 @@ pub struct Pipe {
 #[derive(Default)]
 struct Mail {
     /// The tasks to poll again.
-    woken: Vec<i64>,
+    woken: Vec<usize>,
     /// Warnings and questions, as JSON.
     messages: Vec<String>,
     /// The pipe holds a byte, or the event loop has read it and is about to take the mail.
@@ -34,7 +34,7 @@ impl Pipe {
         Arc::new(Self { writer, mail: Mutex::default() })
     }
 
-    pub fn waker(self: &Arc<Self>, task: i64) -> Waker {
+    pub fn waker(self: &Arc<Self>, task: usize) -> Waker {
         Waker::from(Arc::new(TaskWaker { pipe: Arc::clone(self), task }))
     }
 
@@ -65,7 +65,7 @@ impl Pipe {
         drop(self.lock().questions.remove(&question).map(|asker| asker.send(answer)));
     }
 
-    pub fn take(&self) -> (Vec<i64>, Vec<String>) {
+    pub fn take(&self) -> (Vec<usize>, Vec<String>) {
         let mut mail = self.lock();
         mail.is_signalled = false;
         (take(&mut mail.woken), take(&mut mail.messages))
@@ -93,7 +93,7 @@ impl Pipe {
 
 struct TaskWaker {
     pipe: Arc<Pipe>,
-    task: i64,
+    task: usize,
 }
 
 impl Wake for TaskWaker {
