@@ -1,4 +1,4 @@
-# The official server image, with the module and redis-sem. docs/install.md says how to run it.
+# The official server image, with the module and redis-sem. docs/start/install.md says how to run it.
 # Any Debian-based tag of redis or valkey/valkey will do; the Alpine ones have no glibc.
 ARG SERVER=redis:8
 

@@ -51,7 +51,7 @@ check: build debug-build redis $(VENV)/.tests ## Run the core's and the module's
 test: test-rust ## Run every test
 
 test-needs: build debug-build redis $(VENV)/.tests
-	@scripts/setup valgrind openssl promtool
+	@scripts/setup valgrind openssl prometheus
 
 build-tests:
 	@scripts/setup libclang

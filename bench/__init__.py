@@ -1,1 +1,1 @@
-"""Measures the module beside the Lua semaphores. docs/performance.md has the method."""
+"""Measures the module beside the Lua semaphores. docs/internals/benchmarks.md has the method."""

@@ -1,4 +1,4 @@
-"""Measures the module beside the Lua semaphores. A run of all rows rewrites docs/performance.md."""
+"""Measures the module beside the Lua semaphores. A run of all rows rewrites docs/internals/benchmarks.md."""
 
 import argparse
 import inspect

@@ -30,7 +30,7 @@ _COMPARISONS = {"<": operator.lt, "≤": operator.le, "≥": operator.ge, ">": o
 
 
 class Section(Enum):
-    """A table of the report, by the name that marks its place in docs/performance.md."""
+    """A table of the report, by the name that marks its place in docs/internals/benchmarks.md."""
 
     CLIENTS = "clients"
     SERVER = "server"

@@ -1,4 +1,4 @@
-"""Turns figures into Markdown, for the terminal and for docs/performance.md."""
+"""Turns figures into Markdown, for the terminal and for docs/internals/benchmarks.md."""
 
 import json
 import platform
@@ -15,7 +15,7 @@ from . import wire
 from .figures import FEW, MANY, Figure, Goal, Section
 from .rows import newest
 
-PAGE = testbed.ROOT / "docs/performance.md"
+PAGE = testbed.ROOT / "docs/internals/benchmarks.md"
 END = "<!-- end -->"
 
 

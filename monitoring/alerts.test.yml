@@ -8,24 +8,23 @@ tests:
       - { series: 'redis_semaphore_node_up{node="a"}', values: 1 0 1x10 }
       - { series: 'redis_semaphore_node_grace_seconds{node="a"}', values: 0 0 30 0x10 }
       - { series: 'redis_semaphore_node_primary{node="a"}', values: 1x12 }
-      - { series: 'redis_semaphore_discovery_up', values: 1 0 1x10 }
+      - { series: 'redis_semaphore_findings{severity="broken"}', values: 0 1 0x10 }
+      - { series: 'redis_semaphore_node_acquire_errors_total{node="a"}', values: 0 9 20x10 }
+      - { series: 'redis_semaphore_node_refresh_errors_total{node="a"}', values: 0 9 9x10 }
     promql_expr_test:
       - expr: count by (alertname, node, name) (ALERTS{alertstate="firing"})
         eval_time: 2m
         exp_samples: []
 
-  - name: Nor are a healthy node, old counts, a short wait and a long job that holds nobody up
+  - name: Nor are a healthy node, old counts, a short wait and a job of half an hour
     interval: 1m
     input_series:
       - { series: 'redis_semaphore_node_up{node="a"}', values: 1x20 }
-      - { series: 'redis_semaphore_node_module_loaded{node="a"}', values: 1x20 }
-      - { series: 'redis_semaphore_node_crash_detection{node="a"}', values: 1x20 }
-      - { series: 'redis_semaphore_node_failover_grace_seconds{node="a"}', values: 35x20 }
       - { series: 'redis_semaphore_node_evicted_keys_total{node="a"}', values: 3x20 }
       - { series: 'redis_semaphore_node_refresh_lost_total{node="a"}', values: 7x15 0x5 }
       - { series: 'redis_semaphore_scrape_errors', values: 0x20 }
       - { series: 'redis_semaphore_oldest_wait_seconds{name="api"}', values: 500x20 }
-      - { series: 'redis_semaphore_oldest_holder_seconds{name="backup"}', values: 9000x20 }
+      - { series: 'redis_semaphore_oldest_holder_seconds{name="backup"}', values: 1800x20 }
       - { series: 'redis_semaphore_waiters{name="backup"}', values: 0x20 }
     promql_expr_test:
       - expr: count by (alertname, node, name) (ALERTS{alertstate="firing"})
@@ -36,29 +35,30 @@ tests:
     interval: 1m
     input_series:
       - { series: 'redis_semaphore_node_up{node="a"}', values: 0x12 }
-      - { series: 'redis_semaphore_discovery_up', values: 0x12 }
+      - { series: 'redis_semaphore_findings{severity="broken"}', values: 1x12 }
       - { series: 'redis_semaphore_scrape_errors', values: 2x12 }
     promql_expr_test:
       - expr: count by (alertname, node, name) (ALERTS{alertstate="firing"})
         eval_time: 11m
         exp_samples:
           - { labels: '{alertname="SemaphoreNodeDown", node="a"}', value: 1 }
-          - { labels: '{alertname="SemaphoreNodesUnknown"}', value: 1 }
+          - { labels: '{alertname="SemaphoreBroken"}', value: 1 }
           - { labels: '{alertname="SemaphoreScrapeIncomplete"}', value: 1 }
 
-  - name: Unsafe set-ups
-    interval: 1m
+  - name: An unsafe set-up, errors that go on, and a job that hangs while nobody waits
+    interval: 15s
     input_series:
-      - { series: 'redis_semaphore_node_module_loaded{node="a"}', values: 0x12 }
-      - { series: 'redis_semaphore_node_crash_detection{node="a"}', values: 0x12 }
-      - { series: 'redis_semaphore_node_failover_grace_seconds{node="a"}', values: 0x12 }
+      - { series: 'redis_semaphore_findings{severity="unsafe"}', values: 1x50 }
+      - { series: 'redis_semaphore_node_acquire_errors_total{node="a"}', values: 0x50 }
+      - { series: 'redis_semaphore_node_refresh_errors_total{node="a"}', values: 0+1x50 }
+      - { series: 'redis_semaphore_oldest_holder_seconds{name="cron"}', values: 3600+15x50 }
     promql_expr_test:
       - expr: count by (alertname, node, name) (ALERTS{alertstate="firing"})
         eval_time: 11m
         exp_samples:
-          - { labels: '{alertname="SemaphoreModuleMissing", node="a"}', value: 1 }
-          - { labels: '{alertname="SemaphoreFolderUnwritable", node="a"}', value: 1 }
-          - { labels: '{alertname="SemaphoreGraceOff", node="a"}', value: 1 }
+          - { labels: '{alertname="SemaphoreUnsafe"}', value: 1 }
+          - { labels: '{alertname="SemaphoreCallsFailing", node="a"}', value: 1 }
+          - { labels: '{alertname="SemaphoreHolderStuck", name="cron"}', value: 1 }
 
   - name: Lost leases
     interval: 1m

@@ -10,26 +10,26 @@ groups:
         annotations:
           summary: "{{ $labels.node }} does not answer."
 
-      - alert: SemaphoreNodesUnknown
-        expr: redis_semaphore_discovery_up == 0
-        for: 2m
-        labels: { severity: critical }
-        annotations:
-          summary: "The exporter can't find the servers. Its log says why."
-
-      - alert: SemaphoreModuleMissing
-        expr: redis_semaphore_node_module_loaded == 0
+      - alert: SemaphoreBroken
+        expr: redis_semaphore_findings{severity="broken"} > 0
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.node }} lacks the module. Add loadmodule to its redis.conf."
+          summary: "Semaphores can't be granted or refreshed. `redis-sem doctor` says why."
 
-      - alert: SemaphoreFolderUnwritable
-        expr: redis_semaphore_node_crash_detection == 0
-        for: 1m
+      - alert: SemaphoreUnsafe
+        expr: redis_semaphore_findings{severity="unsafe"} > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "One fault could break a limit or end the jobs. `redis-sem doctor` says why."
+
+      - alert: SemaphoreCallsFailing
+        expr: rate(redis_semaphore_node_acquire_errors_total[2m]) + rate(redis_semaphore_node_refresh_errors_total[2m]) > 0
+        for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "The module on {{ $labels.node }} can't write to dir. The server's log says why."
+          summary: "Calls to {{ $labels.node }} have been getting errors for 5 minutes. Its INFO errorstats names them."
 
       - alert: SemaphoreKeysEvicted
         expr: increase(redis_semaphore_node_evicted_keys_total[10m]) > 0
@@ -43,13 +43,6 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "A grace period has held grants back on {{ $labels.node }} for 2 minutes. The server's log says why."
-
-      - alert: SemaphoreGraceOff
-        expr: redis_semaphore_node_failover_grace_seconds == 0
-        for: 10m
-        labels: { severity: warning }
-        annotations:
-          summary: "Grace periods are off on {{ $labels.node }}, so a crash or a failover can exceed a limit."
 
       - alert: SemaphoreLeasesLost
         expr: increase(redis_semaphore_node_refresh_lost_total[10m]) > 0
@@ -72,11 +65,11 @@ groups:
           summary: "{{ $labels.name }} has been paused for 30 minutes while callers wait."
 
       - alert: SemaphoreHolderStuck
-        expr: redis_semaphore_oldest_holder_seconds > 3600 and redis_semaphore_waiters > 0
+        expr: redis_semaphore_oldest_holder_seconds > 3600
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Someone has held {{ $labels.name }} for over an hour while others wait."
+          summary: "Someone has held {{ $labels.name }} for over an hour."
 
       - alert: SemaphoreScrapeIncomplete
         expr: redis_semaphore_scrape_errors > 0

@@ -1,4 +1,4 @@
-"""A holder with redis-py alone, which follows docs/writing-a-client.md.
+"""A holder with redis-py alone, which follows docs/guides/writing-a-client.md.
 
 Usage: python with_redis_py.py [STEPS]
 It uses REDIS_URL, or the Sentinels in SENTINELS, as HOST:PORT,HOST:PORT.

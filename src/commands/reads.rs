@@ -38,14 +38,17 @@ impl Handler for Queues {
     const VERB: Verb = Verb::Queues;
     const SPEC: Spec = Spec {
         name: c"sem.queues",
-        summary: c"Lists the semaphores that have waiters, longest wait first.",
-        complexity: c"O(Q) for Q semaphores that have waiters",
+        summary: c"Lists the semaphores that have waiters, or old leases.",
+        complexity: c"O(Q) for Q semaphores that have waiters, or with HELD for Q leases",
         since: SINCE_SECOND,
         flags: "readonly",
         acl_categories: c"read slow",
         tips: Some(DO_NOT_CACHE),
         access: None,
-        arguments: &[Argument::IntegerOption(c"COUNT", c"count")],
+        arguments: &[
+            Argument::IntegerOption(c"COUNT", c"count"),
+            Argument::IntegerOption(c"HELD", c"milliseconds"),
+        ],
     };
 
     fn check(context: &Context, _: &Command) -> Result<(), Failure> {

@@ -53,6 +53,7 @@ pub fn report(info: &Info, abandoned: i64, section: &InfoSection) {
     section.add_text(c"waiting_for", awaited);
     section.add(c"confirms_all", info.confirms_all.into());
     section.add(c"has_every_lease", info.has_every_lease.into());
+    section.add(c"default_ttl_ms", info.default_ttl_ms);
 }
 
 fn word_for(reason: Reason) -> &'static CStr {

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Stdio};
 
 use testbed::{Server, paths, wait_until};
@@ -103,13 +104,45 @@ fn check_block(server: &Server, block: &str) {
     }
 }
 
+/// The manual, and the other pages that link to it.
+fn pages() -> Vec<PathBuf> {
+    let inside = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let folders = inside(paths::root().join("docs")).filter(|path| path.is_dir());
+    let others =
+        ["", "docs", "examples", "examples/gateway"].map(|folder| paths::root().join(folder));
+    let files = folders.chain(others).flat_map(inside);
+    files.filter(|path| path.extension().is_some_and(|it| it == "md")).collect()
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let letters = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        letters.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    let mut broken = Vec::new();
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || {
+                let text = fs::read_to_string(&target).unwrap();
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
+            if !(target.exists() && (heading.is_empty() || has_heading())) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
 #[test]
 fn the_examples_give_the_output_that_they_show() {
     let server = Server::start();
-    let pages =
-        fs::read_dir(paths::root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut examples = String::new();
-    for page in pages.filter(|path| path.is_file()).chain([paths::root().join("README.md")]) {
+    for page in pages() {
         for block in fs::read_to_string(page).unwrap().split("```redis").skip(1) {
             let block = block.split("```").next().unwrap();
             check_block(&server, block);

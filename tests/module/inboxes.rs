@@ -210,7 +210,7 @@ fn seniority_orders_within_a_priority_and_does_not_count_as_waited() {
     assert!(senior.receive()["waited"].int() < 3_600_000);
 }
 
-/// The recipe of docs/recipes.md, against callers that never leave the queue.
+/// The recipe of docs/guides/recipes.md, against callers that never leave the queue.
 #[test]
 fn a_job_that_requeues_itself_between_short_waits_gets_its_turn() {
     let (server, mut redis) = start();

@@ -93,3 +93,27 @@ fn the_log_records_revocations_resets_and_limit_changes_as_text() {
     redis.pipeline(["SEM.SETLIMIT s 1"; 5000]);
     assert!(server.log().contains("further changes in this second are not logged"));
 }
+
+#[test]
+fn queues_held_lists_the_semaphores_by_their_oldest_lease() {
+    let (_server, mut redis) = start();
+    let hold =
+        |name: &str, owner: u32| format!("SEM.ACQUIRE {name} LIMIT 999 OWNER {owner} PERSIST");
+    let age = |redis: &mut Connection| {
+        let then = redis.now_ms();
+        wait_until("time passes", || redis.now_ms() > then + 1);
+    };
+    redis.ok(hold("oldest", 5));
+    age(&mut redis);
+    redis.ok(hold("next", 1));
+    age(&mut redis);
+    // These take the search several steps, and sort before and after the oldest.
+    redis.pipeline((10..700).map(|owner| hold("oldest", owner)));
+    redis.pipeline([hold("a", 1), hold("gone", 1), "SEM.RESET gone".into()]);
+
+    assert_eq!(queues(&mut redis, "held 0"), ["oldest", "next", "a"]);
+    assert_eq!(queues(&mut redis, "HELD 0 COUNT 1"), ["oldest"]);
+    assert!(queues(&mut redis, "HELD 600000").is_empty() && queues(&mut redis, "").is_empty());
+    let listed = redis.ok("SEM.QUEUES HELD 0");
+    assert!(listed.list()[0]["held"].int() >= 4 && listed.list()[0]["used"] == 691);
+}

@@ -1,4 +1,4 @@
-"""Each package and each way to install, used away from the checkout as docs/install.md says.
+"""Each package and each way to install, used away from the checkout as docs/start/install.md says.
 
 `make test-packages` builds the packages first.
 """
@@ -18,8 +18,8 @@ ROOT = testbed.ROOT
 DIST = ROOT / "target/tmp/dist"
 DEBIAN = ROOT / ".tools/debian-redis"
 [VERSION] = re.findall(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), flags=re.M)
-MANUAL = (ROOT / "docs/install.md").read_text()
-USERS = re.findall(r"^user .*", (ROOT / "docs/operations.md").read_text(), flags=re.M)
+MANUAL = (ROOT / "docs/start/install.md").read_text()
+USERS = re.findall(r"^user .*", (ROOT / "docs/operating/servers.md").read_text(), flags=re.M)
 LIBRARY = "libredis_semaphore.so"
 
 needs_debian = pytest.mark.skipif(not DEBIAN.exists(), reason="needs Debian or Ubuntu")

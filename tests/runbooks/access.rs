@@ -131,7 +131,7 @@ fn the_server_beside_a_hosted_redis_serves_over_tls_only() {
             block.replace("/etc/redis", etc.path().to_str().unwrap())
         };
         Vec::from_iter(
-            blocks("install.md", "Beside a hosted Redis", language).into_iter().map(here),
+            blocks("start/install.md", "Beside a hosted Redis", language).into_iter().map(here),
         )
     });
     let step = |script| {

@@ -1,6 +1,6 @@
 //! New nodes, and slots that move to them.
 
-use testbed::{Port, Server, wait_until};
+use testbed::{Port, Server};
 
 use crate::load::{Load, TAGS};
 use crate::manual::Step;
@@ -22,17 +22,13 @@ fn cluster_node(bus: &Port) -> Server {
 fn a_replica_joins_under_sentinel() {
     let (group, url) = sentinels(&production(&[]));
     let mut load = Load::start(&program(), &url, &TAGS[..1]);
-    let node = production(&[]).start();
-    Step::new("Add a replica").node("NODE", &node).node("PRIMARY", &group.nodes[0]).run();
+    let mut node = production(&[]).start();
+    Step::new("Add a replica", &url).node("PRIMARY", &group.nodes[0]).run_at(&mut node);
     assert_eq!(holders_at(&node), 1);
     assert_grants(&group.nodes[0]);
     load.assert_flows();
     assert!(!load.turned_a_job_away());
     load.finish();
-    let mut sentinel = group.sentinels[0].connect();
-    wait_until("a Sentinel finds it", || {
-        sentinel.ok("SENTINEL REPLICAS semaphores").list().len() == 3
-    });
 }
 
 #[test]
@@ -41,12 +37,12 @@ fn a_cluster_gains_a_primary_a_replica_for_it_and_a_busy_slot() {
     let from = &cluster.nodes[0];
     let mut load = Load::start(&program(), &from.url(), &TAGS[..1]);
     let buses = [(); 2].map(|()| Port::reserve());
-    let [primary, replica] = buses.each_ref().map(cluster_node);
-    Step::new("Add a primary to a cluster").node("NODE", &primary).node("PRIMARY", from).run();
-    Step::new("Add a replica in a cluster").node("NODE", &replica).node("PRIMARY", &primary).run();
+    let [mut primary, mut replica] = buses.each_ref().map(cluster_node);
+    let step = |heading| Step::new(heading, &from.url()).node("PRIMARY", from);
+    step("Add a primary to a cluster").run_at(&mut primary);
+    step("Reshard").set("SLOTS", 60).run_at(&mut primary);
     load.assert_flows();
-
-    Step::new("Reshard").node("FROM", from).node("TO", &primary).set("SLOTS", 20).run();
+    step("Add a replica in a cluster").run_at(&mut replica);
     assert_grants(&primary);
     replica.catch_up(&primary);
     assert_eq!([holders_at(&primary), holders_at(&replica)], [1, 1]);

@@ -1,4 +1,4 @@
-//! Reads the code blocks of the docs, and runs those of docs/runbooks.md.
+//! Reads the code blocks of the docs, and runs those of docs/operating/runbooks.md.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -21,13 +21,17 @@ pub fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {
 
 /// The lines of the ACL file, in which every password is `change-me`.
 pub fn users() -> String {
-    blocks("operations.md", "ACL", "acl").concat()
+    blocks("operating/servers.md", "ACL", "acl").concat()
 }
 
-/// Asks the test to act as the service manager, and waits until it has.
-const SYSTEMCTL: &str = r#"systemctl() { echo "systemctl $1"; read -r _; }"#;
+/// `systemctl` asks the test to act as the service manager, and waits until it has. `redis-cli` goes to
+/// the node on whose machine the step runs.
+const MACHINE: &str = r#"
+systemctl() { echo "systemctl $1"; read -r _; }
+redis-cli() { command redis-cli -p "${NODE##*:}" "$@"; }"#;
 
-/// A block of docs/runbooks.md, with values for its variables.
+/// A block of docs/operating/runbooks.md, with values for its variables.
+#[derive(Clone)]
 pub struct Step {
     script: String,
     variables: Vec<(String, String)>,
@@ -35,12 +39,19 @@ pub struct Step {
 
 impl Step {
     #[track_caller]
-    pub fn new(heading: &str) -> Self {
-        let [functions, step] = ["Preparation", heading].map(|heading| {
-            let [block] = blocks("runbooks.md", heading, "sh").try_into().expect("one block");
-            block
-        });
-        Self { script: format!("{SYSTEMCTL}\n{functions}{step}"), variables: Vec::new() }
+    pub fn new(heading: &str, url: &str) -> Self {
+        let [step] = Self::all(heading, url);
+        step
+    }
+
+    #[track_caller]
+    pub fn all<const N: usize>(heading: &str, url: &str) -> [Self; N] {
+        let all: [_; N] = blocks("operating/runbooks.md", heading, "sh").try_into().expect(heading);
+        let variables = vec![("REDIS_SEM_URL".into(), url.into())];
+        all.map(|block| Self {
+            script: format!("{MACHINE}\n{block}"),
+            variables: variables.clone(),
+        })
     }
 
     pub fn set(mut self, variable: &str, value: impl ToString) -> Self {
@@ -52,13 +63,16 @@ impl Step {
         self.set(variable, format!("127.0.0.1:{}", server.port()))
     }
 
-    pub fn run(self) {
-        self.run_with(|verb| panic!("this step has no server to {verb}"));
-    }
-
     /// Runs it on the machine of `server`, which `systemctl` then stops and starts.
     pub fn run_at(self, server: &mut Server) {
-        self.run_with(|verb| {
+        let Self { script, variables } = self.node("NODE", server);
+        let mut command = bash(&script, &program());
+        command.envs(variables).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut shell = command.spawn().unwrap();
+        let mut answers = shell.stdin.take().unwrap();
+        for line in BufReader::new(shell.stdout.take().unwrap()).lines().map(Result::unwrap) {
+            println!("{line}");
+            let Some(verb) = line.strip_prefix("systemctl ") else { continue };
             if verb != "start" {
                 server.signal(rustix::process::Signal::TERM);
                 assert!(server.wait_exit().success());
@@ -66,21 +80,8 @@ impl Step {
             if verb != "stop" {
                 server.restart();
             }
-        });
-    }
-
-    fn run_with(self, mut systemctl: impl FnMut(&str)) {
-        let mut command = bash(&self.script, &program());
-        command.envs(self.variables).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut shell = command.spawn().unwrap();
-        let mut answers = shell.stdin.take().unwrap();
-        for line in BufReader::new(shell.stdout.take().unwrap()).lines().map(Result::unwrap) {
-            println!("{line}");
-            if let Some(verb) = line.strip_prefix("systemctl ") {
-                systemctl(verb);
-                writeln!(answers).unwrap();
-            }
+            writeln!(answers).unwrap();
         }
-        assert!(shell.wait().unwrap().success(), "this failed:\n{}", self.script);
+        assert!(shell.wait().unwrap().success(), "this failed:\n{script}");
     }
 }

@@ -46,8 +46,11 @@ pub fn open<'a>(nodes: impl IntoIterator<Item = &'a Server>) {
     nodes.into_iter().for_each(|node| drop(node.connect().ok("SEM.ENDGRACE")));
 }
 
+/// After this, a step that `redis-sem ready` sees through has had no grace period.
+pub const ENDLESS_GRACE: &str = "CONFIG SET semaphore.failover-grace 600000";
+
 /// The harness's short failure-detection times would take a busy machine for a failed server.
-pub const NODE_TIMEOUT: &str = "cluster-node-timeout 15000";
+pub const NODE_TIMEOUT: &str = "cluster-node-timeout 11000";
 
 pub fn cluster(node: &Launch) -> Cluster {
     let mut node = node.clone();
@@ -60,7 +63,7 @@ pub fn cluster(node: &Launch) -> Cluster {
 /// Sentinels with the settings of the manual, and their URL.
 pub fn sentinels(node: &Launch) -> (Sentinels, String) {
     let group = Sentinels::launch(node);
-    let advice = crate::manual::blocks("operations.md", "Sentinel", "conf").concat();
+    let advice = crate::manual::blocks("operating/servers.md", "Sentinel", "conf").concat();
     let (service, down_after) = (Sentinels::SERVICE, advice.split_whitespace().last().unwrap());
     for sentinel in &group.sentinels {
         let timeouts = format!("down-after-milliseconds {down_after} failover-timeout 180000");

@@ -1,4 +1,4 @@
-//! Rolling upgrades from the previous release, under the load of that release's `redis-sem`.
+//! Rolling upgrades from the previous release and back, under the load of that release's `redis-sem`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,7 +9,6 @@ use testbed::{Launch, Server, paths};
 use crate::load::{Load, TAGS};
 use crate::manual::Step;
 use crate::support::*;
-use crate::switches::switch_under_sentinel;
 
 fn previous(file: &str) -> PathBuf {
     let path = paths::root().join(".tools/previous").join(file);
@@ -55,86 +54,62 @@ fn leave_lasting_state(primary: &Server) {
     client.ok(format!("SEM.ACQUIRE {{{tag}}}:lasting OWNER long-job PERMITS 3 PERSIST BLOCK 0"));
 }
 
-/// Runs `upgrade` under load, and checks the outcome with the new `redis-sem`.
-fn check(url: &str, tags: &[&'static str], upgrade: impl FnOnce(&mut Load)) {
+/// Upgrades the nodes under load, from the last to the first, and checks the outcome with the new `redis-sem`.
+/// With `goes_back` it then returns to the previous release in the same way.
+fn upgrade(
+    installation: &Installation,
+    nodes: &mut [Server],
+    url: &str,
+    tags: &[&'static str],
+    goes_back: bool,
+) {
+    let old_version = version(&nodes[0]);
+    leave_lasting_state(&nodes[0]);
     let mut load = Load::start(&previous("redis-sem"), url, tags);
-    upgrade(&mut load);
-    load.finish();
     let lasting = format!("{{{}}}:lasting", TAGS[0]);
-    assert!(sem(url, &format!("status {lasting}")).contains("3 of 7 in use"));
+    let mut roll = |library, nodes: &mut [Server]| {
+        installation.install(library);
+        for node in nodes.iter_mut().rev() {
+            Step::new("Upgrade", url).run_at(node);
+            load.assert_flows();
+        }
+        assert!(sem(url, &format!("status {lasting}")).contains("3 of 7 in use"));
+    };
+    roll(paths::module(), nodes);
+    assert!(nodes.iter().all(|node| version(node) > old_version));
     assert_eq!(sem(url, &format!("run {lasting} --group new -- echo ran")), "ran\n");
     sem(url, "doctor");
-}
-
-fn restart_replica(replica: &mut Server) {
-    Step::new("Restart a replica").node("REPLICA", replica).run_at(replica);
-}
-
-fn upgrade_standalone(persistence: &str) {
-    let installation = Installation::of_previous_release();
-    let mut server = installation.launch(&[persistence]).start();
-    let old_version = version(&server);
-    leave_lasting_state(&server);
-    check(&server.url(), &TAGS[..1], |load| {
-        installation.install(paths::module());
-        load.assert_flows();
-        Step::new("Upgrade a primary without Sentinel")
-            .node("PRIMARY", &server)
-            .run_at(&mut server);
-        assert_eq!(server.connect().info("semaphore_grace_reason"), "none");
-    });
-    assert!(version(&server) > old_version);
+    if goes_back {
+        roll(previous("module.so"), nodes);
+        assert!(nodes.iter().all(|node| version(node) == old_version));
+    }
+    load.finish();
 }
 
 #[test]
-fn standalone_with_a_log() {
-    upgrade_standalone("appendonly yes");
-}
-
-#[test]
-fn standalone_without_persistence() {
-    upgrade_standalone("appendonly no");
+fn standalone_with_a_log_or_without_persistence() {
+    for persistence in ["appendonly yes", "appendonly no"] {
+        let installation = Installation::of_previous_release();
+        let mut server = [installation.launch(&[persistence]).start()];
+        open(&server);
+        let url = server[0].url();
+        upgrade(&installation, &mut server, &url, &TAGS[..1], true);
+    }
 }
 
 #[test]
 fn under_sentinel() {
     let installation = Installation::of_previous_release();
     let (mut group, url) = sentinels(&installation.launch(&["appendonly yes"]));
-    let old_version = version(&group.nodes[0]);
-    leave_lasting_state(&group.nodes[0]);
-    check(&url, &TAGS[..1], |load| {
-        installation.install(paths::module());
-        for replica in &mut group.nodes[1..] {
-            restart_replica(replica);
-            load.assert_flows();
-        }
-        let new = switch_under_sentinel(&mut group, 0);
-        // The previous release hands over no proof.
-        assert_eq!(group.nodes[new].connect().info("semaphore_grace_reason"), "promotion");
-    });
-    assert!(group.nodes.iter().all(|node| version(node) > old_version));
+    upgrade(&installation, &mut group.nodes, &url, &TAGS[..1], true);
 }
 
 #[test]
 fn in_a_cluster() {
     let installation = Installation::of_previous_release();
     let mut cluster = cluster(&installation.launch(&["appendonly yes"]));
-    let old_version = version(&cluster.nodes[0]);
-    leave_lasting_state(&cluster.nodes[0]);
     let url = format!("{}?node=127.0.0.1:{}", cluster.nodes[0].url(), cluster.nodes[1].port());
-    check(&url, &TAGS, |load| {
-        installation.install(paths::module());
-        let (primaries, replicas) = cluster.nodes.split_at_mut(3);
-        replicas.iter_mut().for_each(restart_replica);
-        load.assert_flows();
-        for (primary, replica) in primaries.iter_mut().zip(replicas) {
-            let step = Step::new("Upgrade a primary in a cluster").node("REPLICA", replica);
-            step.node("PRIMARY", primary).run_at(primary);
-            assert_ne!(replica.connect().info("semaphore_grace_reason"), "promotion");
-            load.assert_flows();
-        }
-    });
-    assert!(cluster.nodes.iter().all(|node| version(node) > old_version));
+    upgrade(&installation, &mut cluster.nodes, &url, &TAGS, false);
 }
 
 #[test]

@@ -148,7 +148,7 @@ const timeout: Check<number> = (value, name) =>
 
 // By its shape, since test runners and `vm` contexts bring classes of their own.
 const signal: Check<AbortSignal> = (value, name) =>
-  typeof value === "object" && value !== null && "aborted" in value
+  typeof value === "object" && value !== null && "aborted" in value && "addEventListener" in value
     ? (value as AbortSignal)
     : refuse(name, "an AbortSignal", value);
 

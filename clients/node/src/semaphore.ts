@@ -109,11 +109,15 @@ export class Semaphore {
     if (typeof work !== "function") throw invalid("the last argument of hold must be a function");
     const lease = await this.acquire(given[0] as AcquireOptions | undefined);
     let result: T;
+    // `close()` waits for the work, even if that has only a rate and so no lease.
+    this.#session.held();
     try {
       result = await work(lease);
     } catch (error) {
       await lease[Symbol.asyncDispose]().catch(() => {});
       throw lossBehind(error) ?? error;
+    } finally {
+      this.#session.released();
     }
     await lease[Symbol.asyncDispose]();
     return result;

@@ -57,6 +57,12 @@ export class Session {
     });
   }
 
+  /** A change of a weight or a cost. Once the client is closed it is still sent, but nobody waits for it. */
+  change(start: (core: Core) => TaskId<number>, now: () => number): Promise<number> {
+    if (open.has(this.#reference)) return this.run(start);
+    return new Promise((resolve) => (this.core.cancel(start(this.core)), resolve(now())));
+  }
+
   /** One of the Rust client's calls that need no lease. Its arguments are checked when it starts. */
   perform<T>(
     operation: string,

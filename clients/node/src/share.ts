@@ -1,4 +1,4 @@
-import type { PermitId } from "./addon.js";
+import type { Core, PermitId, TaskId } from "./addon.js";
 import { natural, signed } from "./options.js";
 import type { Session } from "./session.js";
 
@@ -53,8 +53,7 @@ export class Share {
    * If the server can't be told, that is only a process warning.
    */
   settle(actual: number): Promise<number> {
-    const { session, id } = this.#permit;
-    return session.run((core) => core.settle(id, this.#index, natural(actual, "actual")));
+    return this.#change((core, id) => core.settle(id, this.#index, natural(actual, "actual")));
   }
 
   /**
@@ -63,13 +62,19 @@ export class Share {
    * one permit, and one with slots can't be resized. On a rate it settles.
    */
   resize(permits: number): Promise<number> {
-    const { session, id } = this.#permit;
-    return session.run((core) => core.resize(id, this.#index, natural(permits, "permits")));
+    return this.#change((core, id) => core.resize(id, this.#index, natural(permits, "permits")));
   }
 
   /** Resizes to this many fewer. On a rate, a negative number adds to the cost. */
   refund(permits: number): Promise<number> {
+    return this.#change((core, id) => core.refund(id, this.#index, signed(permits, "permits")));
+  }
+
+  #change(start: (core: Core, id: PermitId) => TaskId<number>): Promise<number> {
     const { session, id } = this.#permit;
-    return session.run((core) => core.refund(id, this.#index, signed(permits, "permits")));
+    return session.change(
+      (core) => start(core, id),
+      () => this.permits,
+    );
   }
 }

@@ -24,6 +24,9 @@ export interface Running<T> {
   reject(reason: unknown): void;
 }
 
+/** A function may refer to the client, so only the client may keep it. */
+const functionsOf = new WeakMap<Core, Functions>();
+
 export class Tasks {
   /** By id. A `Map` that changes this often keeps its old tables alive, which doubles the collector's work. */
   readonly #running: (Running<unknown> | undefined)[] = [];
@@ -33,12 +36,11 @@ export class Tasks {
   #core: Core | undefined;
   #uses = 0;
   #awaited = 0;
-  readonly #functions: Functions;
   readonly #pipe: Socket;
 
   constructor(core: Core, functions: Functions) {
     this.#weakCore = new WeakRef(core);
-    this.#functions = functions;
+    functionsOf.set(core, functions);
     const onread = { buffer: Buffer.alloc(16), callback: () => (this.#collect(), true) };
     this.#pipe = new Socket({ fd: core.pipe(), readable: true, writable: false, onread } as object);
     this.#pipe.unref().resume();
@@ -98,6 +100,9 @@ export class Tasks {
     }
     ended.forEach((running, index) => {
       const result = results[2 * index + 1] as number | string;
+      // The next tick comes after all the microtasks, in which the application goes on.
+      if (results[2 * index] === -2)
+        return void Promise.resolve().then(() => process.nextTick(() => this.#collect()));
       if (typeof result === "number") return running?.resolve(result);
       if (results[2 * index] === -1) return void this.#read(JSON.parse(result));
       const { value, failure } = fromRust<{ value: unknown; failure?: Failure }>(result);
@@ -110,7 +115,9 @@ export class Tasks {
     if (message.warning) return process.emitWarning(message.warning, "SemaphoreWarning");
     let answer: string;
     try {
-      const call = this.#functions[message.call] as (...given: unknown[]) => unknown;
+      const call = functionsOf.get(this.#weakCore.deref()!)?.[message.call] as (
+        ...given: unknown[]
+      ) => unknown;
       answer = JSON.stringify({ value: await call(...message.arguments) });
     } catch (error) {
       answer = JSON.stringify({ error: String(error) });

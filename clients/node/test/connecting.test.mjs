@@ -64,7 +64,10 @@ test("clients that are collected close their connections", async (t) => {
     const { setTimeout } = await import("node:timers/promises");
     const list = () => execFileSync("${cli}", ["-u", "${url}", "CLIENT", "LIST"], { encoding: "utf8" });
     const count = () => list().trim().split("\\n").length - 1;
-    let clients = Array.from({ length: 100 }, () => new Client("${url}"));
+    let clients = Array.from({ length: 100 }, () => {
+      const owner = { client: new Client("${url}", { credentials: () => owner.login }), login: {} };
+      return owner.client;
+    });
     await Promise.all(clients.map((one, n) => one.mutex("m" + n).hold(() => {})));
     console.log(count());
     clients = null;

@@ -23,6 +23,8 @@ test("a wrong argument is named, and nothing is acquired", async (t) => {
     [{ timeout: "5s" }, /timeout must be a number of milliseconds from 0 up, not '5s'/],
     [{ timeout: NaN }, /timeout must be .* not NaN/],
     [{ timeout: -1 }, /timeout must be .* not -1/],
+    [{ permits: 0 }, /permits must be from 1/],
+    [{ signal: { aborted: false } }, /signal must be an AbortSignal/],
     [{ permits: 1.5 }, /permits must be a whole number .* not 1.5/],
     [{ priority: 2 ** 31 }, /priority must be a whole number from -2147483648 to 2147483647/],
     [{ slot: "false" }, /slot must be true or false/],

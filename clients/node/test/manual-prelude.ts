@@ -1,4 +1,4 @@
-// The application that the examples in docs/node.md take for granted.
+// The application that the examples in docs/guides/node.md take for granted.
 
 async function charge(_token: number, _signal: AbortSignal): Promise<string> {
   return "charged";

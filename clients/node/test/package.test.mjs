@@ -32,7 +32,7 @@ test("the package", async (t) => {
   });
 
   await t.test("compiles and runs the manual's examples as strict TypeScript", async () => {
-    const manual = await readFile(join(PACKAGE, "../../docs/node.md"), "utf8");
+    const manual = await readFile(join(PACKAGE, "../../docs/guides/node.md"), "utf8");
     const [opening, ...rest] = [...manual.matchAll(/^```ts\n(.*?)^```/gms)].map(([, code]) => code);
     const source = `${opening}\n${rest.map((code) => `{\n${code}}\n`).join("")}`;
     const prelude = await readFile(join(PACKAGE, "test/manual-prelude.ts"), "utf8");

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { Client } from "redis-semaphore-native";
 import {
   blockEventLoop,
   blockUntil,
@@ -91,4 +92,30 @@ test("grants that lay behind a stalled event loop don't start in a burst", async
     starts.slice(5).every((start, index) => start - starts[index] > 500),
     `${starts}`,
   );
+});
+
+test("nor do those that came together with a call that stalls it", async (t) => {
+  const rate = (await server(t)).client.rateLimiter(NAME, { limit: 5, window: 1000 });
+  const starts = [];
+  const work = () => starts.push(performance.now()) === 6 && blockEventLoop(2000);
+  await Promise.all(Array.from({ length: 15 }, () => rate.hold(work)));
+  assert.ok(
+    starts.slice(5).every((start, index) => start - starts[index] > 500),
+    `${starts}`,
+  );
+});
+
+test("a cost is settled during a close, and after it", async (t) => {
+  const { client, url } = await server(t);
+  const rate = client.rateLimiter(NAME, { limit: 1000, window: LONG });
+  const earlier = await rate.acquire({ permits: 10 });
+  const work = async (call) => {
+    client.close();
+    await rate.status();
+    return await call.settle(900);
+  };
+  assert.equal(await rate.hold({ permits: 100 }, work), 900);
+  await client.close();
+  assert.equal(await earlier.settle(50), 50);
+  await untilStatus(new Client(url).semaphore(NAME), "used", 950);
 });

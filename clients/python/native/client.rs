@@ -73,7 +73,16 @@ impl Client {
 }
 
 fn ask_for_login(provider: &Py<PyAny>) -> Result<Credentials, String> {
-    let (username, password) = in_python(|py| provider.call0(py)?.extract(py))?;
+    #[derive(FromPyObject)]
+    enum Password {
+        Text(String),
+        Bytes(Vec<u8>),
+    }
+    let (username, password): (_, Option<_>) = in_python(|py| provider.call0(py)?.extract(py))?;
+    let password = password.map(|password| match password {
+        Password::Text(text) => text.into_bytes(),
+        Password::Bytes(bytes) => bytes,
+    });
     Ok(Credentials { username, password })
 }
 

@@ -1,6 +1,7 @@
 """`Client`, and what it gives: the API that every language has."""
 
 import asyncio
+import gc
 import time
 
 import pytest
@@ -223,3 +224,16 @@ async def test_memory_is_a_server_in_the_process(form, name):
         waiter = form.start("acquire", same)
         await until("it waits", lambda: one.status().waiters == 1)
     assert (await soon(waiter)).token > lease.token
+
+
+def test_a_function_may_give_the_password_as_text():
+    with testbed.server("requirepass secret") as server:
+        mutex = Client(server.url, credentials=lambda: ("default", "secret")).mutex("job")
+        assert mutex.acquire().release()
+
+
+def test_the_connections_of_collected_clients_close_but_for_the_latest_few(own_server):
+    for number in range(30):
+        Client(f"{own_server.url}?client_name=c{number}").mutex("job").acquire().release()
+    admin = redis.Redis.from_url(own_server.url)
+    wait_until("they close", lambda: gc.collect() >= 0 and len(admin.client_list()) <= 1 + 8 * 3)

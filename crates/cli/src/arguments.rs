@@ -14,6 +14,9 @@ use humantime::parse_duration;
 use crate::failure::TRY_LATER;
 use crate::wanted::Wanted;
 
+/// Unlike `REDIS_URL`, which a job may need for itself, this is kept from the command that `run` starts.
+pub const URL_VARIABLE: &str = "REDIS_SEM_URL";
+
 const RUN_STATUSES: &str = "\
 The command gets SEM_NAME, SEM_OWNER, SEM_TOKEN and, with --slot, SEM_SLOT and SEM_SLOTS.
 Those of further semaphores end in _2, _3 and so on.
@@ -27,10 +30,11 @@ Exit status: the command's own, or
 #[derive(Parser)]
 #[command(name = "redis-sem", version)]
 pub struct Arguments {
-    /// A server, a cluster node, or a Sentinel with ?sentinel=SERVICE
-    #[arg(long, short, global = true, env = "REDIS_URL", hide_env_values = true)]
-    #[arg(default_value = "redis://127.0.0.1:6379", value_hint = ValueHint::Url)]
-    pub url: String,
+    /// A server, a cluster node, or a Sentinel with ?sentinel=SERVICE [default: REDIS_URL, or else
+    /// redis://127.0.0.1:6379]
+    #[arg(long, short, global = true, env = URL_VARIABLE, hide_env_values = true)]
+    #[arg(value_hint = ValueHint::Url)]
+    pub url: Option<String>,
     #[command(subcommand)]
     pub action: Action,
 }
@@ -136,12 +140,14 @@ pub enum Action {
         #[arg(long, value_name = "HOST:PORT")]
         node: Option<String>,
     },
-    /// Show the semaphores with the longest waits, live
+    /// Show the semaphores with the longest waits and the oldest leases, live
     Top(Top),
     /// Serve Prometheus metrics
     Exporter(Exporter),
-    /// Check every node; exits with 1 if anything is unsafe
+    /// Check every node; exits with 1 if anything is broken or unsafe
     Doctor(Doctor),
+    /// Wait until every node is up and in sync, and every primary grants
+    Ready(Ready),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
@@ -230,6 +236,9 @@ pub struct Top {
     #[arg(long, value_name = "N", default_value_t = 20)]
     #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
     pub count: u32,
+    /// Also show the semaphores that somebody has held for this long
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_duration)]
+    pub held: Duration,
     /// Show them once, and exit
     #[arg(long)]
     pub once: bool,
@@ -247,14 +256,43 @@ pub struct Exporter {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9736")]
     #[arg(value_parser = parse_listening_address)]
     pub listen: SocketAddr,
-    /// The most semaphores with waiters to report from each node
+    /// Also report the semaphores that somebody has held for this long
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_duration)]
+    pub held: Duration,
+    #[command(flatten)]
+    pub probe: Probe,
+    /// The most semaphores with waiters, and as many with old leases, to report from each node
     #[arg(long, value_name = "N", default_value_t = 100)]
     #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
     pub count: u32,
 }
 
 #[derive(Args)]
+pub struct Probe {
+    /// The start of the name on which each primary is asked for a trial lease
+    #[arg(long = "probe", value_name = "PREFIX", default_value = "sem:probe:")]
+    pub prefix: String,
+}
+
+#[derive(Args)]
+pub struct Ready {
+    /// Wait only until every primary grants, though other nodes may be down
+    #[arg(long)]
+    pub degraded: bool,
+    /// Also wait until this node has joined
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "degraded")]
+    pub node: Option<String>,
+    /// Give up after this long, and exit with 75
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_duration)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub probe: Probe,
+}
+
+#[derive(Args)]
 pub struct Doctor {
+    #[command(flatten)]
+    pub probe: Probe,
     /// Semaphores whose keys the user must be allowed
     #[arg(value_name = "NAME")]
     pub names: Vec<OsString>,

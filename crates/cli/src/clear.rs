@@ -1,6 +1,7 @@
 //! `evict` and `drain`: they return only once the holders have left.
 
 use std::process::ExitCode;
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -41,7 +42,18 @@ pub fn evict(
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn drain(semaphore: &Semaphore, timeout: Option<Duration>) -> Result<ExitCode, Failure> {
+/// The work has a thread of its own, so that a silent server can't make it overrun its timeout.
+pub fn drain(semaphore: Semaphore, timeout: Option<Duration>) -> Result<ExitCode, Failure> {
+    let (sender, outcome) = mpsc::channel();
+    thread::Builder::new().spawn(move || sender.send(empty(&semaphore, timeout)))?;
+    let silence =
+        Error::Unreachable { address: "the server".into(), reason: "no reply in time".into() };
+    let patience =
+        timeout.map_or(Duration::MAX, |timeout| timeout.saturating_add(2 * POLL_INTERVAL));
+    outcome.recv_timeout(patience).unwrap_or(Err(silence.into()))
+}
+
+fn empty(semaphore: &Semaphore, timeout: Option<Duration>) -> Result<ExitCode, Failure> {
     let name = shown(semaphore.name());
     // The old limit is printed before the wait, because the wait may be interrupted, and the server
     // no longer has that limit.

@@ -29,7 +29,7 @@ struct RawOptions {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     limit: Vec<u64>,
     /// How many permits to take [default: 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(0..))]
     permits: Vec<u64>,
     /// Take a number for each permit, from 0, that no other holder has
     #[arg(long, action = ArgAction::Append, num_args = 0, default_missing_value = "true")]

@@ -135,7 +135,7 @@ impl Driver {
             state.callers.insert(ticket, Caller::default());
             ticket
         });
-        Pending { driver: Arc::clone(self), ticket, is_over: false }
+        Pending { driver: Arc::clone(self), ticket, is_new: true, is_over: false }
     }
 
     pub async fn ask(self: &Arc<Self>, question: Question) -> Result<Vec<u8>> {
@@ -148,7 +148,11 @@ impl Driver {
 
     /// For a caller that has no runtime of its own.
     pub async fn sleep(&self, length: Duration) -> Result<()> {
-        drop(self.runtime()?.spawn(async move { sleep(length).await }).await);
+        let timer = {
+            let _inside = self.runtime()?.enter();
+            sleep(length)
+        };
+        timer.await;
         Ok(())
     }
 
@@ -384,6 +388,7 @@ fn watch<T>(watchers: &mut SmallVec<[Waker; 1]>, waker: &Waker) -> Poll<T> {
 pub struct Pending {
     pub driver: Arc<Driver>,
     pub ticket: Ticket,
+    is_new: bool,
     is_over: bool,
 }
 
@@ -397,9 +402,14 @@ pub enum Acquired {
 impl Pending {
     /// For an acquire. With `watches_queue` it also returns when that has to wait.
     pub fn poll_acquire(&mut self, waker: &Waker, watches_queue: bool) -> Poll<Result<Acquired>> {
-        let ticket = self.ticket;
-        self.driver.run(Thread::Callers, |State { callers, rules, .. }| {
+        let (ticket, mut is_early) = (self.ticket, false);
+        let poll = self.driver.run(Thread::Callers, |State { callers, rules, .. }| {
             let caller = callers.get_mut(&ticket).expect("it is polled until it is over");
+            // A binding polls once only to send the command, and its application may stall before it looks.
+            if take(&mut self.is_new) && caller.answer.is_some() {
+                is_early = true;
+                return Poll::Pending;
+            }
             let outcome = match caller.answer.take() {
                 Some(Ok(Answer::Refused(refusal))) => Some(Ok(Acquired::Refused(refusal))),
                 Some(Ok(_)) => rules.take_grant(ticket).map(|grants| grants.map(Acquired::Granted)),
@@ -416,7 +426,11 @@ impl Pending {
             callers.remove(&ticket);
             self.is_over = true;
             Poll::Ready(outcome)
-        })
+        });
+        if is_early {
+            waker.wake_by_ref();
+        }
+        poll
     }
 }
 
@@ -424,7 +438,7 @@ impl Future for Pending {
     type Output = Result<Answer>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { driver, ticket, is_over } = self.get_mut();
+        let Self { driver, ticket, is_over, .. } = self.get_mut();
         let callers = &mut driver.lock().callers;
         let caller = callers.get_mut(ticket).expect("it is polled until it is over");
         let Some(answer) = caller.answer.take() else {

@@ -59,8 +59,8 @@ mod resp;
 mod status;
 
 pub use api::{
-    Call, Client, Group, Mutex, Permission, Permit, Queue, RateLimiter, Request, Semaphore, Server,
-    Share, release_all_before_exit,
+    Call, Client, Group, Mutex, Permission, Permit, Queue, RateLimiter, Request, Semaphore,
+    SentinelReport, Server, Share, release_all_before_exit,
 };
 pub use bstr::{BStr, BString};
 pub use error::{Error, Loss, Result};
@@ -68,6 +68,7 @@ pub use fields::readable;
 pub use net::fork::ProcessLocal;
 pub use net::{Credentials, Options};
 pub use options::{AcquireOptions, Kind, Part};
+pub use redis_semaphore_core::slot_of;
 pub use refusal::{Busy, Reason, Refusal};
 pub use rules::{Concern, Warning};
 pub use status::{Details, GroupStatus, Lease, Standing, Status, Waiter};

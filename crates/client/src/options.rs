@@ -8,6 +8,8 @@ use serde::Deserialize;
 use crate::error::{Error, Result};
 use crate::fields;
 
+const MOST: u64 = redis_semaphore_core::MAX_PERMITS as u64;
+
 /// A shorter lease leaves no time to refresh it.
 const SHORTEST_TTL: Duration = Duration::from_millis(100);
 
@@ -107,6 +109,8 @@ impl AcquireOptions {
             && (self.group_limit.is_some() || self.group_weight.is_some())
         {
             Some("a group's limit or weight needs a group")
+        } else if self.group_limit.is_some_and(|limit| !(1..=MOST).contains(&limit)) {
+            Some("a group's limit must be from 1 to 2^48")
         } else if has_rate && self.owner.is_some() {
             Some("a rate could count one owner's calls as one: let the client name the owner")
         } else if !self.has_lease() && (self.bind || self.persist || self.new_owner.is_some()) {
@@ -136,7 +140,9 @@ impl Part {
 
     fn problem(&self) -> Option<&'static str> {
         let too_late = |(ttl, period)| period >= usable_ttl(ttl);
-        if self.is_rate() && self.ttl < Some(Duration::from_millis(1)) {
+        if self.permits() > MOST || self.permits() == 0 && !self.is_rate() {
+            Some("the permits must be from 1 to 2^48, or for a rate from 0")
+        } else if self.is_rate() && self.ttl < Some(Duration::from_millis(1)) {
             Some("a rate's window must be at least 1ms")
         } else if self.is_rate() {
             (self.persist || self.slot)

@@ -7,8 +7,11 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use crate::command::{InboxId, Recipient};
+use crate::lease_index::EntryId;
 use crate::queue::Wait;
-use crate::{CallId, Caller, Command, InboxEvent, LeaseId, Name, Outcome, QueueStatus, Reply};
+use crate::{
+    CallId, Caller, Command, InboxEvent, LeaseId, Name, Outcome, QueueStatus, Reply, UnixMs,
+};
 
 /// The most clients to unblock in one turn. Each reply costs the server a system call.
 const UNBLOCKED_PER_TURN: usize = 64;
@@ -62,12 +65,25 @@ pub(crate) enum Stage {
 pub(crate) struct Listing {
     pub caller: Caller,
     pub most: usize,
-    /// The last queue that was looked at, until all have been.
-    pub searched_to: Option<Name>,
-    /// When each of the longest waits so far began. The shortest of them is on top.
+    /// None once it has looked at everything.
+    pub search: Option<Search>,
+    /// When each of the longest waits or holds so far began. The shortest of them is on top.
     pub longest: BinaryHeap<(i64, Name)>,
-    /// Shortest wait first.
+    pub lists_holds: bool,
+    /// The shortest first.
     pub described: Vec<QueueStatus>,
+}
+
+pub(crate) enum Search {
+    Queues {
+        after: Name,
+    },
+    /// For leases that were acquired by this time. `oldest` is of the name that it has come to.
+    Leases {
+        after: EntryId,
+        acquired_by: UnixMs,
+        oldest: Option<UnixMs>,
+    },
 }
 
 #[derive(Default)]

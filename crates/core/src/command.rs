@@ -58,6 +58,8 @@ pub enum Command {
     },
     Status(StatusQuery),
     Queues {
+        /// In place of the queues, it lists the semaphores with a lease that is at least this old.
+        held_ms: Option<i64>,
         most: usize,
     },
     SetLimit {

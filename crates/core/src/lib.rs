@@ -2,7 +2,7 @@
 //!
 //! A [`Node`] is one server's part of the semaphores. It takes [`Command`]s and [`Event`]s, reads and
 //! writes keys through a [`Host`], and gives out [`Reply`]s and [`Action`]s. The Redis module and the
-//! tests each provide a host, and drive the same node. docs/design.md has a diagram of the parts.
+//! tests each provide a host, and drive the same node. docs/internals/design.md has a diagram of the parts.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! What a node tells callers. The fields are those of docs/commands.md.
+//! What a node tells callers. The fields are those of docs/reference/commands.md.
 
 use std::sync::Arc;
 
@@ -219,4 +219,6 @@ pub struct QueueStatus {
     pub waited_ms: i64,
     pub used: i64,
     pub limit: Option<i64>,
+    /// The age of the oldest lease, if the call asked for it.
+    pub held_ms: Option<i64>,
 }

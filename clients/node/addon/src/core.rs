@@ -4,6 +4,7 @@
 //! drops them, with any permit that they had won. JavaScript knows both by numbers, which cost far less than
 //! objects that wrap them.
 
+use std::collections::VecDeque;
 use std::future::ready;
 use std::io;
 use std::os::fd::IntoRawFd;
@@ -44,6 +45,8 @@ pub struct Core {
     pipe_descriptor: i32,
     /// Their ids are small and used again, so that JavaScript can keep its side of them in an array.
     tasks: Slab<Task>,
+    /// Those that `collect` has yet to poll.
+    woken: VecDeque<usize>,
     permits: FxHashMap<i64, Held>,
     last_permit: i64,
 }
@@ -61,6 +64,7 @@ pub fn open(url: String, settings: String) -> napi::Result<Either<Core, String>>
             pipe,
             pipe_descriptor: reader.into_raw_fd(),
             tasks: Slab::new(),
+            woken: VecDeque::new(),
             permits: FxHashMap::default(),
             last_permit: 0,
         }),
@@ -117,17 +121,22 @@ impl Core {
     /// Polls the tasks that have been woken, and gives the id and the result of each that is over. A result is a
     /// number, or JSON of its `value` or its `failure`. An acquire gives its permit's id. Under the id -1
     /// come warnings and questions.
+    ///
+    /// A rate's grant is checked for its age here, and the work of one may stall the next. So the results end
+    /// after each such grant, with the id -2 if there is more to collect once that work has begun.
     #[napi(catch_unwind)]
     pub fn collect(&mut self) -> Vec<Either<f64, String>> {
         let (woken, messages) = self.pipe.take();
         let mut results = Vec::with_capacity(2 * woken.len());
         results
             .extend(messages.into_iter().flat_map(|message| [Either::A(-1.0), Either::B(message)]));
-        for id in woken {
+        self.woken.extend(woken);
+        while let Some(id) = self.woken.pop_front() {
             let Some(Poll::Ready(outcome)) = self.tasks.get_mut(id).map(Task::poll) else {
                 continue;
             };
             self.tasks.remove(id);
+            let has_rate = matches!(&outcome, Ok(Outcome::Permit(permit)) if permit.shares().iter().any(Share::is_rate));
             let result = match outcome {
                 // The module's numbers are below 2^53, so they need no `BigInt`.
                 Ok(Outcome::Number(number)) => Either::A(number as f64),
@@ -140,6 +149,10 @@ impl Core {
                 Err(failure) => Either::B(format!("{{\"failure\":{}}}", failure.to_json())),
             };
             results.extend([Either::A(id as f64), result]);
+            if has_rate && !self.woken.is_empty() {
+                results.extend([Either::A(-2.0), Either::A(0.0)]);
+                break;
+            }
         }
         results
     }

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar, final
 
 _T_co = TypeVar("_T_co", covariant=True)
-_Provider = Callable[[], tuple[str | None, bytes | None]]
+_Provider = Callable[[], tuple[str | None, str | bytes | None]]
 _Grant = tuple[int, list[int], int | None, int, float | None]
 
 def monotonic() -> float:

@@ -1,5 +1,6 @@
 """One native client for each route and process, shared by all who use that route."""
 
+import functools
 import sys
 import weakref
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -43,21 +44,19 @@ class Connection:
         self._opened = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _permanent, (self.route,)
+        return _lasting, (self.route,)
 
 
 _by_route: "weakref.WeakValueDictionary[Route, Connection]" = weakref.WeakValueDictionary()
 # A connection lives as long as its redis-py pool, so that a semaphore which is made for one job
 # finds the last one's connections open.
 _by_pool: "weakref.WeakKeyDictionary[object, Connection]" = weakref.WeakKeyDictionary()
-# An unpickled route has a login apart from its URL, and must not pass for the bare URL.
-_by_url: dict[tuple[str, bool], Connection] = {}
 
 
 def connect(client: Source) -> Connection:
     """Nothing is sent until the first call."""
     if isinstance(client, str):
-        return _by_url.get((client, True)) or _permanent(Route(client))
+        return _lasting(Route(client))
     if "redis" not in sys.modules:
         raise TypeError(f"client must be a URL or a redis-py client, not {type(client).__name__}")
     from . import redis_py
@@ -70,12 +69,9 @@ def connect_by(route: Route) -> Connection:
     return _by_route.setdefault(route, Connection(route))
 
 
-def _permanent(route: Route) -> Connection:
-    """Returns a connection that is never collected.
-
-    No object of the application's says for how long this route is needed.
-    """
+# No object of the application's says for how long a URL is needed, so the latest few are kept.
+@functools.lru_cache(maxsize=8)
+def _lasting(route: Route) -> Connection:
     connection = connect_by(route)
     connection.native()
-    _by_url[route.url, route == Route(route.url)] = connection
     return connection

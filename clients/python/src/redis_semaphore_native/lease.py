@@ -27,6 +27,7 @@ class Part(NamedTuple):
     target: Target
     permits: int
     slot: bool
+    is_weighted: bool
 
 
 class Share:
@@ -310,5 +311,5 @@ class Lease(Generic[Slot]):
             except LockLostError:
                 self._found_gone = True
             if metrics.are_on():
-                yield from self._target.count_used()
+                self._target.meter.released(self.permits)
         return not self.is_lost

@@ -96,6 +96,9 @@ def are_on() -> bool:
     return _collector is not None
 
 
+_last_used: dict[tuple[str, str], int] = {}
+
+
 class Meter:
     """Reports one semaphore's events."""
 
@@ -108,7 +111,12 @@ class Meter:
         if waited is not None:
             _report(lambda to: to.observe_wait_seconds(*self._labels, waited, result))
 
+    def released(self, permits: int) -> None:
+        self.used(max(0, _last_used.get(self._labels, 0) - permits))
+
     def used(self, permits: int) -> None:
+        if are_on():
+            _last_used[self._labels] = permits
         _report(lambda to: to.set_slots_used(*self._labels, permits, self._limit))
 
     def loss(self) -> None:

@@ -135,13 +135,14 @@ class Request:
 
 
 def _part(target: Target, permits: int | None, slot: bool | None) -> Part:
+    is_weighted = permits is not None or target.permits != 1
     permits = target.permits if permits is None else permits
     slot = target.slot if slot is None else bool(slot)
     if target.kind == "rate":
         check_integer("cost", permits, 0, MAX_PERMITS)
     else:
         check_permits(permits, slot)
-    return Part(target, permits, slot)
+    return Part(target, permits, slot, is_weighted)
 
 
 def _further(also: Mapping[Any, int] | Iterable[Named | Mapping[str, Any]]) -> list[Part]:
@@ -184,6 +185,6 @@ def _part_for_rust(part: Part) -> dict[str, Any]:
     # Without a number, an owner that holds already keeps its permits.
     return {
         **part.target.part,
-        "permits": None if part.permits == 1 else part.permits,
+        "permits": part.permits if part.is_weighted else None,
         "slot": part.slot,
     }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-Provider = Callable[[], tuple[str | None, bytes | None]]
+Provider = Callable[[], tuple[str | None, str | bytes | None]]
 
 
 @dataclass(frozen=True, repr=False)

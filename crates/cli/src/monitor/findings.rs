@@ -1,31 +1,21 @@
-//! What `doctor` makes of the facts.
+//! What `doctor`, `ready` and the exporter make of the facts.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use redis_semaphore_client::Error;
+use redis_semaphore_client::{Error, SentinelReport};
 
-use self::Severity::{Unsafe, Warning};
+use self::Severity::{Broken, Unsafe, Warning};
+use super::cluster::SLOTS;
+use super::facts::{Denials, Facts, Node};
 use crate::show::text::shown;
 
 const PERSIST_IT: &str = "and the same in redis.conf";
 
-/// What one node says of itself.
-pub struct Facts {
-    pub module: Option<String>,
-    pub info: HashMap<String, String>,
-    pub settings: Result<BTreeMap<String, String>, Error>,
-    pub denials: Result<Denials, Error>,
-}
-
-/// What a client needs and the user may not use.
-#[derive(Default)]
-pub struct Denials {
-    pub commands: Vec<&'static str>,
-    pub keys: Vec<Vec<u8>>,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
+    /// Some semaphore can't be granted or refreshed now.
+    Broken,
+    /// One fault could break a limit or end the jobs, or it can't be checked.
     Unsafe,
     Warning,
 }
@@ -36,69 +26,42 @@ pub struct Finding {
     pub nodes: Vec<String>,
     pub problem: String,
     pub fix: String,
+    /// What `ready` makes of it.
+    pub delays: Delays,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Delays {
+    Nothing,
+    /// The next step of a procedure should wait, though semaphores work.
+    NextStep,
+    Grants,
+}
+
+impl Finding {
+    fn delaying(self, delays: Delays) -> Self {
+        Self { delays, ..self }
+    }
 }
 
 impl Severity {
     pub fn word(self) -> &'static str {
         match self {
+            Broken => "broken",
             Unsafe => "unsafe",
             Warning => "warning",
         }
     }
 
     fn finding(self, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
-        Finding { severity: self, nodes: Vec::new(), problem: problem.into(), fix: fix.into() }
-    }
-}
-
-impl Facts {
-    pub fn is_primary(&self) -> bool {
-        self.field("role") == Some("master")
-    }
-
-    pub fn server_version(&self) -> String {
-        // Valkey also gives the Redis version that it forked from.
-        match self.field("valkey_version") {
-            Some(version) => format!("Valkey {version}"),
-            None => format!("Redis {}", self.field("redis_version").unwrap_or("?")),
+        let delays = if self == Broken { Delays::Grants } else { Delays::Nothing };
+        Finding {
+            severity: self,
+            nodes: Vec::new(),
+            problem: problem.into(),
+            fix: fix.into(),
+            delays,
         }
-    }
-
-    fn field(&self, name: &str) -> Option<&str> {
-        self.info.get(name).map(String::as_str)
-    }
-
-    fn count(&self, name: &str) -> i64 {
-        self.field(name).and_then(|count| count.parse().ok()).unwrap_or(0)
-    }
-
-    /// What a primary's lease rests on, if it has voters or replicas.
-    pub fn primary_lease(&self) -> Option<String> {
-        let [voters, backing, in_sync, out_of_sync, age_ms] = [
-            "voters",
-            "voters_backing",
-            "replicas_in_sync",
-            "replicas_out_of_sync",
-            "proof_age_ms",
-        ]
-        .map(|field| self.count(&format!("semaphore_{field}")));
-        let replicas = format!("{in_sync} of {} replicas are in sync", in_sync + out_of_sync);
-        let proof = match age_ms {
-            ..0 => "it has no proof".into(),
-            _ => format!("its proof is {:.1} s old", age_ms as f64 / 1000.0),
-        };
-        let mut text = match voters {
-            0 => format!("it has no voters, and {replicas}"),
-            _ => format!("{backing} of {voters} voters back it, {replicas}, and {proof}"),
-        };
-        if self.count("semaphore_long_leases") > 0 {
-            text += ". Keep `dir` on a volume: replicas alone don't protect its long leases";
-        }
-        (self.is_primary() && voters + in_sync + out_of_sync > 0).then_some(text)
-    }
-
-    fn setting(&self, name: &str) -> Option<&String> {
-        self.settings.as_ref().ok()?.get(name)
     }
 }
 
@@ -109,32 +72,165 @@ pub fn replicas_unknown(error: &Error) -> Finding {
     )
 }
 
+pub fn nodes_unknown(error: &Error) -> Finding {
+    Broken.finding(
+        format!("the nodes can't be found: {error}"),
+        "start the servers, or correct the URL",
+    )
+}
+
 /// A finding that several nodes share is given once.
-pub fn of(nodes: &[(String, Result<Facts, Error>)], user: Option<&str>) -> Vec<Finding> {
+pub fn of(
+    nodes: &[Node],
+    sentinels: &[(String, Result<SentinelReport, Error>)],
+    user: Option<&str>,
+) -> Vec<Finding> {
+    let known =
+        nodes.iter().filter_map(|(address, facts)| Some((&**address, facts.as_ref().ok()?)));
+    let known = Vec::from_iter(known);
+    let of_node = |facts: &Result<Facts, Error>| match facts {
+        Ok(facts) => {
+            let checks = [of_module, of_service, of_primary_lease, of_settings];
+            checks
+                .iter()
+                .flat_map(|check| check(facts))
+                .chain(of_permissions(facts, user))
+                .collect()
+        }
+        Err(error) => vec![unchecked(error)],
+    };
+    let of_nodes = nodes.iter().map(|(address, facts)| (address, of_node(facts)));
+    let of_sentinels =
+        sentinels.iter().map(|(address, report)| (address, of_sentinel(report, &known)));
     let mut all = Vec::<Finding>::new();
-    for (address, facts) in nodes {
-        let own = match facts {
-            Ok(facts) => [
-                of_module(facts),
-                of_primary_lease(facts),
-                of_settings(facts),
-                of_permissions(facts, user),
-            ],
-            Err(error) => [vec![unchecked(error)], vec![], vec![], vec![]],
-        };
-        for finding in own.into_iter().flatten() {
+    for (address, own) in of_nodes.chain(of_sentinels) {
+        for finding in own {
             match all.iter_mut().find(|earlier| earlier.problem == finding.problem) {
                 Some(earlier) => earlier.nodes.push(address.clone()),
                 None => all.push(Finding { nodes: vec![address.clone()], ..finding }),
             }
         }
     }
-    let known =
-        nodes.iter().filter_map(|(address, facts)| Some((&**address, facts.as_ref().ok()?)));
-    let known = Vec::from_iter(known);
+    all.extend(of_coverage(&known));
     all.extend(differences(&known));
     all.extend(of_standbys(&known));
     all
+}
+
+/// Whether the node does its job just now. The probe shows any cause, and the rest is what a probe can't reach.
+fn of_service(facts: &Facts) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let denied = |what: &str, error: &Error, rules: &str| {
+        Warning.finding(
+            format!("{what} can't be checked: {error}"),
+            format!("allow the URL's user {rules}"),
+        )
+    };
+    match &facts.probe {
+        // The findings on the module explain these.
+        Some(Err(error))
+            if error.code() == Some("SEMGRACE") && facts.count("semaphore_grace_ms") > 0 => {}
+        Some(Err(error)) if error.code() == Some("NOPERM") => {
+            let rules = "`(~sem:probe:* +sem.acquire +sem.refresh +sem.release)`, or pass --probe";
+            found.push(denied("whether it grants", error, rules));
+        }
+        Some(Err(error)) => {
+            found.push(Broken.finding(format!("a trial lease failed: {error}"), cure_for(error)))
+        }
+        _ => {}
+    }
+    match &facts.cluster {
+        Some(Err(error)) => found.push(denied("whether it grants", error, "+cluster|nodes")),
+        Some(Ok(view)) if !view.moving.is_empty() => found.push(Broken.finding(
+            format!("slot {} is being moved, so its semaphores may get TRYAGAIN", view.moving[0]),
+            "unless a reshard is under way, finish the move with `redis-cli --cluster fix`",
+        )),
+        _ => {}
+    }
+    if !facts.is_primary() && facts.field("master_link_status") != Some("up") {
+        let finding = Warning.finding(
+            "it is not in sync with a primary",
+            "wait for its sync; its log says if that fails",
+        );
+        found.push(finding.delaying(Delays::NextStep));
+    }
+    found
+}
+
+fn cure_for(error: &Error) -> &'static str {
+    match error.code() {
+        Some("MISCONF") => "make room on its disk, or make `dir` writable",
+        Some("OOM") => "raise maxmemory, or move other data to another server",
+        Some("NOREPLICAS") => "`CONFIG SET min-replicas-to-write 0`; the module doesn't need it",
+        Some("CLUSTERDOWN") => {
+            "bring the failed nodes back; `redis-cli --cluster check` names them"
+        }
+        _ => {
+            "read its log. If it is silent, look for a CLIENT PAUSE, a slow disk or a silent replica"
+        }
+    }
+}
+
+/// Whether every name has a primary that answers.
+fn of_coverage(nodes: &[(&str, &Facts)]) -> Vec<Finding> {
+    let primaries =
+        Vec::from_iter(nodes.iter().map(|node| node.1).filter(|facts| facts.is_primary()));
+    let fix = "start it again, or promote one of its replicas";
+    let Some(views) = primaries.iter().map(|facts| facts.cluster()).collect::<Option<Vec<_>>>()
+    else {
+        return Vec::new();
+    };
+    if views.is_empty() {
+        return vec![Broken.finding("no primary answers", fix)];
+    }
+    let mut found = Vec::new();
+    let served = BTreeSet::from_iter(views.iter().flat_map(|view| view.own_slots())).len();
+    if served < SLOTS {
+        found.push(
+            Broken.finding(format!("{} slots have no primary that answers", SLOTS - served), fix),
+        );
+    }
+    let mut all_views = nodes.iter().filter_map(|(_, facts)| facts.cluster());
+    if all_views.any(|view| view.handshakes > 0 || view.known != views[0].known) {
+        let finding =
+            Warning.finding("the nodes don't all know each other yet", "wait a few seconds");
+        found.push(finding.delaying(Delays::NextStep));
+    }
+    found
+}
+
+fn of_sentinel(report: &Result<SentinelReport, Error>, nodes: &[(&str, &Facts)]) -> Vec<Finding> {
+    let report = match report {
+        Ok(report) => report,
+        Err(error) => {
+            let fix = "start it, or allow the Sentinels' user +sentinel|master";
+            return vec![Warning.finding(format!("the Sentinel can't be checked: {error}"), fix)];
+        }
+    };
+    let number = |field: &str| report.get(field).and_then(|it| it.parse().ok()).unwrap_or(0);
+    let setting = "down-after-milliseconds";
+    let fix = format!("`SENTINEL SET SERVICE {setting} 5000` on each Sentinel");
+    let mut found = Vec::from_iter(
+        nodes.first().and_then(|(_, facts)| slow_failover(setting, number(setting), facts, fix)),
+    );
+    if number("num-other-sentinels") + 1 < number("quorum") {
+        found.push(Unsafe.finding(
+            "it knows too few Sentinels to reach its quorum",
+            "start more, or lower the quorum",
+        ));
+    }
+    found
+}
+
+/// A job under `redis-sem run` survives an outage of 0.4 of its TTL.
+fn slow_failover(setting: &str, ms: i64, facts: &Facts, fix: String) -> Option<Finding> {
+    let survived_ms = facts.count("semaphore_default_ttl_ms") * 2 / 5;
+    let problem = format!(
+        "{setting} is {ms}, so a failover ends the jobs, which survive only {survived_ms} ms"
+    );
+    (1..=ms)
+        .contains(&survived_ms)
+        .then(|| Unsafe.finding(problem, fix + ", or raise semaphore.default-ttl"))
 }
 
 fn unchecked(error: &Error) -> Finding {
@@ -143,16 +239,23 @@ fn unchecked(error: &Error) -> Finding {
         Some("WRONGPASS" | "NOAUTH") => "give every node the same users: ACLs are not replicated",
         _ => "start it, or make the address that it announces reachable from clients",
     };
-    Unsafe.finding(format!("it can't be checked: {error}"), fix)
+    Unsafe.finding(format!("it can't be checked: {error}"), fix).delaying(Delays::NextStep)
 }
 
 fn of_module(facts: &Facts) -> Vec<Finding> {
     let mut found = Vec::new();
     if facts.module.is_none() {
-        found.push(Unsafe.finding(
+        let severity = if facts.is_primary() { Broken } else { Unsafe };
+        found.push(severity.finding(
             "the semaphore module is not loaded",
             "add `loadmodule /path/to/libredis_semaphore.so` to redis.conf and restart; \
              a replica needs it too, since it may become the primary",
+        ));
+    }
+    if let Some(version) = facts.module.as_ref().filter(|&it| it != env!("CARGO_PKG_VERSION")) {
+        found.push(Warning.finding(
+            format!("it runs version {version} of the module, but this is redis-sem {}", env!("CARGO_PKG_VERSION")),
+            "restart it after an upgrade; if that doesn't help, its loadmodule line or your PATH names an older copy",
         ));
     }
     if facts.field("semaphore_crash_detection") == Some("0") {
@@ -185,7 +288,7 @@ fn of_module(facts: &Facts) -> Vec<Finding> {
         found.push(Warning.finding(
             format!("a grace period is holding grants back ({reason})"),
             "wait it out, or run `redis-sem endgrace` if no earlier holder can still be at work",
-        ));
+        ).delaying(Delays::Grants));
     }
     found
 }
@@ -198,26 +301,33 @@ fn of_primary_lease(facts: &Facts) -> Vec<Finding> {
     }
     let stopped = |why: &str| format!("it neither grants nor refreshes, because {why}");
     match facts.field("semaphore_waiting_for") {
-        Some("voters") => found.push(Warning.finding(
+        Some("voters") => found.push(Broken.finding(
             stopped("no majority of its Sentinels or the cluster's primaries backs it"),
             format!("bring them back; if they are gone for good, {ENDGRACE}"),
         )),
-        Some("demotion") => found.push(Warning.finding(
+        Some("demotion") => found.push(Broken.finding(
             stopped("the Sentinels name another primary"),
             "wait until they make it a replica; if the address that they name is its own, set \
              replica-announce-ip and replica-announce-port to it",
         )),
-        Some("replicas_after_stop") => found.push(Warning.finding(
+        Some("replicas_after_stop") => found.push(Broken.finding(
             stopped("a replica could still take over from its last stop"),
             format!("start its replicas, or wait for one grace period, or {ENDGRACE}"),
         )),
+        Some("replicas_after_stall") => {
+            found.push(Broken.finding(stopped("it was stalled a moment ago"), "wait a second"))
+        }
         _ if facts.count("semaphore_voters_backing") < facts.count("semaphore_voters")
             || facts.count("semaphore_replicas_out_of_sync") > 0 =>
         {
-            found.push(Warning.finding(
-                "a voter or a replica is missing, so one more fault may stop the primary",
-                format!("bring it back; if it is gone for good, {ENDGRACE}"),
-            ));
+            found.push(
+                Warning
+                    .finding(
+                        "a voter or a replica is missing, so one more fault may stop the primary",
+                        format!("bring it back; if it is gone for good, {ENDGRACE}"),
+                    )
+                    .delaying(Delays::NextStep),
+            );
         }
         _ => {}
     }
@@ -244,7 +354,12 @@ fn of_settings(facts: &Facts) -> Vec<Finding> {
             ),
         ));
     }
-    if let Err(error) = &facts.settings {
+    let timeout_ms = facts.setting("cluster-node-timeout").and_then(|ms| ms.parse().ok());
+    if let Some(ms) = timeout_ms.filter(|_| facts.cluster.is_some()) {
+        let fix = format!("`CONFIG SET cluster-node-timeout 5000`, {PERSIST_IT}");
+        found.extend(slow_failover("cluster-node-timeout", ms, facts, fix));
+    }
+    if let Some(Err(error)) = &facts.settings {
         found.push(Warning.finding(
             format!("its settings are checked only as far as INFO shows them: {error}"),
             "allow the URL's user +config|get",
@@ -255,8 +370,9 @@ fn of_settings(facts: &Facts) -> Vec<Finding> {
 
 fn of_permissions(facts: &Facts, user: Option<&str>) -> Vec<Finding> {
     let Denials { commands, keys } = match &facts.denials {
-        Ok(denials) => denials,
-        Err(error) => {
+        None => return Vec::new(),
+        Some(Ok(denials)) => denials,
+        Some(Err(error)) => {
             let fix = match error {
                 Error::OldModule => "upgrade the module",
                 _ if error.code() == Some("NOPERM") => "allow the URL's user +acl|dryrun",
@@ -325,7 +441,7 @@ fn differences(nodes: &[(&str, &Facts)]) -> Vec<Finding> {
         compare("the server's version", upgrade, &|facts| Some(facts.server_version())),
         compare("the module's version", upgrade, &|facts| facts.module.clone()),
     ];
-    let settings = nodes.iter().flat_map(|(_, facts)| facts.settings.iter().flatten());
+    let settings = nodes.iter().flat_map(|(_, facts)| facts.settings().into_iter().flatten());
     let ours = settings.map(|(name, _)| name).filter(|name| name.starts_with("semaphore."));
     for name in BTreeSet::from_iter(ours) {
         // Any mix of the two modes is safe.
@@ -333,7 +449,7 @@ fn differences(nodes: &[(&str, &Facts)]) -> Vec<Finding> {
         let finding = compare(name, &align, &|facts| facts.setting(name).cloned());
         found.push(finding.map(|finding| Finding { severity, ..finding }));
     }
-    if nodes.iter().any(|(_, facts)| facts.settings.is_err()) {
+    if nodes.iter().any(|(_, facts)| facts.settings().is_none()) {
         found.push(compare("the grace period in ms", &align, &|facts| {
             facts.field("semaphore_failover_grace_ms").map(String::from)
         }));
@@ -347,8 +463,7 @@ mod tests {
 
     fn node(address: &str, module: &str, info: &[(&str, &str)]) -> (String, Result<Facts, Error>) {
         let info = info.iter().map(|&(field, value)| (field.into(), value.into())).collect();
-        let (settings, denials) = (Ok(BTreeMap::new()), Ok(Denials::default()));
-        (address.into(), Ok(Facts { module: Some(module.into()), info, settings, denials }))
+        (address.into(), Ok(Facts { module: Some(module.into()), info, ..Facts::default() }))
     }
 
     #[test]
@@ -359,7 +474,8 @@ mod tests {
             node("b", "0.1.0", &[redis]),
             node("c", "0.2.0", &[redis, ("valkey_version", "9.0.0")]),
         ];
-        let problems = Vec::from_iter(of(&nodes, None).into_iter().map(|found| found.problem));
+        let problems = of(&nodes, &[], None).into_iter().map(|found| found.problem);
+        let problems = Vec::from_iter(problems.filter(|problem| problem.contains("differs")));
         let expected = [
             "the server's version differs: Redis 7.2.4 on a, b; Valkey 9.0.0 on c",
             "the module's version differs: 0.1.0 on b; 0.2.0 on a, c",

@@ -2,94 +2,159 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
-use redis_semaphore_client::{BString, Client, Error, Queue, Semaphore, Server};
+use futures_util::future::{join, join_all, try_join_all};
+use redis_semaphore_client::{BString, Client, Error, Semaphore, Server};
 
-use super::with_timeout;
+use super::examination::{Examiner, find_servers};
+use super::{busy_semaphores, findings, with_timeout};
 use crate::arguments::Exporter;
 use crate::show::text::shown;
 use crate::show::time::age;
-use crate::show::{NodeReading, Scrape, SemaphoreReading};
+use crate::show::{FindingReading, NodeReading, Scrape, SemaphoreReading};
 
 /// Bounds what the search for the oldest holder costs the server.
 const MOST_HOLDERS_READ: u64 = 1000;
+/// A semaphore or a group stays in the metrics for this long after it was last seen in use.
+const MEMORY: Duration = Duration::from_secs(3600);
+const MOST_GROUPS: usize = 100;
 
-pub struct Scraper {
+pub struct Scraper<'a> {
+    url: &'a str,
+    options: &'a Exporter,
     client: Client,
-    names: Vec<BString>,
-    most_queues: u32,
     /// The servers found last time. If the search for servers fails, these are still read, and so
     /// reported as down.
     servers: Vec<Server>,
+    seen: Recent<Recent<()>>,
 }
 
-impl Scraper {
-    pub fn new(client: Client, options: &Exporter) -> Self {
-        let names = options.names.iter().map(|name| name.as_bytes().into()).collect();
-        Self { client, names, most_queues: options.count, servers: Vec::new() }
+/// Names with the time when each was last seen, and what is remembered of it.
+#[derive(Default)]
+struct Recent<T>(BTreeMap<BString, (Instant, T)>);
+
+impl<T: Default> Recent<T> {
+    fn see(&mut self, name: BString) {
+        let now = Instant::now();
+        self.0.entry(name).or_insert_with(|| (now, T::default())).0 = now;
+    }
+
+    fn keep_latest(&mut self, most: usize) {
+        let mut kept = Vec::from_iter(std::mem::take(&mut self.0));
+        kept.retain(|(_, (at, _))| at.elapsed() < MEMORY);
+        kept.sort_by_key(|(_, (at, _))| std::cmp::Reverse(*at));
+        self.0 = kept.into_iter().take(most).collect();
+    }
+}
+
+impl<'a> Scraper<'a> {
+    pub fn new(url: &'a str, options: &'a Exporter) -> Result<Self, Error> {
+        Ok(Self {
+            url,
+            options,
+            client: Client::open(url)?,
+            servers: Vec::new(),
+            seen: Recent::default(),
+        })
     }
 
     pub async fn scrape(&mut self) -> Scrape {
         let mut scrape = Scrape::default();
-        match with_timeout("the URL's server", self.client.servers()).await {
-            Ok(servers) => (self.servers, scrape.found_nodes) = (servers, true),
-            Err(error) => scrape.errors.push(format!("cannot find the nodes: {error}")),
-        }
-
-        // A queue's longest wait may be of a waiter far back, whom the details leave out.
-        let mut waits = BTreeMap::from_iter(self.names.iter().map(|name| (name.clone(), None)));
-        let nodes = self.servers.iter().map(|server| read_node(server, self.most_queues));
-        for (node, queues) in join_all(nodes).await {
-            match queues {
-                Ok(queues) => {
-                    waits.extend(queues.into_iter().map(|queue| (queue.name, Some(queue.waited))));
-                }
-                Err(error) => scrape.errors.push(format!("{}: {error}", node.address)),
+        let known = match find_servers(&self.client).await {
+            Ok((servers, known)) => {
+                (self.servers, scrape.found_nodes) = (servers, known.is_none());
+                known
             }
-            scrape.nodes.push(node);
-        }
-
-        let read = async |(name, waited): (&BString, &Option<Duration>)| {
-            let reading = read_semaphore(self.client.semaphore(name), *waited);
-            with_timeout("its primary", reading)
-                .await
-                .map_err(|error| format!("{}: {error}", shown(name)))
+            Err(error) => Some(findings::nodes_unknown(&error)),
         };
-        for reading in join_all(waits.iter().map(read)).await {
+        scrape.errors.extend(known.iter().map(|finding| finding.problem.clone()));
+
+        let newcomer = Client::open(self.url).unwrap_or_else(|_| self.client.clone());
+        let examiner =
+            Examiner { client: &newcomer, probe_prefix: &self.options.probe.prefix, doctor: None };
+        let servers = self.servers.clone();
+        let (examination, ()) =
+            join(examiner.examine(&servers, known), self.read_semaphores(&mut scrape)).await;
+        let node = |(address, facts): super::facts::Node| NodeReading {
+            address,
+            info: facts.ok().map(|it| it.info),
+        };
+        scrape.nodes = examination.nodes.into_iter().map(node).collect();
+        for findings::Finding { severity, nodes, problem, .. } in examination.findings {
+            scrape.findings.push(FindingReading {
+                severity: severity.word(),
+                nodes: nodes.join(", "),
+                problem,
+            });
+        }
+        scrape
+    }
+
+    async fn read_semaphores(&mut self, scrape: &mut Scrape) {
+        let &Exporter { count, held, ref names, .. } = self.options;
+        let lists =
+            join_all(self.servers.iter().map(|server| busy_semaphores(server, count, held))).await;
+        let mut busy = BTreeMap::new();
+        for (server, list) in self.servers.iter().zip(lists) {
+            match list {
+                Ok(queues) => {
+                    busy.extend(queues.into_iter().map(|queue| (queue.name.clone(), queue)))
+                }
+                Err(error) => scrape.errors.push(format!("{}: {error}", server.address())),
+            }
+        }
+        let named = names.iter().map(|name| name.as_bytes().into());
+        busy.keys().cloned().chain(named).for_each(|name| self.seen.see(name));
+        self.seen.keep_latest(names.len() + busy.len() + 2 * count as usize);
+
+        let client = &self.client;
+        let read = async |(name, (_, groups)): (&BString, &mut (Instant, Recent<()>))| {
+            let reading =
+                with_timeout("its primary", read_semaphore(client.semaphore(name), groups)).await;
+            let mut reading = reading.map_err(|error| format!("{}: {error}", shown(name)))?;
+            // The longest wait and the oldest lease may be far down the lists, which the details cut short.
+            if let Some(queue) = busy.get(name) {
+                reading.oldest_wait = reading.oldest_wait.max(queue.waited);
+                reading.oldest_holder = reading.oldest_holder.max(queue.held.unwrap_or_default());
+            }
+            Ok(reading)
+        };
+        for reading in join_all(self.seen.0.iter_mut().map(read)).await {
             match reading {
                 Ok(reading) => scrape.semaphores.push(reading),
                 Err(error) => scrape.errors.push(error),
             }
         }
-        scrape
+        for reading in scrape.semaphores.iter().filter(|reading| reading.status.used > 0) {
+            self.seen.see(reading.name.clone());
+        }
     }
-}
-
-async fn read_node(server: &Server, most: u32) -> (NodeReading, Result<Vec<Queue>, Error>) {
-    let mut node = NodeReading { address: server.address(), info: None };
-    let read = async {
-        let info = node.info.insert(server.info(&["semaphore", "replication"]).await?);
-        let has_waiters = info.get("semaphore_waiters").is_some_and(|waiters| waiters != "0");
-        if has_waiters { server.queues(most).await } else { Ok(Vec::new()) }
-    };
-    let queues = with_timeout(&server.address(), read).await;
-    (node, queues)
 }
 
 async fn read_semaphore(
     semaphore: Semaphore,
-    waited: Option<Duration>,
+    seen: &mut Recent<()>,
 ) -> Result<SemaphoreReading, Error> {
-    let holders = semaphore.status().await?.holders;
-    let details = semaphore.details(holders.clamp(1, MOST_HOLDERS_READ) as u32).await?;
+    let status = semaphore.status().await?;
+    let most = status.holders.max(status.waiters.unwrap_or(0).min(MOST_GROUPS as u64));
+    let details = semaphore.details(most.clamp(1, MOST_HOLDERS_READ) as u32).await?;
+    details.groups.iter().for_each(|(id, _)| seen.see(id.clone()));
+    seen.keep_latest(MOST_GROUPS);
+    let mut groups = BTreeMap::from_iter(details.groups);
+    groups.retain(|id, _| seen.0.contains_key(id));
+    // A group that only counts in a window has neither a lease nor a waiter to show it.
+    let unlisted = Vec::from_iter(seen.0.keys().filter(|&id| !groups.contains_key(id)).cloned());
+    let statuses = try_join_all(unlisted.iter().map(|id| semaphore.group(id).status())).await?;
+    groups.extend(unlisted.into_iter().zip(statuses));
+    groups.iter().filter(|(_, group)| group.used > 0).for_each(|(id, _)| seen.see(id.clone()));
+
     let ages = details.leases.iter().filter_map(|lease| age(lease, details.server_time));
-    let waits = details.queue.iter().map(|waiter| waiter.waited);
     Ok(SemaphoreReading {
         name: semaphore.name().into(),
         oldest_holder: ages.max().unwrap_or_default(),
-        oldest_wait: waits.chain(waited).max().unwrap_or_default(),
+        oldest_wait: details.queue.iter().map(|waiter| waiter.waited).max().unwrap_or_default(),
         status: details.status,
+        groups,
     })
 }

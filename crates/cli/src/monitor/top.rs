@@ -1,11 +1,11 @@
-//! `top`: the longest waits on every primary.
+//! `top`: the longest waits and the oldest leases on every primary.
 
 use std::cmp::Reverse;
 
 use futures_util::future::join_all;
-use redis_semaphore_client::{Client, Error, Server};
+use redis_semaphore_client::{Client, Error};
 
-use super::with_timeout;
+use super::busy_semaphores;
 use crate::arguments::Top;
 use crate::failure::Failure;
 use crate::runtime;
@@ -14,13 +14,13 @@ use crate::watch::watch;
 
 pub fn top(client: &Client, options: &Top) -> Result<String, Failure> {
     let (runtime, render) = (runtime::new()?, if options.json { json::top } else { table::top });
-    let look = || runtime.block_on(survey(client, options.count)).map(|found| render(&found));
+    let look = || runtime.block_on(survey(client, options)).map(|found| render(&found));
     if options.once { Ok(look()?) } else { watch(options.json, look) }
 }
 
-async fn survey(client: &Client, most: u32) -> Result<Overview, Error> {
+async fn survey(client: &Client, &Top { count: most, held, .. }: &Top) -> Result<Overview, Error> {
     let primaries = client.primaries().await?;
-    let ask = async |server: &Server| with_timeout(&server.address(), server.queues(most)).await;
+    let ask = |server| busy_semaphores(server, most, held);
     let mut found = Overview { queues: Vec::new(), missing: Vec::new() };
     for (server, answer) in primaries.iter().zip(join_all(primaries.iter().map(ask)).await) {
         match answer {
@@ -35,7 +35,7 @@ async fn survey(client: &Client, most: u32) -> Result<Overview, Error> {
     {
         return Err(error);
     }
-    found.queues.sort_by_key(|(_, queue)| Reverse(queue.waited));
+    found.queues.sort_by_key(|(_, queue)| Reverse((queue.waited, queue.held)));
     found.queues.truncate(most as usize);
     Ok(found)
 }

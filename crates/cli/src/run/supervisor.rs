@@ -226,6 +226,7 @@ impl Job<'_> {
 
 /// Tells the command of its leases through the `SEM_*` variables.
 fn set_lease_variables(command: &mut Command, permit: &Permit) {
+    command.env_remove(crate::arguments::URL_VARIABLE);
     // An outer `run` may have set any of them.
     for place in 1..=MOST_NAMES {
         for stem in ["NAME", "TOKEN", "SLOT", "SLOTS"] {

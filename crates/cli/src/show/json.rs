@@ -66,6 +66,7 @@ pub fn top(Overview { queues, missing }: &Overview) -> String {
             "waited": ms(queue.waited),
             "used": queue.used,
             "limit": queue.limit,
+            "held": queue.held.map(ms),
             "node": node,
         })
     });

@@ -7,4 +7,4 @@ pub mod table;
 pub mod text;
 pub mod time;
 
-pub use readings::{NodeReading, Overview, Scrape, SemaphoreReading};
+pub use readings::{FindingReading, NodeReading, Overview, Scrape, SemaphoreReading};

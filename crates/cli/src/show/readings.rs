@@ -1,9 +1,9 @@
 //! What `top` and the exporter have gathered.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use redis_semaphore_client::{BString, Error, Queue, Status};
+use redis_semaphore_client::{BString, Error, GroupStatus, Queue, Status};
 
 /// Each entry starts with its primary's address.
 pub struct Overview {
@@ -16,7 +16,14 @@ pub struct Scrape {
     pub found_nodes: bool,
     pub nodes: Vec<NodeReading>,
     pub semaphores: Vec<SemaphoreReading>,
+    pub findings: Vec<FindingReading>,
     pub errors: Vec<String>,
+}
+
+pub struct FindingReading {
+    pub severity: &'static str,
+    pub nodes: String,
+    pub problem: String,
 }
 
 pub struct NodeReading {
@@ -30,6 +37,7 @@ pub struct SemaphoreReading {
     pub status: Status,
     pub oldest_wait: Duration,
     pub oldest_holder: Duration,
+    pub groups: BTreeMap<BString, GroupStatus>,
 }
 
 impl NodeReading {

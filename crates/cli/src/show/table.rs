@@ -96,9 +96,11 @@ pub fn top(Overview { queues, missing }: &Overview) -> String {
             queue.used.to_string(),
             or_dash(queue.limit),
             harmless(node),
+            or_dash(queue.held.map(rounded)),
         ]
     });
-    let mut text = table(&["NAME", "WAITERS", "LONGEST WAIT", "USED", "LIMIT", "NODE"], rows);
+    let mut text =
+        table(&["NAME", "WAITERS", "LONGEST WAIT", "USED", "LIMIT", "NODE", "OLDEST LEASE"], rows);
     for (node, error) in missing {
         text += &(harmless(&format!("{node} is left out: {error}")) + "\n");
     }

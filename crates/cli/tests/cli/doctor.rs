@@ -42,8 +42,8 @@ fn each_unsafe_setting_is_found_and_its_fix_works() {
         passes(&url, "");
     }
     admin.ok("CONFIG SET min-replicas-to-write 1");
-    assert!(output(&url, "doctor").contains("no replica to spare"));
-    assert_eq!(admin.ok("DBSIZE"), 0);
+    finds(&url, "", &["no replica to spare", "NOREPLICAS"]);
+    assert_eq!(admin.info_int("semaphore_granted"), admin.info_int("semaphore_released"));
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn missing_permissions_are_named_for_the_own_user_or_another() {
     finds(&own, "--user default", &["+acl|dryrun"]);
     admin.ok("ACL SETUSER app -info");
     finds(&own, "", &["+info"]);
-    assert_eq!(admin.info_int("semaphore_granted") + admin.info_int("semaphore_refresh_lost"), 0);
+    assert!(admin.ok("KEYS job*").list().is_empty());
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 #![cfg(target_os = "linux")]
 
+mod breaking;
 mod clearing;
 mod deployments;
 mod doctor;
+mod exporter;
 mod monitoring;
 mod operating;
 mod options;

@@ -1,50 +1,17 @@
 //! `top`, the exporter, and the alert rules.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::process::Command;
+use std::{fs, thread};
 
 use serde_json::Value;
-use tempfile::NamedTempFile;
-use testbed::{Cluster, Connection, Launch, Port, Server, paths, wait_until};
+use tempfile::TempDir;
+use testbed::{Cluster, Connection, Launch, Port, Sentinels, Server, paths, wait_until};
 
+use crate::exporter::{Exporter, promtool, value};
 use crate::support::*;
 
 /// Names on the three primaries of a cluster.
 const SPREAD: [&str; 3] = ["{a}", "{b}", "{c}"];
-
-struct Exporter {
-    process: Process,
-    port: Port,
-}
-
-impl Exporter {
-    fn start(url: &str, options: &str) -> Self {
-        let port = Port::reserve();
-        let line = format!("exporter --listen 127.0.0.1:{} {options}", port.number());
-        let process = Process::start(&mut sem(url, &line));
-        wait_until("it listens", || process.stderr().contains("serving"));
-        Self { process, port }
-    }
-
-    fn ask(&self, request: &str) -> String {
-        let mut stream = TcpStream::connect(("127.0.0.1", self.port.number())).unwrap();
-        write!(stream, "{request} HTTP/1.0\r\n\r\n").unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        response
-    }
-
-    fn scrape(&self) -> String {
-        self.ask("GET /metrics").split_once("\r\n\r\n").unwrap().1.into()
-    }
-}
-
-fn value(metrics: &str, series: &str) -> Option<f64> {
-    let start = format!("redis_semaphore_{series} ");
-    metrics.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
-}
 
 fn of_node(metrics: &str, metric: &str, node: &Server) -> Option<f64> {
     value(metrics, &format!("node_{metric}{{node=\"{}\"}}", address(node)))
@@ -57,20 +24,6 @@ fn of_name(metrics: &str, metric: &str, name: &str) -> Option<f64> {
 fn queue_up(server: &Server, name: &str) -> Connection {
     server.connect().ok(format!("SEM.ACQUIRE {name} LIMIT 1 TTL 600000"));
     server.park(format!("SEM.ACQUIRE {name} LIMIT 1 BLOCK 0"))
-}
-
-#[track_caller]
-fn promtool(arguments: &[&str], input: &str) {
-    let file = NamedTempFile::new().unwrap();
-    fs::write(&file, input).unwrap();
-    let outcome = Command::new(paths::root().join(".tools/promtool/promtool"))
-        .args(arguments)
-        .current_dir(paths::root().join("monitoring"))
-        .stdin(File::open(&file).unwrap())
-        .output()
-        .expect("`scripts/setup promtool` installs it");
-    let said = [outcome.stdout, outcome.stderr].concat();
-    assert!(outcome.status.success(), "{}", String::from_utf8_lossy(&said));
 }
 
 #[test]
@@ -89,7 +42,7 @@ fn top_and_the_exporter_see_a_whole_cluster_even_with_a_primary_down() {
     let table = output(&url, "top --once");
     let rows = rows(&table);
     assert_eq!(Vec::from_iter(rows[1..].iter().map(|row| row[0])), SPREAD);
-    assert_eq!(rows[1][3..], ["1", "1", &address(&cluster.nodes[homes[0]])]);
+    assert_eq!(rows[1][3..6], ["1", "1", &address(&cluster.nodes[homes[0]])]);
     assert_eq!(output(&url, "top --once --count 2").lines().count(), 3);
     let exporter = Exporter::start(&url, "");
     let metrics = exporter.scrape();
@@ -123,7 +76,7 @@ fn top_is_live_and_keeps_names_as_text() {
 fn a_scrape_has_nodes_queues_and_named_semaphores_and_scans_nothing() {
     let server = Server::start();
     let mut admin = server.connect();
-    admin.ok("ACL SETUSER watcher on >pw %R~* +info +sem.queues +sem.status +time");
+    admin.ok("ACL SETUSER watcher on >pw %R~* +info +sem.queues +sem.status +time (~sem:probe:* +sem.acquire +sem.refresh +sem.release)");
     // The oldest holder is not the first to expire.
     admin.ok("SEM.ACQUIRE calm LIMIT 5 OWNER old PERSIST PERMITS 2");
     let _waiter = queue_up(&server, "busy\"");
@@ -198,5 +151,82 @@ fn the_alert_rules_pass_their_tests_and_use_only_metrics_that_exist() {
     }
     for alert in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
         assert!(tests.contains(&format!("alertname=\"{alert}\"")), "{alert} has no test");
+    }
+}
+
+#[test]
+fn a_holder_that_hangs_shows_though_nobody_waits_and_its_series_outlast_it() {
+    let server = Server::start();
+    let mut job = running(&server.url(), "--group cron", UNTIL_TOLD);
+    assert!(!output(&server.url(), "top --once").contains(NAME));
+    assert_eq!(rows(&output(&server.url(), "top --once --held 0s"))[1][..2], [NAME, "0"]);
+    let exporter = Exporter::start(&server.url(), "--held 0s");
+    let group = format!("group_used{{name=\"{NAME}\",group=\"cron\"}}");
+    wait_until("it has an age", || {
+        of_name(&exporter.scrape(), "oldest_holder_seconds", NAME) > Some(0.0)
+    });
+    assert_eq!(value(&exporter.scrape(), &group), Some(1.0));
+    output(&server.url(), &format!("reset {NAME}"));
+    job.wait();
+    let metrics = exporter.scrape();
+    assert_eq!([of_name(&metrics, "waiters", NAME), value(&metrics, &group)], [Some(0.0); 2]);
+}
+
+#[test]
+fn scrapes_that_come_during_a_slow_one_share_its_result() {
+    let server = Server::start();
+    let (exporter, mut admin) = (Exporter::start(&server.url(), ""), server.connect());
+    admin.ok("CLIENT PAUSE 60000 WRITE");
+    thread::scope(|scope| {
+        let first = scope.spawn(|| exporter.scrape());
+        wait_until("its probe is held up", || admin.info_int("blocked_clients") > 0);
+        let later = [(); 2].map(|()| scope.spawn(|| exporter.scrape()));
+        let metrics = first.join().unwrap();
+        assert!(metrics.contains("a trial lease failed"), "{metrics}");
+        later.into_iter().for_each(|scrape| assert_eq!(scrape.join().unwrap(), metrics));
+    });
+    let asked = admin.ok("INFO commandstats").text();
+    assert!(asked.contains("cmdstat_sem.queues:calls=2,"), "{asked}");
+}
+
+#[test]
+fn every_query_of_the_dashboard_finds_data_in_a_real_prometheus_and_an_alert_follows_a_fault() {
+    let group = Sentinels::start(&[]);
+    let mut admin = group.nodes[0].connect();
+    admin.ok("SEM.ACQUIRE rate LIMIT 1 WINDOW 600000 GROUP acme BLOCK 0");
+    let _waiter = group.nodes[0].park("SEM.ACQUIRE rate LIMIT 1 WINDOW 600000 GROUP acme BLOCK 0");
+    admin.ok("CONFIG SET maxmemory 1");
+    let exporter = Exporter::start(&group.nodes[0].url(), "");
+
+    let (folder, port, ours) =
+        (TempDir::new().unwrap(), Port::reserve(), paths::root().join("monitoring"));
+    let manual = fs::read_to_string(paths::root().join("docs/operating/monitoring.md")).unwrap();
+    let config = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let config = config.replace("9736", &exporter.port.number().to_string());
+    let pace = "global: {scrape_interval: 1s, evaluation_interval: 1s}\n";
+    fs::write(folder.path().join("prometheus.yml"), config + pace).unwrap();
+    fs::copy(ours.join("alerts.yml"), folder.path().join("alerts.yml")).unwrap();
+    let mut command = Command::new(paths::root().join(".tools/prometheus/bin/prometheus"));
+    command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]).current_dir(&folder);
+    let prometheus =
+        Process::start(command.arg(format!("--web.listen-address=127.0.0.1:{}", port.number())));
+    wait_until("it is ready", || prometheus.stderr().contains("Server is ready"));
+
+    let dashboard: Value =
+        serde_json::from_slice(&fs::read(ours.join("dashboard.json")).unwrap()).unwrap();
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
+    let queries = Vec::from_iter(targets.map(|target| target["expr"].as_str().unwrap()));
+    assert!(!queries.is_empty());
+    let address = format!("http://127.0.0.1:{}", port.number());
+    for query in queries.into_iter().chain([r#"ALERTS{alertname="SemaphoreBroken"}"#]) {
+        let query = query
+            .replace("$job", "redis-semaphore")
+            .replace("$name", ".*")
+            .replace("$__rate_interval", "1m");
+        wait_until(&query, || promtool(&["query", "instant", &address, &query], "").contains("=>"));
     }
 }

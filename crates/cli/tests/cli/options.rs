@@ -111,3 +111,15 @@ fn a_cron_job_runs_once_if_its_machine_crashes() {
         job.wait();
     });
 }
+
+#[test]
+fn the_url_has_a_variable_of_its_own_which_the_job_doesnt_get() {
+    let server = Server::start();
+    let mut command = sem("redis://the-applications-own", &format!("run {NAME} --"));
+    command
+        .args(["sh", "-c", "echo $REDIS_URL ${REDIS_SEM_URL-unset}"])
+        .env("REDIS_SEM_URL", server.url());
+    let mut job = Process::start(&mut command);
+    job.succeeds();
+    assert_eq!(job.stdout(), "redis://the-applications-own unset\n");
+}

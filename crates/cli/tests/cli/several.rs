@@ -76,7 +76,7 @@ fn a_group_keeps_to_its_limit_and_status_shows_it() {
         [["LIMIT", "WHY", "GROUP"], ["5", "group_limit", "acme"]]
     );
     let object = json_of(&server, &format!("status {NAME}"));
-    let group = json!({ "group": "acme", "group_used": 1, "group_waiters": 1, "group_limit": 1 });
+    let group = json!({ "group": "acme", "group_used": 1, "group_waiters": 1, "group_limit": 1, "group_paused": 0 });
     assert_eq!(object["groups"], json!([group]));
     assert_eq!([&object["leases"][0]["group"], &object["queue"][0]["group"]], ["acme"; 2]);
 

@@ -173,3 +173,44 @@ fn a_job_that_is_suspended_as_it_starts_keeps_its_lease() {
         assert_eq!(job.let_finish().succeeds(), "started\n");
     }
 }
+
+#[test]
+fn as_a_containers_first_process_every_subcommand_that_lasts_ends_at_sigterm() {
+    let server = Server::start();
+    occupy(&server);
+    let port = testbed::Port::reserve();
+    for line in [
+        format!("exporter --listen 127.0.0.1:{}", port.number()),
+        format!("status {NAME} --watch"),
+        format!("acquire {NAME} --ttl 1m"),
+        format!("run {NAME} -- true"),
+        format!("drain {NAME}"),
+        "ready --node 127.0.0.1:1".into(),
+        "top".into(),
+    ] {
+        let mut command = with_default_signals("unshare");
+        command.args([
+            "--user",
+            "--map-root-user",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+            BINARY,
+            "--url",
+            &server.url(),
+        ]);
+        let mut outer = Process::start(command.args(line.split(' ')));
+        let children = format!("/proc/{0}/task/{0}/children", outer.pid().as_raw_nonzero());
+        // A signal that comes before the program is ready for it is dropped.
+        let status = testbed::wait_for(&line, || {
+            let first =
+                std::fs::read_to_string(&children).ok().and_then(|pid| pid.trim().parse().ok());
+            if let Some(first) = first.and_then(rustix::process::Pid::from_raw) {
+                _ = rustix::process::kill_process(first, Signal::TERM);
+            }
+            outer.try_wait()
+        });
+        assert_eq!(status.code(), Some(143), "{line}: {}", outer.stderr());
+    }
+}

@@ -58,3 +58,17 @@ fn a_lease_whose_owner_cannot_be_printed_is_given_back() {
     assert_eq!(command.stdout(full).output().unwrap().status.code(), Some(70));
     assert_eq!(status(&server)["holders"], 0);
 }
+
+#[test]
+fn a_release_outlasts_a_short_outage() {
+    let server = Server::start();
+    let proxy = testbed::Proxy::to(server.port());
+    output(&server.url(), &format!("acquire {NAME} --ttl 30m --owner job"));
+    let mut admin = server.connect();
+    admin.ok("CONFIG SET maxclients 1");
+    let mut release = Process::start(&mut sem(&proxy.url(), &format!("release {NAME} job")));
+    testbed::wait_until("it has retried", || admin.info_int("rejected_connections") > 3);
+    admin.ok("CONFIG SET maxclients 100");
+    release.succeeds();
+    assert_eq!(status(&server)["holders"], 0);
+}

@@ -102,9 +102,13 @@ impl Process {
         self
     }
 
+    pub fn try_wait(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
-        wait_for("it exits", || self.child.try_wait().unwrap())
+        wait_for("it exits", || self.try_wait())
     }
 
     #[track_caller]

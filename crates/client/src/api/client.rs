@@ -16,15 +16,20 @@ use super::semaphore::Semaphore;
 use crate::discovery::{self, members};
 use crate::driver::Driver;
 use crate::error::Result;
+use crate::layout::Peer;
 use crate::layout::{Address, distinct};
 use crate::net::{Options, Settings, fork};
 use crate::options::{AcquireOptions, Part};
+use crate::resp::command;
 use crate::rules::Rules;
 use crate::status::Status;
 
 /// The way to one server, Sentinel service or cluster. Clones share their connections.
 #[derive(Clone, Debug)]
 pub struct Client(Handle);
+
+/// What a Sentinel knows of a service, by the names of its fields.
+pub type SentinelReport = std::collections::BTreeMap<String, String>;
 
 impl Client {
     /// Reads a URL. Nothing connects until the first call.
@@ -105,6 +110,23 @@ impl Client {
             let driver = client.0.driver();
             Ok(client.servers_at(distinct(&members::find(driver, &*driver.layout().await?).await?)))
         })
+    }
+
+    /// A server that another client has found, on this client's connections.
+    pub fn server(&self, found: &Server) -> Server {
+        Server::new(self.0.clone(), found.address.clone())
+    }
+
+    /// The addresses of the URL's Sentinels, each with its reply to `SENTINEL MASTER`.
+    pub fn sentinels(&self) -> Vec<(String, Call<Result<SentinelReport>>)> {
+        let settings = &self.0.driver().settings;
+        let Some(service) = &settings.service else { return Vec::new() };
+        let ask = |seed| {
+            let (client, peer) = (self.clone(), Peer::sentinel(seed));
+            let command = command!["SENTINEL", "MASTER", service.as_str()];
+            Call::new(async move { discovery::ask(client.0.driver(), peer, command).await })
+        };
+        settings.seeds.iter().map(|seed| (seed.to_string(), ask(seed))).collect()
     }
 
     fn servers_at(&self, addresses: Vec<&Address>) -> Vec<Server> {

@@ -5,13 +5,13 @@ use std::fmt;
 use std::time::Duration;
 
 use bstr::BString;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::call::Call;
 use super::handle::Handle;
 use crate::discovery::{self, members};
-use crate::error::{Error, Result};
+use crate::error::{Error, Loss, Result};
 use crate::fields;
 use crate::hello::Hello;
 use crate::layout::{Address, Peer};
@@ -21,10 +21,10 @@ use crate::resp::{Command, command};
 #[derive(Clone)]
 pub struct Server {
     handle: Handle,
-    address: Address,
+    pub(super) address: Address,
 }
 
-/// A semaphore that has waiters.
+/// A semaphore that has waiters, or an old lease.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Queue {
@@ -40,6 +40,9 @@ pub struct Queue {
     pub used: u64,
     /// The limit, if one is known.
     pub limit: Option<u64>,
+    /// The age of its oldest lease, if [that](Server::old_leases) was asked for.
+    #[serde(default, deserialize_with = "fields::optional_ms")]
+    pub held: Option<Duration>,
 }
 
 /// What an ACL says to a command.
@@ -87,7 +90,16 @@ impl Server {
 
     /// Up to `most` (1 to 10,000) of its semaphores that have waiters, longest wait first.
     pub fn queues(&self, most: u32) -> Call<Result<Vec<Queue>>> {
-        let queues = self.ask(command!["SEM.QUEUES", "COUNT", most]);
+        self.list(command!["SEM.QUEUES", "COUNT", most])
+    }
+
+    /// Up to `most` of its semaphores that have a lease of at least this age, oldest first.
+    pub fn old_leases(&self, most: u32, age: Duration) -> Call<Result<Vec<Queue>>> {
+        self.list(command!["SEM.QUEUES", "COUNT", most, "HELD", age])
+    }
+
+    fn list(&self, command: Command) -> Call<Result<Vec<Queue>>> {
+        let queues = self.ask(command);
         let version = self.module_version();
         Call::new(async {
             match queues.await {
@@ -97,6 +109,29 @@ impl Server {
                 }
                 queues => queues,
             }
+        })
+    }
+
+    /// The reply to `CLUSTER NODES`.
+    pub fn cluster_nodes(&self) -> Call<Result<String>> {
+        self.ask(command!["CLUSTER", "NODES"])
+    }
+
+    /// Acquires, refreshes and releases a lease on this name, without any retry. So it fails if a
+    /// client would, whatever the cause.
+    pub fn probe(&self, name: &str, ttl: Duration) -> Call<Result<()>> {
+        let owner = format!("{}{:x}", self.handle.owner_prefix(), rand::random::<u64>());
+        let lease = (name, owner.as_str());
+        // The limit leaves room for any number of tools that watch at once.
+        let acquire =
+            command!["SEM.ACQUIRE", name, "OWNER", lease.1, "TTL", ttl, "LIMIT", 1_000_000u32];
+        let steps = [acquire, command!["SEM.REFRESH", lease], command!["SEM.RELEASE", lease]];
+        let steps = steps.map(|step| self.ask::<Option<IgnoredAny>>(step));
+        Call::new(async {
+            for step in steps {
+                step.await?.ok_or(Error::Lost(Loss::Ended))?;
+            }
+            Ok(())
         })
     }
 

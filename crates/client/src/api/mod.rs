@@ -14,7 +14,7 @@ mod semaphore;
 mod share;
 
 pub use self::call::Call;
-pub use self::client::{Client, release_all_before_exit};
+pub use self::client::{Client, SentinelReport, release_all_before_exit};
 pub use self::group::Group;
 pub use self::inspection::{Permission, Queue, Server};
 pub use self::mutex::Mutex;

@@ -1,8 +1,10 @@
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use bstr::{BStr, BString};
+use futures_util::future::{Either, select};
 use futures_util::future::{join, try_join_all};
 
 use super::call::Call;
@@ -13,6 +15,7 @@ use super::request::Request;
 use crate::error::{Error, Result};
 use crate::options::{AcquireOptions, Kind, Part};
 use crate::resp::command;
+use crate::rules::TIMEOUT_SLACK;
 use crate::status::{Details, Lease, Standing, Status};
 
 /// How often an eviction looks whether the holder has left.
@@ -257,32 +260,38 @@ impl Semaphore {
     pub fn evict_timeout(&self, owner: impl AsRef<[u8]>, timeout: Duration) -> Call<Result<bool>> {
         let (semaphore, owner) = (self.clone(), BString::from(owner.as_ref()));
         Call::new(async move {
-            let started = Instant::now();
-            let Some(evicted) = semaphore.standing(&owner).await?.lease else { return Ok(false) };
-            if !semaphore.revoke(&owner).await? {
-                return Ok(false);
-            }
+            let (driver, started, mut evicted) = (semaphore.handle.driver(), Instant::now(), None);
+            let mut deadline = pin!(driver.sleep(timeout.saturating_add(TIMEOUT_SLACK)));
             loop {
-                match semaphore.confirm_departure(&evicted).await {
-                    Err(obstacle) if obstacle.is_transient() && started.elapsed() < timeout => {
-                        semaphore.handle.driver().sleep(EVICTION_CHECK).await?;
+                let step = pin!(semaphore.see_off(&owner, &mut evicted));
+                let Either::Left((outcome, _)) = select(step, &mut deadline).await else {
+                    return Err(Error::unreachable("the server", "no reply in time"));
+                };
+                let may_retry =
+                    started.elapsed() < timeout && driver.read(|it| it.trusts_the_url(started));
+                match outcome {
+                    Err(obstacle) if obstacle.is_transient() && may_retry => {
+                        driver.sleep(EVICTION_CHECK).await?
                     }
-                    outcome => return outcome.map(|()| true),
+                    outcome => return outcome,
                 }
             }
         })
     }
 
-    async fn confirm_departure(&self, evicted: &Lease) -> Result<()> {
-        let Standing { lease, status, .. } = self.standing(&evicted.owner).await?;
+    /// One step of an eviction. `evicted` is the lease that the first step found.
+    async fn see_off(&self, owner: &BString, evicted: &mut Option<Lease>) -> Result<bool> {
+        let Standing { lease, status, .. } = self.standing(owner).await?;
         // A lease with another token is a new one: the evicted holder has left, and its owner id has come back.
-        match lease.filter(|lease| lease.token == evicted.token) {
+        match lease
+            .filter(|lease| evicted.get_or_insert_with(|| lease.clone()).token == lease.token)
+        {
             // During a grace period, a holder may be at work that the server has forgotten.
             None if !status.grace.is_zero() => Err(Error::Grace { left: status.grace }),
-            None => Ok(()),
+            None => Ok(evicted.is_some()),
             Some(lease) if lease.revoked => Err(Error::StillHeld),
-            // A failover has lost the revocation.
-            Some(_) => self.revoke(&evicted.owner).await.and(Err(Error::StillHeld)),
+            // It is the first step, or a failover has lost the revocation.
+            Some(_) => self.revoke(owner).await.and(Err(Error::StillHeld)),
         }
     }
 

@@ -122,7 +122,8 @@ pub async fn replicas(
     let listed: Vec<_> =
         ask(driver, Peer::sentinel(sentinel), command!["SENTINEL", "REPLICAS", service]).await?;
     let mut addresses = Vec::new();
-    for Replica { ip, port } in listed {
+    // A Sentinel takes a backup tool for a replica on port 0, and never forgets it.
+    for Replica { ip, port } in listed.into_iter().filter(|replica: &Replica| replica.port != 0) {
         addresses.push(driver.settings.reach(ip, port).await?);
     }
     Ok(addresses)

@@ -92,6 +92,8 @@ impl Settings {
         let lowercase = option.to_lowercase();
         // redis-py writes socket_timeout where ioredis writes socketTimeout.
         match lowercase.replace('_', "").as_str() {
+            // A template has left these empty, which redis-py takes too.
+            "db" | "sockettimeout" | "protocol" if value.is_empty() => {}
             "node" => self.seeds.push(host_and_port(value)?),
             "direct" => self.is_direct = flag(option, value)?,
             "db" | "virtualhost" => access.database = database(value)?,

@@ -9,6 +9,7 @@ use tracing::{debug, trace};
 use super::claim::{Change, Claim, Grant, Notice, Stage};
 use super::tasks::{Caller, Task, Update, Updates};
 use super::timers::Timer;
+use super::timing::LONGEST_WAIT;
 use super::{Action, Answer, ClaimId, Concern, Rules, Ticket};
 use crate::error::{Error, Loss, Result};
 use crate::options::{AcquireOptions, Part};
@@ -77,6 +78,12 @@ impl Rules {
             Update::Refresh => {
                 let is_kept = matches!(self.claim(id).stage, Stage::Granted | Stage::Held);
                 self.loss(id).or((!is_kept).then_some(Loss::Ended))
+            }
+            // Once its wait is out of the queue, an id that was taken under `NX` is free for other callers.
+            Update::Withdraw => {
+                let claim = self.claim(id);
+                (claim.options.new_owner.is_some() && claim.stage != Stage::Queued)
+                    .then_some(Loss::Ended)
             }
             _ => None,
         };
@@ -323,7 +330,7 @@ impl Rules {
         // A release without a token also ends any grant that the stray attempt has won.
         let names_token = !claim.has_stray_attempt || claim.options.chosen_owner().is_some();
         let update = |lease: &Grant| match lingers {
-            true => Update::Linger(linger),
+            true => Update::Linger(linger.min(LONGEST_WAIT)),
             false => Update::Release {
                 token: lease.known_token().filter(|_| names_token),
                 ttl: lease.ttl,
@@ -439,7 +446,7 @@ impl Rules {
             (Update::Release { .. } | Update::Linger(_), Ok(None | Some(0))) => {
                 claim.was_gone |= claim.has_handle && !task.may_have_worked;
             }
-            (_, Ok(_)) => {}
+            (_, Ok(_)) | (Update::Withdraw, Err(Error::Lost(_))) => {}
             (_, Err(error)) => {
                 let result = match update {
                     Update::Release { .. } | Update::Linger(_) | Update::Withdraw => {

@@ -40,6 +40,7 @@ use self::routing::Routing;
 use self::tasks::Task;
 pub use self::tasks::{Question, Recipient};
 use self::timers::{Timer, Timers};
+pub use self::timing::TIMEOUT_SLACK;
 use crate::error::{Error, Result};
 use crate::layout::{Layout, Peer};
 use crate::refusal::Refusal;

@@ -160,7 +160,7 @@ impl Rules {
     }
 
     /// Whether a call that began at this time may be retried at all.
-    pub(super) fn trusts_the_url(&self, began: Instant) -> bool {
+    pub fn trusts_the_url(&self, began: Instant) -> bool {
         self.routing.is_established || self.now - began < self.timeouts.first_contact
     }
 }

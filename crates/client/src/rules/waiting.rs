@@ -449,9 +449,8 @@ impl Rules {
 
     fn clean_up(&mut self, id: ClaimId) {
         let claim = self.claim(id);
-        // Under `NX` a lease with this id may be another caller's, unless the server has queued this wait.
-        let owns_the_id =
-            claim.renews.is_none() && (claim.options.new_owner.is_none() || claim.wait.was_queued);
+        // Under `NX`, a lease with this id may be another caller's by now.
+        let owns_the_id = claim.renews.is_none() && claim.options.new_owner.is_none();
         if claim.has_stray_attempt && owns_the_id {
             self.withdraw(id, None);
         }

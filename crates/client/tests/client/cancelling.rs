@@ -100,3 +100,22 @@ fn a_cancelled_new_owner_leaves_the_queue() {
     drop(waiter);
     wait_for_count(&server, "waiters", 0);
 }
+
+#[test]
+fn a_new_owner_whose_place_was_lost_spares_whoever_has_taken_its_id_since() {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port());
+    let (direct, client) = (semaphore(&server.url()), client(&proxy.url()));
+    let holder = ok(direct.acquire());
+    let first = start(client.semaphore(NAME).limit(1).request().new_owner("job").acquire());
+    wait_for_count(&server, "waiters", 1);
+    proxy.hang();
+    proxy.sever();
+    wait_for_count(&server, "waiters", 0);
+    ok(holder.release());
+    let second = ok(direct.request().new_owner("job").acquire());
+    proxy.resume();
+    assert_eq!(first.finish().unwrap_err().code(), Some("SEMHELD"));
+    finish(client.idle());
+    ok(second.release());
+}

@@ -100,3 +100,18 @@ fn a_retry_gets_past_the_revoked_lease_of_an_attempt_whose_reply_was_lost() {
     proxy.resume();
     ok(acquire.finish().unwrap().release());
 }
+
+#[test]
+fn an_eviction_doesnt_take_a_forgotten_holder_for_gone_and_keeps_to_its_timeout() {
+    let mut server = Server::with(&["semaphore.failover-grace 600000"]);
+    let (semaphore, brief) = (semaphore(&server.url()), std::time::Duration::from_millis(100));
+    let permit = ok(semaphore.acquire());
+    server.kill();
+    let outage = finish(semaphore.evict_timeout(permit.owner(), brief));
+    assert!(matches!(outage, Err(Error::Unreachable { .. })), "{outage:?}");
+    server.restart();
+    testbed::wait_until("it meets the grace period", || {
+        let outcome = finish(semaphore.evict_timeout(permit.owner(), brief));
+        matches!(outcome.unwrap_err(), Error::Grace { .. })
+    });
+}

@@ -157,6 +157,10 @@ impl Recovery {
                 recovery.superseded.push(retired);
             }
         }
+        // An operator's marker comes with a backup, whose leases are wanted even if they have ended since.
+        if files.iter().any(|file| file.bytes.is_empty() && file.name.digest.is_none()) {
+            recovery.ended.clear();
+        }
         if verdicts.values().any(|&verdict| verdict == LastRun::Crashed) {
             let is_recorded = all_are_intact
                 && recovery.coverage == Coverage::All

@@ -1,7 +1,7 @@
 //! May this server grant, and vouch for a lease? Observations go in, and [`Outgoing`]s come out.
 //!
 //! The invariant: **a lease that any server has answered is known to the server that grants next, or has
-//! ended before that one grants.** Four rules keep it through any single fault; docs/safety.md argues why.
+//! ended before that one grants.** Four rules keep it through any single fault; docs/internals/safety.md argues why.
 //! 1. A server that may have missed a term, or lost leases, grants nothing for a grace period (`grace`).
 //! 2. A primary stops soon after the last moment for which it can prove that it had no successor
 //!    (`primary_lease`). The grace period is that much longer than an ordinary lease.

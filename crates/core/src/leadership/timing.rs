@@ -1,4 +1,4 @@
-//! The times on which the primary's lease rests, and how they must relate. docs/safety.md explains each.
+//! The times on which the primary's lease rests, and how they must relate. docs/internals/safety.md explains each.
 //!
 //! The first group describes the servers, the second is our choice, and the rest follow from those.
 

@@ -44,7 +44,7 @@ impl EntryId {
         Self { name: name.clone(), subject: Subject::Lease(Arc::clone(owner)) }
     }
 
-    fn window(name: &Name, group: Option<&GroupId>) -> Self {
+    pub fn window(name: &Name, group: Option<&GroupId>) -> Self {
         Self { name: name.clone(), subject: Subject::Window(group.cloned()) }
     }
 }
@@ -173,6 +173,17 @@ impl LeaseIndex {
 
     pub fn token_of(&self, name: &Name, owner: &Owner) -> Option<Token> {
         self.kept_lease(name, owner).and_then(|kept| kept.lease.details.token)
+    }
+
+    /// The entries after this one, each with its lease unless it is a window's or is void.
+    pub fn leases_after(
+        &self,
+        id: &EntryId,
+    ) -> impl Iterator<Item = (&EntryId, Option<&Lease>)> + use<'_> {
+        let rest = self.entries.range((Excluded(id), Unbounded));
+        rest.map(|(id, entry)| {
+            (id, entry.lease().filter(|_| !self.was_reset(&id.name, entry)).map(|kept| &kept.lease))
+        })
     }
 
     pub fn has_any_of(&self, name: &Name) -> bool {

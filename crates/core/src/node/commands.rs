@@ -87,7 +87,9 @@ impl Node {
             Command::Reset(name) => self.reset(host, call, caller, name),
             Command::Check(lease) => self.check(host, lease).map(Progress::Done),
             Command::Status(query) => self.status(host, caller, query),
-            Command::Queues { most } => Ok(self.list_queues(host, call, caller, *most)),
+            Command::Queues { most, held_ms } => {
+                Ok(self.list_queues(host, call, caller, *most, *held_ms))
+            }
             Command::Listen { inbox, most, block_ms } => {
                 self.listen(host, call, caller, inbox, *most, *block_ms)
             }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::Node;
 use super::commands::Progress;
-use crate::calls::{Call, Listing, State};
+use crate::calls::{Call, Listing, Search, State};
 use crate::command::Recipient;
+use crate::lease_index::EntryId;
 use crate::queue::{Queue, Waiter};
 use crate::view::View;
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
     OwnerStatus, QueueStatus, Reply, StatusQuery, WaiterStatus,
 };
 
-/// The queues that one step of a listing looks at.
+/// The queues or leases that one step of a listing looks at.
 const QUEUES_PER_STEP: usize = 64;
 /// A listing that takes no more steps than this is done within its command.
 const STEPS_AT_ONCE: usize = 8;
@@ -129,11 +130,22 @@ impl Node {
         call: CallId,
         caller: &Caller,
         most: usize,
+        held_ms: Option<i64>,
     ) -> Progress {
+        let start = Name::new(caller.db, b"");
+        let search = match held_ms {
+            None => Search::Queues { after: start },
+            Some(ms) => Search::Leases {
+                after: EntryId::window(&start, None),
+                acquired_by: self.now.unix_ms() - ms,
+                oldest: None,
+            },
+        };
         let mut listing = Box::new(Listing {
             caller: caller.clone(),
             most,
-            searched_to: Some(Name::new(caller.db, b"")),
+            search: Some(search),
+            lists_holds: held_ms.is_some(),
             longest: BinaryHeap::new(),
             described: Vec::new(),
         });
@@ -166,52 +178,98 @@ impl Node {
         true
     }
 
-    /// First it searches all the queues for the longest waits, and then it describes those.
+    /// First it searches for the longest waits or holds, and then it describes their semaphores.
     fn step_listing(&mut self, host: &impl Host, listing: &mut Listing) -> Option<Reply> {
-        if let Some(from) = listing.searched_to.take() {
-            let in_db =
-                self.active.after(&from).take_while(|(name, _)| name.db() == listing.caller.db);
-            for (name, active) in in_db.take(QUEUES_PER_STEP) {
-                listing.searched_to = Some(name.clone());
-                let Some(since_us) = active.queue.oldest_since_us() else { continue };
-                let is_among_longest = listing.longest.len() < listing.most
-                    || listing.longest.peek().is_some_and(|shortest| since_us < shortest.0);
-                if is_among_longest && host.user_may_read(&listing.caller.user, name) {
-                    listing.longest.push((since_us, name.clone()));
-                    if listing.longest.len() > listing.most {
-                        listing.longest.pop();
-                    }
-                }
-            }
+        if let Some(search) = listing.search.take() {
+            listing.search = self.search_on(host, listing, search);
             return None;
         }
         for _ in 0..QUEUES_PER_STEP {
             let Some((since_us, name)) = listing.longest.pop() else {
                 return Some(Reply::Queues(listing.described.drain(..).rev().collect()));
             };
-            listing.described.extend(self.describe_queue(host, name, since_us));
+            listing.described.extend(self.describe_queue(
+                host,
+                name,
+                since_us,
+                listing.lists_holds,
+            ));
         }
         None
     }
 
+    /// Gives where the search goes on, unless it is over.
+    fn search_on(&self, host: &impl Host, listing: &mut Listing, search: Search) -> Option<Search> {
+        let db = listing.caller.db;
+        match search {
+            Search::Queues { after } => {
+                let in_db = self.active.after(&after).take_while(|(name, _)| name.db() == db);
+                let mut last = None;
+                for (name, active) in in_db.take(QUEUES_PER_STEP) {
+                    last = Some(name);
+                    rank(host, listing, name, active.queue.oldest_since_us());
+                }
+                last.map(|name| Search::Queues { after: name.clone() })
+            }
+            Search::Leases { after, acquired_by, mut oldest } => {
+                let in_db =
+                    self.leases.leases_after(&after).take_while(|(id, _)| id.name.db() == db);
+                let mut last = &after;
+                for (id, lease) in in_db.take(QUEUES_PER_STEP) {
+                    if id.name != last.name {
+                        rank(host, listing, &last.name, oldest.take());
+                    }
+                    let acquired_at = lease.and_then(|lease| lease.details.acquired_at);
+                    oldest =
+                        acquired_at.filter(|&at| at <= acquired_by).into_iter().chain(oldest).min();
+                    last = id;
+                }
+                if *last == after {
+                    rank(host, listing, &last.name, oldest);
+                    return None;
+                }
+                Some(Search::Leases { after: last.clone(), acquired_by, oldest })
+            }
+        }
+    }
+
+    /// `since` is on the steady clock for a wait, and a Unix time for a hold.
     fn describe_queue(
         &mut self,
         host: &impl Host,
         name: Name,
-        since_us: i64,
+        since: i64,
+        is_hold: bool,
     ) -> Option<QueueStatus> {
         let mut status =
             self.view(host, &name, Access::Peek).and_then(|mut it| it.status()).ok()?;
         if self.leases.is_damaged(&name) {
             status.used = status.used.max(self.leases.long_permits_of(&name));
         }
-        let queue = self.active.queue(&name)?;
-        Some(QueueStatus {
-            waiters: queue.len() as i64,
-            waited_ms: self.now.ms_since(since_us),
+        let queue = self.active.queue(&name);
+        let waits_since_us =
+            if is_hold { queue.and_then(Queue::oldest_since_us) } else { Some(since) };
+        let is_current = if is_hold { status.used > 0 } else { queue.is_some() };
+        is_current.then(|| QueueStatus {
+            waiters: queue.map_or(0, Queue::len) as i64,
+            waited_ms: waits_since_us.map_or(0, |since_us| self.now.ms_since(since_us)),
             used: status.used,
-            limit: status.limit.or_else(|| queue.iter().next()?.request().limit),
+            limit: status.limit.or_else(|| queue?.iter().next()?.request().limit),
+            held_ms: is_hold.then(|| self.now.unix_ms() - since),
             name,
         })
+    }
+}
+
+/// Keeps the name if it is among the longest so far, and the caller may read it.
+fn rank(host: &impl Host, listing: &mut Listing, name: &Name, since: Option<i64>) {
+    let Some(since) = since else { return };
+    let is_among_longest = listing.longest.len() < listing.most
+        || listing.longest.peek().is_some_and(|shortest| since < shortest.0);
+    if is_among_longest && host.user_may_read(&listing.caller.user, name) {
+        listing.longest.push((since, name.clone()));
+        if listing.longest.len() > listing.most {
+            listing.longest.pop();
+        }
     }
 }

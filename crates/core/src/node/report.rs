@@ -13,7 +13,7 @@ const EVICTIONS_QUIET_US: i64 = 5_000_000;
 /// A program that adapts a limit must not fill the disk.
 const CHANGES_PER_SECOND: u32 = 100;
 
-/// The fields of docs/reference.md.
+/// The fields of docs/reference/server.md.
 pub struct Info<'a> {
     pub waiters: usize,
     pub bound_leases: usize,
@@ -25,6 +25,7 @@ pub struct Info<'a> {
     pub inbox_events: usize,
     pub pause: Option<Pause>,
     pub grace_ms: i64,
+    pub default_ttl_ms: i64,
     pub primary_lease: LeaseReport,
     pub awaited: Option<Awaited>,
     pub journal_works: bool,
@@ -113,6 +114,7 @@ impl Node {
             inbox_events: self.inboxes.events(),
             pause: self.leadership.longest_pause(now),
             grace_ms: self.settings.grace_ms(),
+            default_ttl_ms: self.settings.default_ttl_ms,
             primary_lease: self.leadership.report(now),
             awaited: self.leadership.awaited(now),
             journal_works: self.journal.failure().is_none(),

@@ -71,6 +71,7 @@ pub const WINDOW: Number = milliseconds("WINDOW", 1);
 pub const PAUSE: Number =
     Number { name: "the pause", unit: " of milliseconds, or OFF,", min: 0, max: MAX_DURATION_MS };
 pub const BLOCK: Number = milliseconds("BLOCK", 0);
+pub const HELD: Number = milliseconds("HELD", 0);
 pub const SENIORITY: Number = milliseconds("SENIORITY", 0);
 
 const MAX_NAME_BYTES: usize = 1024;

@@ -1,8 +1,8 @@
 //! Reads a command's words into a [`Command`].
 
 use super::arguments::{
-    Arguments, BLOCK, COUNT, DELTA, Mistake, NUMKEYS, PAUSE, PERMITS, SET_LIMIT, TAG, TOKEN, TTL,
-    WINDOW, lease_length,
+    Arguments, BLOCK, COUNT, DELTA, HELD, Mistake, NUMKEYS, PAUSE, PERMITS, SET_LIMIT, TAG, TOKEN,
+    TTL, WINDOW, lease_length,
 };
 use super::{Session, Verb, acquire};
 use crate::{Change, Command, GroupId, LeaseRef, Settlement, StatusQuery, Tagged, Update};
@@ -54,11 +54,14 @@ pub fn parse<S: Session>(
         }
         Verb::Status => status(args),
         Verb::Queues => {
-            let mut most = DEFAULT_LISTED;
-            while args.option(&["COUNT"])?.is_some() {
-                most = args.number(&COUNT)?;
+            let (mut most, mut held_ms) = (DEFAULT_LISTED, None);
+            while let Some(option) = args.option(&["COUNT", "HELD"])? {
+                match option {
+                    "COUNT" => most = args.number(&COUNT)?,
+                    _ => held_ms = Some(args.number(&HELD)?),
+                }
             }
-            Ok(Command::Queues { most: most as usize })
+            Ok(Command::Queues { most: most as usize, held_ms })
         }
         Verb::SetLimit => set_limit(args),
         Verb::IncrLimit => {

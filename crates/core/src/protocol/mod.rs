@@ -1,4 +1,4 @@
-//! The words of the commands, and the shapes of their replies, as docs/commands.md gives them.
+//! The words of the commands, and the shapes of their replies, as docs/reference/commands.md gives them.
 //!
 //! The module and the server behind `memory://` both go through here, so they accept and say the same.
 

@@ -1,4 +1,4 @@
-//! Writes the node's replies, in the shapes of docs/commands.md.
+//! Writes the node's replies, in the shapes of docs/reference/commands.md.
 
 use std::fmt::Display;
 
@@ -249,6 +249,7 @@ impl Value for QueueStatus {
             "waited" => self.waited_ms,
             "used" => self.used,
             "limit" => self.limit,
+        "held" => IfAny(self.held_ms),
         );
     }
 }

@@ -115,7 +115,7 @@ fn queues_are_listed_over_many_turns_longest_wait_first() {
     let senior =
         Acquire { seniority_ms: 5_000, ..acquire(&numbered(4_321), "senior", &request(1, 1)) };
     server.command(9_998, &waiting(senior));
-    assert_eq!(server.command(9_999, &Command::Queues { most: 3_000 }), None);
+    assert_eq!(server.command(9_999, &Command::Queues { most: 3_000, held_ms: None }), None);
     while server.replies.is_empty() {
         let began_us = server.now_us();
         server.turn();

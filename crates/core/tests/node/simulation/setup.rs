@@ -105,7 +105,7 @@ impl Setup {
                 random,
             ),
         };
-        // A replica that lacks a long lease may then be promoted, which docs/guarantees.md warns of.
+        // A replica that lacks a long lease may then be promoted, which docs/reference/guarantees.md warns of.
         if oddity == Oddity::FirstSync
             || deployment == Deployment::Sentinels && !setup.quorum_is_a_majority()
         {
