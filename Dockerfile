@@ -1,4 +1,4 @@
-# The official server image, with the module and redis-sem. docs/start/install.md says how to run it.
+# The official server image, with the module and redis-sem. docs/operating/containers.md says how to run it.
 # Any Debian-based tag of redis or valkey/valkey will do; the Alpine ones have no glibc.
 ARG SERVER=redis:8
 
@@ -9,4 +9,5 @@ RUN make install DESTDIR=/stage
 
 FROM ${SERVER}
 COPY --from=build /stage/ /
+COPY deploy/start-node /usr/local/bin/
 CMD ["--loadmodule", "/usr/lib/redis/modules/libredis_semaphore.so", "--appendonly", "yes"]

@@ -4,13 +4,18 @@ DIST = dist
 # The cargo profile of what is installed or packed, but for the module, which is always optimised.
 PROFILE = release
 PROFILE_FOLDER = $(PROFILE:dev=debug)
+# A Rust target for Linux, such as aarch64-unknown-linux-gnu. With one, Zig links all that is built, for glibc 2.28.
+TARGET =
+BUILT = target$(TARGET:%=/%)
+CARGO_BUILD = $(if $(TARGET),$(CROSS) cargo zigbuild --target $(TARGET:%-gnu=%-gnu.2.28),cargo build) --locked
+CROSS = packaging/cross $(TARGET)
 # The server that the tests start. Its redis-cli lies beside it.
 export REDIS_SERVER ?= $(CURDIR)/.tools/redis/bin/redis-server
 # Most tests only wait for a server, so even two cores can carry several.
 export RUST_TEST_THREADS ?= 6
 
 LIBRARY := libredis_semaphore.$(if $(filter Darwin,$(shell uname)),dylib,so)
-MODULE := target/release/$(LIBRARY)
+MODULE := $(BUILT)/release/$(LIBRARY)
 VENV := .tools/venv
 
 .DEFAULT_GOAL := build
@@ -24,7 +29,7 @@ help: ## List these targets
 
 build: ## Build the module
 	@scripts/setup libclang
-	cargo build --locked --release
+	$(CARGO_BUILD) --release
 
 debug-build:
 	@scripts/setup libclang

@@ -1,4 +1,4 @@
-"""Measures the module beside the Lua semaphores. A run of all rows rewrites docs/internals/benchmarks.md."""
+"""Measures the module beside the Lua semaphores. A run of all rows rewrites the docs."""
 
 import argparse
 import inspect

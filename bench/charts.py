@@ -1,4 +1,4 @@
-"""Draws the charts of docs/internals/benchmarks.md: a panel per figure, with medians and their ranges."""
+"""Draws the charts of the docs: a panel per figure, with medians and their ranges."""
 
 import math
 from pathlib import Path

@@ -7,12 +7,12 @@ NODE_ADDON := $(subst redis_semaphore,redis_semaphore_node,$(LIBRARY))
 test: test-node
 lint: lint-node
 
-# Takes a cargo profile and its folder, and leaves the package's files in build/.
+# Takes a cargo profile and its folder. It leaves the JavaScript in build/, and the addon where that finds it.
 define build-node-package
-	cargo build --locked -p redis-semaphore-node --profile $(1)
+	$(CARGO_BUILD) -p redis-semaphore-node --profile $(1)
 	rm -rf $(NODE_CLIENT)/build
 	cd $(NODE_CLIENT) && node_modules/.bin/tsc
-	cp target/$(2)/$(NODE_ADDON) $(NODE_CLIENT)/build/$$(node -p 'process.platform + "-" + process.arch').node
+	node $(NODE_CLIENT)/packages.mjs addon $(NODE_CLIENT)/node_modules $(BUILT)/$(2)/$(NODE_ADDON) $(TARGET)
 endef
 
 build-node: $(NODE_TOOLS)
@@ -25,11 +25,15 @@ test-node: build redis testbed debug-build-node ## Test the Node.js client
 	cd $(NODE_CLIENT) && node --test --test-concurrency=3 test/*.test.mjs
 
 lint-node: $(NODE_TOOLS)
-	cd $(NODE_CLIENT) && node_modules/.bin/tsc --noEmit && node_modules/.bin/prettier --check src test
+	cd $(NODE_CLIENT) && node_modules/.bin/tsc --noEmit && node_modules/.bin/prettier --check src test packages.mjs
 
-dist-node: build-node ## Pack the Node.js client for this platform into dist/
-	@mkdir -p "$(DIST)"
-	cd $(NODE_CLIENT) && npm pack --ignore-scripts --loglevel=warn --pack-destination "$(abspath $(DIST))"
+dist-node: build-node ## Pack the Node.js client and its addon into dist/
+	rm -rf $(STAGE)
+	node $(NODE_CLIENT)/packages.mjs main $(STAGE)
+	node $(NODE_CLIENT)/packages.mjs addon $(STAGE) $(BUILT)/$(PROFILE_FOLDER)/$(NODE_ADDON) $(TARGET)
+	mkdir -p "$(DIST)"
+	npm pack --loglevel=warn --pack-destination "$(DIST)" ./$(STAGE)/*
+	rm -r $(STAGE)
 
 $(NODE_TOOLS): $(NODE_CLIENT)/package-lock.json
 	@scripts/setup node

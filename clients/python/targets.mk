@@ -1,5 +1,6 @@
-.PHONY: python-client test-python lint-python-client dist-python
+.PHONY: python-client test-python lint-python-client dist-python dist-python-source
 
+WHEEL_TAG = $(if $(filter %-musl,$(TARGET)),musllinux_1_2,manylinux_2_28)
 OLDEST_REDIS_PY := .tools/redis-py-5.0.1
 
 test: test-python
@@ -18,8 +19,11 @@ lint-python-client: $(VENV)/.python-client
 	$(VENV)/bin/python scripts/check_imports.py clients/python/native
 
 dist-python: $(VENV)/.python-client ## Build the Python client's wheel into dist/
-	$(VENV)/bin/maturin build --profile $(PROFILE) -m clients/python/Cargo.toml \
-		-i $(VENV)/bin/python -o "$(DIST)"
+	$(if $(TARGET),$(CROSS)) $(VENV)/bin/maturin build --profile $(PROFILE) -m clients/python/Cargo.toml -o "$(DIST)" \
+		$(if $(TARGET),--zig --target $(TARGET) --compatibility $(WHEEL_TAG),-i $(VENV)/bin/python)
+
+dist-python-source: $(VENV)/.python-client
+	$(VENV)/bin/maturin sdist -m clients/python/Cargo.toml -o "$(DIST)"
 
 $(VENV)/.python-client: clients/python/requirements.txt $(VENV)/.tests
 	$(VENV)/bin/pip install -q -r $<

@@ -1,6 +1,6 @@
-CLI = target/$(PROFILE_FOLDER)/redis-sem
+CLI = $(BUILT)/$(PROFILE_FOLDER)/redis-sem
 
 .PHONY: build-cli
 
 build-cli: ## Build redis-sem
-	cargo build --locked --profile $(PROFILE) -p redis-sem
+	$(CARGO_BUILD) --profile $(PROFILE) -p redis-sem

@@ -1,6 +1,6 @@
 //! What an operator sees: the queues, the counters and the log.
 
-use testbed::Connection;
+use testbed::{Connection, wait_until};
 
 use crate::acl::log_in;
 use crate::support::*;

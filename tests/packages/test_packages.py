@@ -69,7 +69,7 @@ def test_every_package_has_its_checksum():
 
 
 def test_the_archive_is_enough_to_run_a_job(tmp_path):
-    run("tar", "-xf", package("*.tar.gz"))
+    run("tar", "-xf", package("redis-semaphore-*.tar.gz"))
     [folder] = tmp_path.iterdir()
     example = (folder / "redis.conf.example").read_text()
     config = re.sub(r"^loadmodule \S+", f"loadmodule {folder / LIBRARY}", example, flags=re.M)
@@ -114,6 +114,34 @@ def test_the_deb_has_the_manual_and_completions_and_only_root_may_change_it(tmp_
     )
     for entry in run("dpkg-deb", "-c", package("*.deb")).splitlines():
         assert re.match(r"([d-]rwxr-xr-x|-rw-r--r--) root/root", entry), entry
+
+
+@needs_debian
+def test_the_deb_warns_of_older_copies_that_would_stay_in_use(tmp_path):
+    run("dpkg-deb", "--control", package("*.deb"))
+
+    def warnings():
+        script = ["DEBIAN/postinst", "configure"]
+        return subprocess.check_output(
+            script, stderr=subprocess.STDOUT, text=True, env={"DPKG_ROOT": str(tmp_path)}
+        )
+
+    (tmp_path / "etc/redis").mkdir(parents=True)
+    config = tmp_path / "etc/redis/redis.conf"
+    config.write_text(f"loadmodule /usr/lib/redis/modules/{LIBRARY}\n")
+    assert warnings() == ""
+    make("install", f"DESTDIR={tmp_path}", "MODULEDIR=/usr/local/lib/redis/modules")
+    config.write_text(f"loadmodule /usr/local/lib/redis/modules/{LIBRARY}\n")
+    assert re.search(
+        r"bin/redis-sem is not.*\n.*\.so is not.*\n.*redis.conf:loadmodule", warnings()
+    )
+
+
+def test_the_source_distribution_has_a_readme_and_every_crate_that_it_needs():
+    run("tar", "-xf", package("redis_semaphore_native-*.tar.gz"), "--strip-components=1")
+    assert "Client(" in Path("PKG-INFO").read_text()
+    crates = run("cargo", "tree", "--offline", "-p", "redis-semaphore-python", "-e", "normal")
+    assert "redis-semaphore-core" in crates
 
 
 @needs_debian
@@ -191,7 +219,7 @@ with Semaphore(sys.argv[1], config) as semaphore:
 
 def test_the_npm_package_runs_a_job_in_an_empty_project():
     Path("package.json").write_text('{"type": "module"}')
-    run("npm", "install", "--offline", "--no-audit", "--no-fund", package("*.tgz"))
+    run("npm", "install", "--offline", "--no-audit", "--no-fund", *DIST.glob("*.tgz"))
     Path("job.js").write_text("""
 import assert from "node:assert";
 import { Client } from "redis-semaphore-native";

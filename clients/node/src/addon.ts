@@ -38,16 +38,24 @@ interface Addon {
   open(url: string, settings: string): Core | string;
 }
 
+/** Of a platform's packages, npm has installed the one for this C library. */
 function load(): Addon {
   const platform = `${process.platform}-${process.arch}`;
-  try {
-    return require(`./${platform}.node`);
-  } catch (cause) {
-    const cures =
-      'If you bundle your code, mark "redis-semaphore-native" as external, and ship it in node_modules. ' +
-      "Otherwise run `make dist-node` in a checkout of redis-semaphore on this system.";
-    throw new Error(`this package has no addon that loads on ${platform}. ${cures}`, { cause });
+  const causes = [];
+  for (const libc of process.platform === "linux" ? ["-gnu", "-musl"] : [""]) {
+    try {
+      return require(`redis-semaphore-native-${platform}${libc}`);
+    } catch (cause) {
+      causes.push(cause);
+    }
   }
+  throw new AggregateError(
+    causes,
+    `redis-semaphore-native has no addon that loads on ${platform}. Don't omit its optional ` +
+      "dependencies, and have a bundler treat it as external. There are addons for Linux and " +
+      "macOS on x64 and arm64. On another Unix, run `make dist-node` in a checkout, and install " +
+      "the two packages that it makes.",
+  );
 }
 
 export const addon = load();

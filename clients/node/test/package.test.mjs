@@ -15,10 +15,23 @@ test("the package", async (t) => {
   const options = { cwd: project, timeout: TIMEOUT_MS, env: { ...process.env, REDIS_URL: url } };
   const node = async (...words) => (await run(process.execPath, words, options)).stdout;
   await writeFile(join(project, "package.json"), "{}");
-  // Its prepack script would replace the build under test with a release build.
-  await run("npm", ["pack", "--ignore-scripts", PACKAGE], options);
-  const packed = (await readdir(project)).find((name) => name.endsWith(".tgz"));
-  await run("npm", ["install", "--offline", "--no-audit", `./${packed}`], options);
+  const built = ["-s", "-C", join(PACKAGE, "../.."), "-o", "build-node", "PROFILE=dev"];
+  await run("make", [...built, "dist-node", `DIST=${project}`], {
+    ...options,
+    env: { ...process.env, MAKEFLAGS: "" },
+  });
+  const packed = (await readdir(project)).filter((name) => name.endsWith(".tgz")).sort();
+  const install = (files) =>
+    run(
+      "npm",
+      ["install", "--offline", "--no-audit", ...files.map((file) => `./${file}`)],
+      options,
+    );
+
+  await t.test("fails at its install, with the cure, on a platform that has no addon", async () => {
+    await assert.rejects(install(packed.slice(0, 1)), /no addon that loads on .*make dist-node/);
+  });
+  await install(packed);
 
   await t.test("is the same to ESM and to CommonJS", async () => {
     const source = `
@@ -46,15 +59,10 @@ test("the package", async (t) => {
     assert.match(await node("manual.mjs"), /done\n$/);
   });
 
-  await t.test(
-    "names the cures if a bundler or the platform leaves it without its addon",
-    async () => {
-      const addon = `build/${process.platform}-${process.arch}.node`;
-      await rm(join(project, "node_modules/redis-semaphore-native", addon));
-      await assert.rejects(
-        node("both.mjs"),
-        /no addon that loads on .* as external.*make dist-node/,
-      );
-    },
-  );
+  await t.test("names the cure if a bundler has left the addon out", async () => {
+    const installed = await readdir(join(project, "node_modules"));
+    const addon = installed.find((name) => name.startsWith("redis-semaphore-native-"));
+    await rm(join(project, "node_modules", addon), { recursive: true });
+    await assert.rejects(node("both.mjs"), /have a bundler treat it as external/);
+  });
 });

@@ -270,7 +270,7 @@ pub struct Exporter {
 #[derive(Args)]
 pub struct Probe {
     /// The start of the name on which each primary is asked for a trial lease
-    #[arg(long = "probe", value_name = "PREFIX", default_value = "sem:probe:")]
+    #[arg(long = "probe", value_name = "PREFIX", default_value = redis_semaphore_client::PROBE_PREFIX)]
     pub prefix: String,
 }
 

@@ -59,8 +59,8 @@ mod resp;
 mod status;
 
 pub use api::{
-    Call, Client, Group, Mutex, Permission, Permit, Queue, RateLimiter, Request, Semaphore,
-    SentinelReport, Server, Share, release_all_before_exit,
+    Call, Client, Group, Mutex, PROBE_PREFIX, Permission, Permit, Queue, RateLimiter, Request,
+    Semaphore, SentinelReport, Server, Share, release_all_before_exit,
 };
 pub use bstr::{BStr, BString};
 pub use error::{Error, Loss, Result};

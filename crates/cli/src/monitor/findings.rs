@@ -320,13 +320,15 @@ fn of_primary_lease(facts: &Facts) -> Vec<Finding> {
         _ if facts.count("semaphore_voters_backing") < facts.count("semaphore_voters")
             || facts.count("semaphore_replicas_out_of_sync") > 0 =>
         {
+            // A cluster lists its nodes, and its voters are asked too seldom for this count to be fresh.
+            let delays = if facts.cluster.is_some() { Delays::Nothing } else { Delays::NextStep };
             found.push(
                 Warning
                     .finding(
                         "a voter or a replica is missing, so one more fault may stop the primary",
                         format!("bring it back; if it is gone for good, {ENDGRACE}"),
                     )
-                    .delaying(Delays::NextStep),
+                    .delaying(delays),
             );
         }
         _ => {}

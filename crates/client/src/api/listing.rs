@@ -14,6 +14,8 @@ use crate::status::Status;
 const OWNERS_SUFFIX: &[u8] = b":owners";
 /// The field that marks a hash as a semaphore's.
 const SUMMARY_FIELD: &str = "semaphore";
+/// The usual start of the names for [`Server::probe`], which are left out of a list.
+pub const PROBE_PREFIX: &str = "sem:probe:";
 const BATCH: usize = 500;
 
 pub async fn list(handle: Handle, pattern: BString) -> Result<Vec<(BString, Status)>> {
@@ -44,6 +46,7 @@ async fn candidates(handle: &Handle, pattern: &[u8]) -> Result<BTreeSet<BString>
         names.extend(scan(&node, pattern, b"", "hash").await?);
         names.extend(scan(&node, pattern, OWNERS_SUFFIX, "zset").await?);
     }
+    names.retain(|name| !name.starts_with(PROBE_PREFIX.as_bytes()));
     Ok(names)
 }
 

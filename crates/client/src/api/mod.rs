@@ -17,6 +17,7 @@ pub use self::call::Call;
 pub use self::client::{Client, SentinelReport, release_all_before_exit};
 pub use self::group::Group;
 pub use self::inspection::{Permission, Queue, Server};
+pub use self::listing::PROBE_PREFIX;
 pub use self::mutex::Mutex;
 pub use self::permit::Permit;
 pub use self::rate::RateLimiter;

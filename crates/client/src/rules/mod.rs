@@ -1,7 +1,7 @@
 //! The rules of a client: waiting, keep-alive, loss, retries and deadlines, with no I/O and no clock.
 //!
 //! A driver gives [`Rules`] the callers' requests, the servers' replies and the time, and carries out its
-//! [`Action`]s. `net` is the driver for sockets, and `tests` one that simulates them. There are two kinds of work:
+//! [`Action`]s. `driver` does that with sockets, and `tests` simulates them. There are two kinds of work:
 //!
 //! - A *claim* is one acquire, from its first attempt until the server has nothing left of it. `waiting` takes
 //!   it to its grant, and `holding` from there to its release.

@@ -1,0 +1,134 @@
+# Three servers under three Sentinels, and their exporter. docs/operating/containers.md says how to run them.
+apiVersion: v1
+kind: Service
+metadata: { name: semaphores }
+spec:
+  clusterIP: None
+  # A node's name must resolve while it starts and syncs.
+  publishNotReadyAddresses: true
+  selector: { app: semaphores }
+  ports: [{ port: 6379 }]
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: { name: semaphores }
+spec:
+  serviceName: semaphores
+  replicas: 3
+  podManagementPolicy: Parallel
+  # A rolling update gives the Sentinels time to see each node back.
+  minReadySeconds: 15
+  selector: { matchLabels: { app: semaphores } }
+  template:
+    metadata: { labels: { app: semaphores } }
+    spec:
+      securityContext: { runAsUser: 999, runAsNonRoot: true, fsGroup: 999 }
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector: { matchLabels: { app: semaphores } }
+      containers:
+        - name: server
+          image: redis-semaphore:0.3.0
+          command: [start-node, server]
+          env:
+            - { name: REDISCLI_AUTH, valueFrom: { secretKeyRef: { name: semaphores, key: password } } }
+            - { name: POD, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+            - { name: ADDRESS, value: "$(POD).semaphores:6379" }
+            - { name: FIRST_PRIMARY, value: "semaphores-0.semaphores:6379" }
+          volumeMounts: [{ name: data, mountPath: /data }]
+          resources: { requests: { cpu: 100m, memory: 512Mi } }
+          livenessProbe: { tcpSocket: { port: 6379 } }
+          readinessProbe:
+            timeoutSeconds: 3
+            exec:
+              command: [sh, -c, 'redis-cli -p "${ADDRESS##*:}" role | grep -qx -e master -e connected -e sentinel']
+  volumeClaimTemplates:
+    - metadata: { name: data }
+      spec: { accessModes: [ReadWriteOnce], resources: { requests: { storage: 1Gi } } }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: { name: semaphores }
+spec:
+  maxUnavailable: 1
+  selector: { matchLabels: { app: semaphores } }
+---
+apiVersion: v1
+kind: Service
+metadata: { name: sentinels }
+spec:
+  clusterIP: None
+  # A node's name must resolve while it starts and syncs.
+  publishNotReadyAddresses: true
+  selector: { app: sentinels }
+  ports: [{ port: 26379 }]
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: { name: sentinels }
+spec:
+  serviceName: sentinels
+  replicas: 3
+  podManagementPolicy: Parallel
+  # A rolling update gives the Sentinels time to see each node back.
+  minReadySeconds: 15
+  selector: { matchLabels: { app: sentinels } }
+  template:
+    metadata: { labels: { app: sentinels } }
+    spec:
+      securityContext: { runAsUser: 999, runAsNonRoot: true, fsGroup: 999 }
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector: { matchLabels: { app: sentinels } }
+      containers:
+        - name: sentinel
+          image: redis-semaphore:0.3.0
+          command: [start-node, sentinel]
+          env:
+            - { name: REDISCLI_AUTH, valueFrom: { secretKeyRef: { name: semaphores, key: password } } }
+            - { name: POD, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+            - { name: ADDRESS, value: "$(POD).sentinels:26379" }
+            - { name: FIRST_PRIMARY, value: "semaphores-0.semaphores:6379" }
+          volumeMounts: [{ name: data, mountPath: /data }]
+          resources: { requests: { cpu: 100m, memory: 32Mi } }
+          livenessProbe: { tcpSocket: { port: 26379 } }
+          readinessProbe:
+            timeoutSeconds: 3
+            exec:
+              command: [sh, -c, 'redis-cli -p "${ADDRESS##*:}" role | grep -qx -e master -e connected -e sentinel']
+  volumeClaimTemplates:
+    - metadata: { name: data }
+      spec: { accessModes: [ReadWriteOnce], resources: { requests: { storage: 1Gi } } }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: { name: sentinels }
+spec:
+  maxUnavailable: 1
+  selector: { matchLabels: { app: sentinels } }
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: semaphores-exporter }
+spec:
+  selector: { matchLabels: { app: semaphores-exporter } }
+  template:
+    metadata:
+      labels: { app: semaphores-exporter }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9736" }
+    spec:
+      securityContext: { runAsUser: 999, runAsNonRoot: true }
+      containers:
+        - name: exporter
+          image: redis-semaphore:0.3.0
+          command: [redis-sem, exporter, --listen, "0.0.0.0:9736"]
+          env:
+            - { name: PASSWORD, valueFrom: { secretKeyRef: { name: semaphores, key: password } } }
+            - name: REDIS_SEM_URL
+              value: redis://:$(PASSWORD)@sentinels-0.sentinels:26379?sentinel=semaphores&sentinel_password=$(PASSWORD)&node=sentinels-1.sentinels:26379&node=sentinels-2.sentinels:26379
+          ports: [{ name: metrics, containerPort: 9736 }]
+          livenessProbe: { tcpSocket: { port: 9736 } }
