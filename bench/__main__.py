@@ -22,6 +22,7 @@ from .rows import (
     newest,
     pairs,
     rates,
+    real,
     scale,
     stalls,
     waiting,
@@ -31,6 +32,8 @@ WORKLOADS: list[Callable[[int], list[Figure]]] = [
     clients.block,
     clients.crowd,
     clients.heartbeats,
+    real.calls,
+    real.among,
     # Before the rows that it repeats, so that theirs are the profiles that stay.
     newest.redis8,
     pairs.pair,

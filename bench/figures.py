@@ -30,11 +30,12 @@ _COMPARISONS = {"<": operator.lt, "≤": operator.le, "≥": operator.ge, ">": o
 
 
 class Section(Enum):
-    """A table of the report, by the name that marks its place in docs/internals/benchmarks.md."""
+    """A table of the report, by the name that marks its place in the docs."""
 
     CLIENTS = "clients"
+    CALLS = "calls"
+    REAL = "as our clients send it"
     SERVER = "server"
-    NEWEST_CLIENTS = "clients on Redis 8"
     NEWEST_SERVER = "Redis 8"
     LONG = "long leases"
     FAILOVER = "failover"

@@ -29,12 +29,15 @@ def wait(name: str, *options: str, block_ms: int = 0) -> wire.Exchange:
 class Inbox(wire.Wire):
     def __init__(self, server: testbed.Server) -> None:
         super().__init__(server)
+        self.keep_open()
+
+    def keep_open(self) -> None:
         self.run(_NOTHING, [0])
 
     def fill(self, exchange: wire.Exchange, numbers: Sequence[int]) -> None:
         for start in range(0, len(numbers), _BETWEEN_LISTENS):
             self.run(exchange, numbers[start : start + _BETWEEN_LISTENS])
-            self.run(_NOTHING, [0])
+            self.keep_open()
 
     def drain(self, event: bytes, count: int, *options: str) -> None:
         """Reads this many events, which must all be of this kind."""

@@ -1,4 +1,4 @@
-"""Turns figures into Markdown, for the terminal and for docs/internals/benchmarks.md."""
+"""Turns figures into Markdown, for the terminal and for the docs."""
 
 import json
 import platform
@@ -16,6 +16,7 @@ from .figures import FEW, MANY, Figure, Goal, Section
 from .rows import newest
 
 PAGE = testbed.ROOT / "docs/internals/benchmarks.md"
+PAGES = [testbed.ROOT / "docs/operating/performance.md", PAGE]
 END = "<!-- end -->"
 
 
@@ -60,13 +61,13 @@ def setting(rounds: int) -> str:
 
 
 def write_page(tables: dict[str, str]) -> None:
-    page = PAGE.read_text()
+    """Each table goes to the one page that marks a place for it."""
     for name, table in tables.items():
         begin = f"<!-- make bench: {name} -->"
-        before, rest = page.split(begin)
+        [page] = [page for page in PAGES if begin in page.read_text()]
+        before, rest = page.read_text().split(begin)
         _, after = rest.split(END, 1)
-        page = f"{before}{begin}\n\n{table}\n\n{END}{after}"
-    PAGE.write_text(page)
+        page.write_text(f"{before}{begin}\n\n{table}\n\n{END}{after}")
 
 
 def _table(rows: list[dict[str, str]]) -> str:
@@ -78,7 +79,7 @@ def _row(figure: Figure) -> dict[str, str]:
     for subject, samples in figure.samples.items():
         low, high = number(min(samples)), number(max(samples))
         row[subject] = number(figure.median(subject)) + (
-            f" ({low} to {high})" if low != high else ""
+            f" ({low}..{high})" if low != high else ""
         )
     if figure.section is Section.SCALE:
         row[f"{MANY} ÷ {FEW}"] = number(figure.median(MANY) / figure.median(FEW))

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import Redis from "ioredis";
+import { RateLimiterRedis } from "rate-limiter-flexible";
 import { Semaphore } from "redis-semaphore";
 
 import ours from "../../clients/node/build/index.js";
@@ -31,9 +32,41 @@ const connect = {
 };
 const acquire = connect[lease]();
 
-async function cycle() {
+const cycle = () => repeating(async () => (await acquire()).release());
+
+function rates(...names) {
+  if (lease === "ours") {
+    const client = new ours.Client(`redis://127.0.0.1:${port}`);
+    const rates = names.map((each) => client.rateLimiter(each, { limit, window: 60_000 }));
+    return [client.semaphore("calls", { limit: 20 }), ...rates];
+  }
+  const storeClient = new Redis(port, "127.0.0.1");
+  const rate = (keyPrefix) => new RateLimiterRedis({ storeClient, keyPrefix, points: limit, duration: 60 });
+  return [null, ...names.map(rate)];
+}
+
+function rate() {
+  const [, requests] = rates("requests");
+  return repeating(lease === "ours" ? () => requests.acquire() : () => requests.consume("all"));
+}
+
+// The README's call. The peers' is less: it has no tenants, and doesn't take all three or none.
+function three() {
+  const [calls, requests, tokens] = rates("requests", "tokens");
+  const options = { group: "acme", groupLimit: 5, and: [requests, { of: tokens, permits: 1200 }] };
+  if (lease === "ours") return repeating(() => calls.hold(options, (it) => it.share(tokens).settle(450)));
+  return repeating(async () => {
+    const held = await acquire();
+    await requests.consume("all");
+    await tokens.consume("all", 1200);
+    await tokens.reward("all", 750);
+    await held.release();
+  });
+}
+
+async function repeating(call) {
   async function task() {
-    for (let done = 0; done < count / at_once; done++) await (await acquire()).release();
+    for (let done = 0; done < count / at_once; done++) await call();
   }
   const pairs = () => Promise.all(Array.from({ length: at_once }, task));
   // The compiler needs a while to warm up.
@@ -90,7 +123,7 @@ async function many() {
   };
 }
 
-const work = await { cycle, crowd, keep, tasks, many }[kind]();
+const work = await { cycle, rate, three, crowd, keep, tasks, many }[kind]();
 process.stdin.on("end", () => process.exit());
 console.log("connected");
 await once(process.stdin, "data");

@@ -11,7 +11,9 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
+import limits
 import redis
 import redis.asyncio
 import redis_semaphore
@@ -87,6 +89,27 @@ async def cycle(scenario: Scenario) -> Work:
     return blocks
 
 
+async def rate(scenario: Scenario) -> Work:
+    """Makes one call after another under a minute's rate, in a thread."""
+    url, item = f"redis://127.0.0.1:{scenario.port}", limits.RateLimitItemPerMinute(scenario.limit)
+    call: Callable[[], object]
+    if scenario.lease == "ours":
+        call = (
+            redis_semaphore_native.Client(url).rate_limiter("requests", scenario.limit, 60).acquire
+        )
+    else:
+        call = partial(
+            limits.strategies.MovingWindowRateLimiter(limits.storage.RedisStorage(url)).hit, item
+        )
+
+    def calls() -> None:
+        for _ in range(scenario.count):
+            call()
+
+    await asyncio.to_thread(calls)
+    return lambda: asyncio.to_thread(calls)
+
+
 async def crowd(scenario: Scenario) -> Work:
     """All tasks ask at once, and each holds once. Gives the ms at which each began and ended."""
     semaphore = for_tasks(scenario)
@@ -113,7 +136,7 @@ async def keep(scenario: Scenario) -> Work:
 
 
 held = AsyncExitStack()
-KINDS = {prepare.__name__: prepare for prepare in (cycle_in_thread, cycle, crowd, keep)}
+KINDS = {prepare.__name__: prepare for prepare in (cycle_in_thread, cycle, rate, crowd, keep)}
 
 
 async def main() -> None:

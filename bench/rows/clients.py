@@ -42,14 +42,14 @@ def block(rounds: int) -> list[Figure]:
         cpu.goals += [Goal(peer, "≥", bounds[peer], ours) for ours, peer in rivals.items()]
         elapsed = Figure(Section.CLIENTS, f"{title}: elapsed, µs")
         for subject in interleave([one for pair in rivals.items() for one in pair], rounds):
-            run = _run(subject, kind, limit=LIMIT, count=BLOCKS)
+            run = run_application(subject, kind, limit=LIMIT, count=BLOCKS)
             cpu.add(subject, run.client_cpu_us / BLOCKS)
             elapsed.add(subject, run.elapsed_us / BLOCKS)
         figures += [cpu, elapsed]
     busy = Figure(Section.CLIENTS, "The same by 100 tasks at once: client CPU, µs")
     busy.goals.append(Goal(OURS_NODE, "≤", 0.5, NPM))
     for subject in interleave([OURS_NODE, NPM], rounds):
-        run = _run(subject, "cycle", limit=100, count=10 * BLOCKS, at_once=100)
+        run = run_application(subject, "cycle", limit=100, count=10 * BLOCKS, at_once=100)
         busy.add(subject, run.client_cpu_us / (10 * BLOCKS))
     figures.append(busy)
     figures[0].chart = "headlines"
@@ -69,7 +69,7 @@ def crowd(rounds: int) -> list[Figure]:
         busy.goals.append(Goal(ours, "≥", 95))
         connections.goals.append(Goal(ours, "≤", 3))
     for subject in interleave(launch.APPLICATIONS, rounds):
-        run = _run(subject, "crowd", limit=LIMIT, count=TASKS, hold_ms=HOLD_MS)
+        run = run_application(subject, "crowd", limit=LIMIT, count=TASKS, hold_ms=HOLD_MS)
         check_peak(subject, run.result, LIMIT)
         begins, ends = zip(*run.result, strict=True)
         busy.add(subject, 100 * (sum(ends) - sum(begins)) / (LIMIT * (max(ends) - min(begins))))
@@ -86,7 +86,9 @@ def heartbeats(rounds: int) -> list[Figure]:
     both = Figure(Section.CLIENTS, "5,000 leases: both together, µs")
     both.goals += [Goal(peer, "≥", 3, ours) for ours, peer in RIVALS.items()]
     for subject in interleave(launch.APPLICATIONS, fewer(rounds)):
-        run = _run(subject, "keep", 3 * REFRESH_MS, limit=LEASES, count=LEASES, hold_ms=REFRESH_MS)
+        run = run_application(
+            subject, "keep", 3 * REFRESH_MS, limit=LEASES, count=LEASES, hold_ms=REFRESH_MS
+        )
         if run.refreshes < LEASES / 2:
             raise RuntimeError(f"{subject} made only {run.refreshes} refreshes in a period")
         client.add(subject, run.client_cpu_us / run.refreshes)
@@ -95,7 +97,9 @@ def heartbeats(rounds: int) -> list[Figure]:
     return [client, server, both]
 
 
-def _run(subject: str, kind: str, ttl_ms: int = commands.USUAL_TTL_MS, **scenario: int) -> Run:
+def run_application(
+    subject: str, kind: str, ttl_ms: int = commands.USUAL_TTL_MS, **scenario: int
+) -> Run:
     with (
         wire.server() as server,
         wire.client(server) as observer,

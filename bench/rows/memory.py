@@ -41,19 +41,22 @@ def memory(rounds: int) -> list[Figure]:
     return [*per_holder, single]
 
 
-def bytes_each(server: testbed.Server, acquire: wire.Exchange, count: int) -> float:
+def bytes_each(
+    server: testbed.Server, acquire: wire.Exchange, count: int, connections: int = 1
+) -> float:
     # The first call brings one-off costs, such as each command's latency histogram.
     wire.run(server, acquire, [0])
     with wire.client(server) as observer:
         observer.flushall()
-        before = _data_bytes(observer)
+        before = _data_bytes(observer, connections)
         wire.run(server, acquire, range(count))
-        return (_data_bytes(observer) - before) / count
+        return (_data_bytes(observer, connections) - before) / count
 
 
-def _data_bytes(observer: redis.Redis) -> int:
+def _data_bytes(observer: redis.Redis, connections: int) -> int:
     testbed.wait_until(
-        "the load's buffers are freed", lambda: observer.info("clients")["connected_clients"] == 1
+        "the load's buffers are freed",
+        lambda: observer.info("clients")["connected_clients"] == connections,
     )
     _finish_rehashing(observer)
     return int(observer.info("memory")["used_memory"])

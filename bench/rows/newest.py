@@ -9,26 +9,18 @@ from dataclasses import replace
 import testbed
 
 from ..figures import Figure, Section
-from . import clients, pairs, scale
+from . import pairs, scale
 
 Row = Callable[[int], list[Figure]]
 
 SERVER = testbed.ROOT / ".tools/matrix/redis-8/bin/redis-server"
-ROWS = (
-    clients.block,
-    clients.crowd,
-    clients.heartbeats,
-    pairs.pair,
-    pairs.instructions,
-    scale.syscalls,
-)
-SECTIONS = {Section.CLIENTS: Section.NEWEST_CLIENTS, Section.SERVER: Section.NEWEST_SERVER}
+ROWS = (pairs.pair, pairs.instructions, scale.syscalls)
 
 
 def redis8(rounds: int) -> list[Figure]:
-    """The rows block, crowd, heartbeats, pair, instructions and syscalls on Redis 8."""
+    """The rows pair, instructions and syscalls on Redis 8."""
     figures = on_redis_8(ROWS, rounds)
-    return [replace(one, section=SECTIONS[one.section], chart=None) for one in figures]
+    return [replace(one, section=Section.NEWEST_SERVER, chart=None) for one in figures]
 
 
 def on_redis_8(rows: Sequence[Row], rounds: int) -> list[Figure]:

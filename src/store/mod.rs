@@ -19,6 +19,8 @@ use crate::server::{Context, Key, KeyKind, Str};
 
 /// Up to this many owners, walking them is quicker than calling `ZCOUNT`.
 const FEW_OWNERS: i64 = 16;
+/// From this many owners on, searching the keys as flat lists costs more than the memory of tables is worth.
+const MANY_OWNERS: i64 = 32;
 
 pub struct Keys<'a> {
     context: &'a Context,
@@ -66,6 +68,17 @@ impl<'a> Keys<'a> {
             fencing: OnceCell::new(),
             strings: OwnerStrings::default(),
             token: None,
+        }
+    }
+
+    /// The server keeps a sorted set as a flat list up to 128 entries, and a hash up to 512, unless an entry is
+    /// long. No call tells a module the encoding, and a reload flattens the keys again, so this is repeated.
+    #[cold]
+    fn make_tables(&mut self) {
+        let longer_than_any_owner = Str::new(&[b'-'; 600]);
+        self.owners.pass_member(&longer_than_any_owner);
+        if self.hash.kind() == KeyKind::Hash {
+            self.hash.pass_field(&longer_than_any_owner);
         }
     }
 
@@ -307,6 +320,10 @@ impl Store for Keys<'_> {
     }
 
     fn put_token(&mut self, token: Token) {
+        // Tokens are times in microseconds, so this picks about one grant in 61.
+        if token % 61 == 0 && self.owner_count() >= MANY_OWNERS {
+            self.make_tables();
+        }
         self.token = Some(token);
         let names = Arc::clone(&self.names);
         let mut digits = itoa::Buffer::new();

@@ -117,3 +117,15 @@ fn queues_held_lists_the_semaphores_by_their_oldest_lease() {
     let listed = redis.ok("SEM.QUEUES HELD 0");
     assert!(listed.list()[0]["held"].int() >= 4 && listed.list()[0]["used"] == 691);
 }
+
+#[test]
+fn the_keys_of_a_busy_semaphore_become_tables_and_hold_nothing_more() {
+    let (_server, mut redis) = start();
+    redis.pipeline((0..40).map(|owner| format!("SEM.ACQUIRE s LIMIT 99 OWNER {owner} TTL 30000")));
+    wait_until("both have changed", || {
+        redis.pipeline(["SEM.ACQUIRE s LIMIT 99 OWNER other", "SEM.RELEASE s other"]);
+        redis.ok("OBJECT ENCODING s") == "hashtable"
+            && redis.ok("OBJECT ENCODING s:owners") == "skiplist"
+    });
+    assert!(redis.ok("ZCARD s:owners") == 40 && redis.ok("HLEN s") == 41);
+}

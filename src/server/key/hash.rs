@@ -46,6 +46,16 @@ impl Key<'_> {
         }
     }
 
+    /// Sets a field that the hash lacks, and removes it. Nothing changes but the encoding, so nothing replicates.
+    pub fn pass_field(&mut self, field: &Str) {
+        let (key, field) = (self.writable(), field.as_ptr());
+        // SAFETY: the key is open, and each list of fields is ended.
+        unsafe {
+            api!(RedisModule_HashSet(key, 0, field, field, END_OF_FIELDS));
+            api!(RedisModule_HashSet(key, 0, field, DELETE_FIELD, END_OF_FIELDS));
+        }
+    }
+
     /// Visits about `count` fields from `cursor` on, and gives the next cursor, or 0 at the end. The
     /// key API's own cursor can't be kept as a number.
     pub fn scan_fields(

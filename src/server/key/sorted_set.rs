@@ -64,6 +64,16 @@ impl Key<'_> {
         self.replicate_with(c"ZREM", member);
     }
 
+    /// Adds a member that the set lacks, and removes it. Nothing changes but the encoding, so nothing replicates.
+    pub fn pass_member(&mut self, member: &Str) {
+        let key = self.writable();
+        // SAFETY: the key is open, no range over it is, and the member is live.
+        unsafe {
+            api!(RedisModule_ZsetAdd(key, 0.0, member.as_ptr(), ptr::null_mut()));
+            api!(RedisModule_ZsetRem(key, member.as_ptr(), ptr::null_mut()));
+        }
+    }
+
     /// Visits, in rising order, the members that score more than `above` and no more than `up_to`.
     /// Without `above` it starts at the first.
     pub fn each_member(
