@@ -66,10 +66,11 @@ test-rust: test-needs
 	cargo test --locked --workspace
 
 # --workspace keeps the dependencies' features as test-rust built them.
+NEWEST_TESTS = --test module --test deployments
 test-valkey-9 test-redis-8: test-%: test-needs
 	@scripts/setup $*
 	REDIS_SERVER="$(CURDIR)/.tools/matrix/$*/bin/redis-server" \
-		cargo test --locked --workspace --test module --test deployments
+		cargo test --locked --workspace $(NEWEST_TESTS)
 
 test-newest: test-valkey-9 test-redis-8 ## Run the module's tests on Valkey 9 and Redis 8
 

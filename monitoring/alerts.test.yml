@@ -23,6 +23,8 @@ tests:
       - { series: 'redis_semaphore_node_evicted_keys_total{node="a"}', values: 3x20 }
       - { series: 'redis_semaphore_node_refresh_lost_total{node="a"}', values: 7x15 0x5 }
       - { series: 'redis_semaphore_scrape_errors', values: 0x20 }
+      - { series: 'redis_semaphore_node_acquire_errors_total{node="a"}', values: 0+1x20 }
+      - { series: 'redis_semaphore_node_refresh_errors_total{node="a"}', values: 0+1x20 }
       - { series: 'redis_semaphore_oldest_wait_seconds{name="api"}', values: 500x20 }
       - { series: 'redis_semaphore_oldest_holder_seconds{name="backup"}', values: 1800x20 }
       - { series: 'redis_semaphore_waiters{name="backup"}', values: 0x20 }
@@ -50,7 +52,7 @@ tests:
     input_series:
       - { series: 'redis_semaphore_findings{severity="unsafe"}', values: 1x50 }
       - { series: 'redis_semaphore_node_acquire_errors_total{node="a"}', values: 0x50 }
-      - { series: 'redis_semaphore_node_refresh_errors_total{node="a"}', values: 0+1x50 }
+      - { series: 'redis_semaphore_node_refresh_errors_total{node="a"}', values: 0+5x50 }
       - { series: 'redis_semaphore_oldest_holder_seconds{name="cron"}', values: 3600+15x50 }
     promql_expr_test:
       - expr: count by (alertname, node, name) (ALERTS{alertstate="firing"})

@@ -24,8 +24,9 @@ groups:
         annotations:
           summary: "One fault could break a limit or end the jobs. `redis-sem doctor` says why."
 
+      # `doctor` makes a few calls that fail on purpose.
       - alert: SemaphoreCallsFailing
-        expr: rate(redis_semaphore_node_acquire_errors_total[2m]) + rate(redis_semaphore_node_refresh_errors_total[2m]) > 0
+        expr: rate(redis_semaphore_node_acquire_errors_total[2m]) + rate(redis_semaphore_node_refresh_errors_total[2m]) > 0.1
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -58,11 +59,11 @@ groups:
           summary: "Someone has waited for {{ $labels.name }} for over 10 minutes."
 
       - alert: SemaphoreLeftPaused
-        expr: redis_semaphore_waiters > 0 and redis_semaphore_limit == 0
+        expr: redis_semaphore_paused_seconds > 0 or redis_semaphore_waiters > 0 and redis_semaphore_limit == 0
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.name }} has been paused for 30 minutes while callers wait."
+          summary: "{{ $labels.name }} has been paused for 30 minutes."
 
       - alert: SemaphoreHolderStuck
         expr: redis_semaphore_oldest_holder_seconds > 3600

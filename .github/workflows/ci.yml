@@ -22,7 +22,26 @@ jobs:
         with:
           node-version: 20
       - uses: mamba-org/setup-micromamba@v2
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+
+  others:
+    strategy:
+      matrix:
+        target: [test-redis-8, test-platforms]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
+      - uses: mamba-org/setup-micromamba@v2
+      # Some tests make user namespaces, which Ubuntu forbids by default.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make ${{ matrix.target }}
 
   image:
     runs-on: ubuntu-24.04
@@ -33,5 +52,5 @@ jobs:
       - name: Run a job in the image
         run: |
           docker run -d --name server redis-semaphore
-          timeout 30 sh -c 'until docker exec server redis-cli -e SEM.ENDGRACE; do sleep 1; done'
+          docker exec server redis-sem ready --timeout 1m
           docker exec server redis-sem run job --timeout 10s -- printenv SEM_TOKEN

@@ -19,13 +19,18 @@ fn cluster_node(bus: &Port) -> Server {
 }
 
 #[test]
-fn a_replica_joins_under_sentinel() {
-    let (group, url) = sentinels(&production(&[]));
+fn a_replica_joins_and_leaves_under_sentinel() {
+    let (mut group, url) = sentinels(&production(&[]));
     let mut load = Load::start(&program(), &url, &TAGS[..1]);
     let mut node = production(&[]).start();
     Step::new("Add a replica", &url).node("PRIMARY", &group.nodes[0]).run_at(&mut node);
     assert_eq!(holders_at(&node), 1);
     assert_grants(&group.nodes[0]);
+    node.shut_down("");
+    for sentinel in &mut group.sentinels {
+        Step::new("Remove a replica", &url).set("SERVICE", "semaphores").run_at(sentinel);
+    }
+    sem(&url, "ready");
     load.assert_flows();
     assert!(!load.turned_a_job_away());
     load.finish();

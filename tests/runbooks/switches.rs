@@ -14,8 +14,11 @@ fn without_sentinel_jobs_follow_the_address_to_the_new_primary() {
     let address = Proxy::to(old.port());
     let mut load =
         Load::start(&program(), &format!("redis://127.0.0.1:{}", address.port()), &TAGS[..1]);
-    Step::new("Switch without Sentinel", &old.url()).run_at(&mut old);
+    let [switch, check] = Step::all("Switch without Sentinel", &address.url());
+    switch.run_at(&mut old);
+    testbed::wait_until("it is a replica", || old.connect().info("role") == "slave");
     address.redirect(new.port());
+    check.run_at(&mut old);
     assert_grants(&new);
     load.assert_flows();
     load.finish();

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use futures_util::future::{join, join_all, try_join};
+use futures_util::future::{join_all, join4, try_join};
 use redis_semaphore_client::{Client, Error, Permission, Server};
 
 use super::cluster::ClusterView;
@@ -58,8 +58,22 @@ impl Examiner<'_> {
             let report = with_timeout(&address, report).await;
             (address, report)
         });
-        let (nodes, sentinels) = join(join_all(nodes), join_all(sentinels)).await;
-        let mut findings = Vec::from_iter(known);
+        let names = self.doctor.iter().flat_map(|options| &options.names).map(async |name| {
+            let status =
+                with_timeout("its primary", self.client.semaphore(name.as_bytes()).status());
+            findings::of_semaphore(name.as_bytes(), status.await)
+        });
+        let (nodes, sentinels, names, way_in) = join4(
+            join_all(nodes),
+            join_all(sentinels),
+            join_all(names),
+            with_timeout("the URL's server", self.try_the_url()),
+        )
+        .await;
+        let mut findings = Vec::from_iter(known.into_iter().chain(names.into_iter().flatten()));
+        if way_in.is_err_and(|error| error.code() == Some("READONLY")) {
+            findings.push(findings::url_leads_to_replica());
+        }
         findings.extend(findings::of(
             &nodes,
             &sentinels,
@@ -67,6 +81,17 @@ impl Examiner<'_> {
         ));
         findings.sort_by_key(|finding| finding.severity);
         Examination { nodes, findings }
+    }
+
+    /// The nodes are found from any of them, but a client needs its URL to lead to the primary. An address
+    /// that reaches a replica now may reach the primary next time, which only a real client can tell.
+    async fn try_the_url(&self) -> Result<(), Error> {
+        if let [server] = &self.client.primaries().await?[..]
+            && server.info(&["replication"]).await?.get("role").is_some_and(|role| role != "master")
+        {
+            self.client.mutex(format!("{}{{url}}", self.probe_prefix)).try_lock().await?;
+        }
+        Ok(())
     }
 
     async fn facts_of(&self, server: &Server) -> Result<Facts, Error> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redis_semaphore_client::{Error, SentinelReport};
+use redis_semaphore_client::{Error, SentinelReport, Status};
 
 use self::Severity::{Broken, Unsafe, Warning};
 use super::cluster::SLOTS;
@@ -72,6 +72,29 @@ pub fn replicas_unknown(error: &Error) -> Finding {
     )
 }
 
+pub fn url_leads_to_replica() -> Finding {
+    let fix = "point that address at the primary, or give the clients the Sentinels' URL";
+    Broken.finding("the URL leads to a replica, so clients that use it get READONLY", fix)
+}
+
+/// For a semaphore that the user has named.
+pub fn of_semaphore(name: &[u8], status: Result<Status, Error>) -> Option<Finding> {
+    let name = shown(name);
+    match status {
+        Err(error) if matches!(error.code(), Some("WRONGTYPE" | "CROSSSLOT" | "ERR")) => {
+            Some(Broken.finding(
+                format!("{name} can't be used: {error}"),
+                "choose another name, or delete its keys",
+            ))
+        }
+        Ok(status) if !status.paused.is_zero() || status.limit == Some(0) => Some(Warning.finding(
+            format!("{name} is paused"),
+            "`redis-sem pause NAME off`, or `redis-sem limit NAME none`",
+        )),
+        _ => None,
+    }
+}
+
 pub fn nodes_unknown(error: &Error) -> Finding {
     Broken.finding(
         format!("the nodes can't be found: {error}"),
@@ -121,10 +144,12 @@ pub fn of(
 fn of_service(facts: &Facts) -> Vec<Finding> {
     let mut found = Vec::new();
     let denied = |what: &str, error: &Error, rules: &str| {
-        Warning.finding(
-            format!("{what} can't be checked: {error}"),
-            format!("allow the URL's user {rules}"),
-        )
+        Unsafe
+            .finding(
+                format!("{what} can't be checked: {error}"),
+                format!("allow the URL's user {rules}"),
+            )
+            .delaying(Delays::Grants)
     };
     match &facts.probe {
         // The findings on the module explain these.
@@ -214,10 +239,14 @@ fn of_sentinel(report: &Result<SentinelReport, Error>, nodes: &[(&str, &Facts)])
         nodes.first().and_then(|(_, facts)| slow_failover(setting, number(setting), facts, fix)),
     );
     if number("num-other-sentinels") + 1 < number("quorum") {
-        found.push(Unsafe.finding(
-            "it knows too few Sentinels to reach its quorum",
-            "start more, or lower the quorum",
-        ));
+        found.push(
+            Unsafe
+                .finding(
+                    "it knows too few Sentinels to reach its quorum",
+                    "start more, or lower the quorum",
+                )
+                .delaying(Delays::NextStep),
+        );
     }
     found
 }
@@ -255,7 +284,7 @@ fn of_module(facts: &Facts) -> Vec<Finding> {
     if let Some(version) = facts.module.as_ref().filter(|&it| it != env!("CARGO_PKG_VERSION")) {
         found.push(Warning.finding(
             format!("it runs version {version} of the module, but this is redis-sem {}", env!("CARGO_PKG_VERSION")),
-            "restart it after an upgrade; if that doesn't help, its loadmodule line or your PATH names an older copy",
+            "clients need a module as new as they are. Restart it after an upgrade; if that doesn't help, its loadmodule line or your PATH names an older copy",
         ));
     }
     if facts.field("semaphore_crash_detection") == Some("0") {
@@ -294,11 +323,13 @@ fn of_module(facts: &Facts) -> Vec<Finding> {
 }
 
 fn of_primary_lease(facts: &Facts) -> Vec<Finding> {
-    const ENDGRACE: &str = "run `redis-sem endgrace` once no other server can be the primary";
+    const ENDGRACE: &str = "run `redis-sem endgrace`, but only once no other server can be the primary, and every holder that this one may not know of has stopped";
     let mut found = Vec::new();
     if !facts.is_primary() {
         return found;
     }
+    let [voters, backing] =
+        ["semaphore_voters", "semaphore_voters_backing"].map(|it| facts.count(it));
     let stopped = |why: &str| format!("it neither grants nor refreshes, because {why}");
     match facts.field("semaphore_waiting_for") {
         Some("voters") => found.push(Broken.finding(
@@ -317,19 +348,21 @@ fn of_primary_lease(facts: &Facts) -> Vec<Finding> {
         Some("replicas_after_stall") => {
             found.push(Broken.finding(stopped("it was stalled a moment ago"), "wait a second"))
         }
-        _ if facts.count("semaphore_voters_backing") < facts.count("semaphore_voters")
-            || facts.count("semaphore_replicas_out_of_sync") > 0 =>
-        {
-            // A cluster lists its nodes, and its voters are asked too seldom for this count to be fresh.
-            let delays = if facts.cluster.is_some() { Delays::Nothing } else { Delays::NextStep };
+        // A cluster's voters are asked too seldom for these counts to be fresh, and it lists its nodes.
+        _ if facts.cluster.is_some() => {}
+        _ if voters > 0 && 2 * backing <= voters => {
+            let problem = "no majority of its Sentinels backs it, so there can be no failover, and one more fault stops it";
             found.push(
-                Warning
-                    .finding(
-                        "a voter or a replica is missing, so one more fault may stop the primary",
-                        format!("bring it back; if it is gone for good, {ENDGRACE}"),
-                    )
-                    .delaying(delays),
+                Unsafe
+                    .finding(problem, "bring them back, and check their auth-pass")
+                    .delaying(Delays::NextStep),
             );
+        }
+        _ if backing < voters || facts.count("semaphore_replicas_out_of_sync") > 0 => {
+            found.push(Warning.finding(
+                "a voter or a replica is missing, so one more fault may stop the primary",
+                "bring it back",
+            ));
         }
         _ => {}
     }

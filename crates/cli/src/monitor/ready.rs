@@ -1,5 +1,6 @@
 //! `ready`: waits until the next step of a procedure is safe.
 
+use std::net::ToSocketAddrs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -40,8 +41,10 @@ async fn obstacle(client: &Client, options: &Ready) -> Result<Option<String>, Er
     if let Some(unknown) = known.as_ref().filter(|_| !options.degraded) {
         return Err(Error::Invalid(format!("{}; {}", unknown.problem, unknown.fix)));
     }
-    if let Some(node) =
-        options.node.as_ref().filter(|&node| servers.iter().all(|it| it.address() != *node))
+    if let Some(node) = options
+        .node
+        .as_ref()
+        .filter(|&node| servers.iter().all(|it| !are_the_same(&it.address(), node)))
     {
         return Ok(Some(format!("{node} has not joined")));
     }
@@ -52,4 +55,10 @@ async fn obstacle(client: &Client, options: &Ready) -> Result<Option<String>, Er
         [] => finding.problem,
         nodes => format!("{}: {}", nodes.join(", "), finding.problem),
     }))
+}
+
+/// One may be a name, and the other its IP address.
+fn are_the_same(one: &str, other: &str) -> bool {
+    let resolved = |address: &str| Vec::from_iter(address.to_socket_addrs().into_iter().flatten());
+    one == other || resolved(one).iter().any(|address| resolved(other).contains(address))
 }

@@ -18,16 +18,23 @@ use crate::show::{FindingReading, NodeReading, Scrape, SemaphoreReading};
 const MOST_HOLDERS_READ: u64 = 1000;
 /// A semaphore or a group stays in the metrics for this long after it was last seen in use.
 const MEMORY: Duration = Duration::from_secs(3600);
+const SERVER_MEMORY: Duration = Duration::from_secs(900);
 const MOST_GROUPS: usize = 100;
 
 pub struct Scraper<'a> {
     url: &'a str,
     options: &'a Exporter,
     client: Client,
-    /// The servers found last time. If the search for servers fails, these are still read, and so
-    /// reported as down.
-    servers: Vec<Server>,
-    seen: Recent<Recent<()>>,
+    /// A server that can no longer be found is still read for a while, and so is reported as down.
+    servers: BTreeMap<String, (Instant, Server)>,
+    seen: Recent<Remembered>,
+}
+
+#[derive(Default)]
+struct Remembered {
+    /// The server forgets its callers' limit when the last of them leaves.
+    limit: Option<u64>,
+    groups: Recent<()>,
 }
 
 /// Names with the time when each was last seen, and what is remembered of it.
@@ -54,7 +61,7 @@ impl<'a> Scraper<'a> {
             url,
             options,
             client: Client::open(url)?,
-            servers: Vec::new(),
+            servers: BTreeMap::new(),
             seen: Recent::default(),
         })
     }
@@ -63,7 +70,10 @@ impl<'a> Scraper<'a> {
         let mut scrape = Scrape::default();
         let known = match find_servers(&self.client).await {
             Ok((servers, known)) => {
-                (self.servers, scrape.found_nodes) = (servers, known.is_none());
+                self.servers.retain(|_, (found_at, _)| found_at.elapsed() < SERVER_MEMORY);
+                self.servers
+                    .extend(servers.into_iter().map(|it| (it.address(), (Instant::now(), it))));
+                scrape.found_nodes = known.is_none();
                 known
             }
             Err(error) => Some(findings::nodes_unknown(&error)),
@@ -73,9 +83,10 @@ impl<'a> Scraper<'a> {
         let newcomer = Client::open(self.url).unwrap_or_else(|_| self.client.clone());
         let examiner =
             Examiner { client: &newcomer, probe_prefix: &self.options.probe.prefix, doctor: None };
-        let servers = self.servers.clone();
+        let servers = Vec::from_iter(self.servers.values().map(|(_, server)| server.clone()));
         let (examination, ()) =
-            join(examiner.examine(&servers, known), self.read_semaphores(&mut scrape)).await;
+            join(examiner.examine(&servers, known), self.read_semaphores(&servers, &mut scrape))
+                .await;
         let node = |(address, facts): super::facts::Node| NodeReading {
             address,
             info: facts.ok().map(|it| it.info),
@@ -91,12 +102,12 @@ impl<'a> Scraper<'a> {
         scrape
     }
 
-    async fn read_semaphores(&mut self, scrape: &mut Scrape) {
+    async fn read_semaphores(&mut self, servers: &[Server], scrape: &mut Scrape) {
         let &Exporter { count, held, ref names, .. } = self.options;
         let lists =
-            join_all(self.servers.iter().map(|server| busy_semaphores(server, count, held))).await;
+            join_all(servers.iter().map(|server| busy_semaphores(server, count, held))).await;
         let mut busy = BTreeMap::new();
-        for (server, list) in self.servers.iter().zip(lists) {
+        for (server, list) in servers.iter().zip(lists) {
             match list {
                 Ok(queues) => {
                     busy.extend(queues.into_iter().map(|queue| (queue.name.clone(), queue)))
@@ -109,10 +120,16 @@ impl<'a> Scraper<'a> {
         self.seen.keep_latest(names.len() + busy.len() + 2 * count as usize);
 
         let client = &self.client;
-        let read = async |(name, (_, groups)): (&BString, &mut (Instant, Recent<()>))| {
-            let reading =
-                with_timeout("its primary", read_semaphore(client.semaphore(name), groups)).await;
+        let read = async |(name, (_, known)): (&BString, &mut (Instant, Remembered))| {
+            let reading = with_timeout(
+                "its primary",
+                read_semaphore(client.semaphore(name), &mut known.groups),
+            )
+            .await;
             let mut reading = reading.map_err(|error| format!("{}: {error}", shown(name)))?;
+            let status = &mut reading.status;
+            known.limit = status.limit.or(known.limit);
+            (status.limit, status.available) = (known.limit, status.available.or(known.limit));
             // The longest wait and the oldest lease may be far down the lists, which the details cut short.
             if let Some(queue) = busy.get(name) {
                 reading.oldest_wait = reading.oldest_wait.max(queue.waited);

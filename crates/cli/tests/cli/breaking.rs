@@ -125,3 +125,31 @@ fn by_sentinels_that_are_too_slow_and_by_a_primary_that_they_cant_replace() {
     });
     is_noticed(&url, "broken", "no primary answers", || group.nodes[0].kill());
 }
+
+#[test]
+fn by_the_loss_of_most_sentinels() {
+    let mut group = Sentinels::start(&[]);
+    let url = group.nodes[0].url();
+    is_noticed(&url, "unsafe", "no majority", || {
+        group.sentinels[1..].iter_mut().for_each(Server::kill)
+    });
+}
+
+#[test]
+fn by_a_switch_that_the_clients_address_has_not_followed() {
+    let (old, new) = (Server::start(), Server::start());
+    new.follow(&old);
+    is_noticed(&old.url(), "broken", "leads to a replica", || old.connect().ok("FAILOVER"));
+}
+
+#[test]
+fn a_replica_that_only_its_primary_knew_of_is_reported_as_down() {
+    let (primary, mut replica) = (Server::start(), Server::start());
+    replica.follow(&primary);
+    let (exporter, up) =
+        (Exporter::start(&primary.url(), ""), format!("node_up{{node=\"{}\"}}", address(&replica)));
+    assert_eq!(value(&exporter.scrape(), &up), Some(1.0));
+    replica.kill();
+    wait_until("the primary forgets it", || primary.connect().info_int("connected_slaves") == 0);
+    assert_eq!(value(&exporter.scrape(), &up), Some(0.0));
+}

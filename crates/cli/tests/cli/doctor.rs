@@ -102,13 +102,16 @@ fn missing_permissions_are_named_for_the_own_user_or_another() {
     for (url, options) in ways {
         finds(url, options, &["+sem.listen +sem.status`", "write job:owners, job:fencing\n"]);
     }
-    admin.ok("ACL SETUSER app +sem.listen +sem.status ~job*");
+    admin.ok("ACL SETUSER app +sem.listen +sem.status ~job* ~sem:probe:*");
     for (url, options) in ways {
         passes(url, options);
     }
     assert!(output(&own, "doctor").contains("+config|get"));
     finds(&server.url(), "--user nobody", &["can't be checked", "nobody"]);
     finds(&own, "--user default", &["+acl|dryrun"]);
+    admin.ok("SET job text");
+    finds(&own, "job", &["job can't be used: WRONGTYPE"]);
+    admin.ok("DEL job");
     admin.ok("ACL SETUSER app -info");
     finds(&own, "", &["+info"]);
     assert!(admin.ok("KEYS job*").list().is_empty());

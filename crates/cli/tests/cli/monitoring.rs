@@ -170,6 +170,7 @@ fn a_holder_that_hangs_shows_though_nobody_waits_and_its_series_outlast_it() {
     job.wait();
     let metrics = exporter.scrape();
     assert_eq!([of_name(&metrics, "waiters", NAME), value(&metrics, &group)], [Some(0.0); 2]);
+    assert_eq!(of_name(&metrics, "limit", NAME), Some(1.0));
 }
 
 #[test]
