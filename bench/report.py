@@ -78,9 +78,7 @@ def _row(figure: Figure) -> dict[str, str]:
     row = {"Figure": figure.title}
     for subject, samples in figure.samples.items():
         low, high = number(min(samples)), number(max(samples))
-        row[subject] = number(figure.median(subject)) + (
-            f" ({low}..{high})" if low != high else ""
-        )
+        row[subject] = number(figure.median(subject)) + (f" ({low}..{high})" if low != high else "")
     if figure.section is Section.SCALE:
         row[f"{MANY} ÷ {FEW}"] = number(figure.median(MANY) / figure.median(FEW))
     return row
