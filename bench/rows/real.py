@@ -86,7 +86,7 @@ def _as_clients_send(subject: str, name: str) -> commands.Pair:
 
 
 def _pair(server: testbed.Server, meter: Meter, subject: str, holders: int) -> float:
-    """A release names its grant's token, so the calls go out in batches, each on a name of its own."""
+    """A release names its grant's token, so the calls go out in batches, one to a name."""
     pairs = [_as_clients_send(subject, commands.name_of(f"n{index}")) for index in range(NAMES)]
     with wire.client(server) as observer, closing(inbox.Inbox(server)) as connection:
 
