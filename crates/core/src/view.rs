@@ -80,10 +80,8 @@ impl<S: Store> View<S> {
         waiter: &Waiter,
         pause: Option<Pause>,
     ) -> Option<HoldUp> {
-        let request = waiter.request();
-        let lack = self.0.hold_up(request, queue.reserved_against(waiter)).ok().flatten();
-        let lack = lack.filter(|_| !waiter.holds);
-        self.0.hold_up_in_line(request, lack, pause, !queue.is_station_of(waiter))
+        let lack = queue.lack_of_room(waiter, &mut self.0).ok().flatten();
+        self.0.hold_up_in_line(waiter.request(), lack, pause, !queue.is_station_of(waiter))
     }
 
     /// The owner's live lease; with `token`, only that very grant.
@@ -150,8 +148,8 @@ impl<S: Store> View<S> {
             return Some(now);
         }
         let fits_at = queue.next().filter(|_| may_grant).and_then(|next| {
-            match self.0.hold_up(next.request(), queue.reserved_against(next)) {
-                Ok(Some(hold_up)) if !next.holds => hold_up.until,
+            match queue.lack_of_room(next, &mut self.0) {
+                Ok(Some(hold_up)) => hold_up.until,
                 _ => Some(now),
             }
         });

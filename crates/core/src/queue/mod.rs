@@ -12,6 +12,7 @@
 
 mod groups;
 mod listing;
+mod pacing;
 mod waiter;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use groups::{Group, Groups, Rank, Since};
 pub(crate) use waiter::{Flow, Place, Wait, Waiter};
 
+use self::pacing::Pacing;
 use self::waiter::FlowId;
 use crate::ledger::GroupUse;
 use crate::name::digest;
@@ -59,6 +61,7 @@ struct More {
     /// The last multi-acquire that was found to be held up here, and whether it is starving.
     examined: Option<(CallId, bool)>,
     last_grant: Option<LastGrant>,
+    pacing: Pacing,
 }
 
 pub(crate) type GroupTotals = (i64, i64, i64);
@@ -128,7 +131,7 @@ impl Queue {
 
     /// The request that this waiter must leave room for. A reservation binds only later places, so no
     /// reservations can hold each other up in a circle.
-    pub fn reserved_against(&self, waiter: &Waiter) -> Option<&Request> {
+    fn reserved_against(&self, waiter: &Waiter) -> Option<&Request> {
         self.reserved().filter(|reserved| reserved.place < waiter.place).map(|it| it.request())
     }
 

@@ -33,11 +33,12 @@ impl<S: Store> Semaphore<'_, S> {
                 self.unserved = true;
                 return;
             }
-            match self.lack_of_room(&next) {
+            match self.queue.lack_of_room(&next, &mut self.ledger) {
                 // The queue knew less of its group than the keys do, since another program wrote to them.
                 Ok(Some(hold_up)) if hold_up.is_groups => self.show_group(next.request()),
                 Ok(Some(hold_up)) => {
                     self.fits_at = hold_up.until;
+                    self.queue.note_hold_up(&next, hold_up);
                     self.reconsider_head(&next, hold_up);
                     break;
                 }
@@ -118,21 +119,13 @@ impl<S: Store> Semaphore<'_, S> {
         }
     }
 
-    /// What holds the waiter up, apart from those who are in line before it.
-    fn lack_of_room(&mut self, waiter: &Waiter) -> Result<Option<HoldUp>, Error> {
-        match waiter.holds {
-            true => Ok(None),
-            false => self.ledger.hold_up(waiter.request(), self.queue.reserved_against(waiter)),
-        }
-    }
-
     /// What would hold the waiter up if it stood here, and whether it would be first in line.
     pub(super) fn hold_up_of(
         &mut self,
         waiter: &Waiter,
         heeds_no_line: bool,
     ) -> Result<(Option<HoldUp>, bool), Error> {
-        let lack = self.lack_of_room(waiter)?;
+        let lack = self.queue.lack_of_room(waiter, &mut self.ledger)?;
         let is_first =
             heeds_no_line || waiter.holds || !self.queue.is_contested() || self.is_first(waiter);
         Ok((
@@ -151,7 +144,7 @@ impl<S: Store> Semaphore<'_, S> {
             waiter.wait.is_multi()
                 && ahead.wait.is_multi()
                 && waiter.place < ahead.place
-                && self.lack_of_room(&ahead) == Ok(None)
+                && self.queue.lack_of_room(&ahead, &mut self.ledger) == Ok(None)
         })
     }
 
@@ -164,6 +157,7 @@ impl<S: Store> Semaphore<'_, S> {
         let (now, id) = (self.context.now, waiter.request().group_id());
         let usage =
             self.queue.has_multis().then(|| (self.ledger.group_use(id), now.lapsed_until()));
+        self.queue.note_grant(waiter, &mut self.ledger);
         self.queue.give_turn(waiter, usage, now.steady_us);
     }
 

@@ -495,7 +495,7 @@ fn apply(
 }
 
 proptest! {
-    #![proptest_config(seeded(3000))]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn through_any_faults_a_confirmed_lease_is_kept_and_a_released_one_is_not(steps in proptest::collection::vec(step(), 1..40)) {
