@@ -29,6 +29,8 @@ def start(server, tmp_path):
         "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
     }
     started = []
+    # A shell's background job ignores SIGINT, and its children would too unless it has a handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(command, variables=(), **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}

@@ -5,6 +5,7 @@ mod cluster;
 mod confirm_all;
 mod crowds;
 mod disk;
+mod elections;
 mod example_config;
 mod grace;
 mod inboxes;

@@ -19,7 +19,7 @@ fn lone_sentinel(primary: &Server, lines: &[&str]) -> Server {
     Launch { config, args: vec!["--sentinel".into()], shimmed: true, ..Launch::bare(&[]) }.start()
 }
 
-fn set_down_after(set: &Sentinels, ms: i64) {
+pub fn set_down_after(set: &Sentinels, ms: i64) {
     let line = format!("SENTINEL SET {} down-after-milliseconds {ms}", Sentinels::SERVICE);
     set.sentinels.iter().for_each(|sentinel| _ = sentinel.connect().ok(&line));
 }
@@ -35,7 +35,7 @@ fn info(server: &Server, field: &str) -> String {
 /// Refreshes the holder's lease on `old` until `new` is the primary, and then until `old` refuses. The last
 /// lease that it gave must end within the grace period of `new`.
 #[track_caller]
-fn assert_no_overlap(old: &Server, new: &Server) {
+pub fn assert_no_overlap(old: &Server, new: &Server) {
     let mut holds_until = 0;
     let mut refresh = || {
         let reply = old.connect().try_call(format!("SEM.REFRESH {NAME} holder"));
@@ -79,16 +79,6 @@ fn a_replica_in_its_first_sync_can_replace_its_primary() {
     hold_under_voters(&primary, 1);
     let _cut = Partition::between([&primary], [&replica, &sentinel]);
     assert_no_overlap(&primary, &replica);
-}
-
-#[test]
-fn sentinels_that_take_over_a_minute_to_fail_over_are_not_forgotten() {
-    let set = Sentinels::launch(&Launch::shimmed(&[NOT_ELIGIBLE]));
-    set_down_after(&set, 62_000);
-    set.nodes[1].connect().ok("CONFIG SET replica-priority 1");
-    hold_under_voters(&set.nodes[0], 3);
-    let _cut = Partition::between(&set.nodes[..1], &set.sentinels);
-    assert_no_overlap(&set.nodes[0], &set.nodes[1]);
 }
 
 #[test]
