@@ -33,6 +33,7 @@ WORKLOADS: list[Callable[[int], list[Figure]]] = [
     clients.crowd,
     clients.heartbeats,
     real.calls,
+    real.trips,
     real.among,
     # Before the rows that it repeats, so that theirs are the profiles that stay.
     newest.redis8,

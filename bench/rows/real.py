@@ -1,9 +1,12 @@
 """The server's costs for calls as our clients send them, and whole calls under rates."""
 
 import re
+import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
+import redis_semaphore_native
 import testbed
 
 from .. import commands, inbox, wire
@@ -20,6 +23,8 @@ CALLS = 3_000
 LIMITS = "limits package"
 FLEXIBLE = "rate-limiter-flexible"
 MIX = "npm peers together"
+TRIP_MS = 200
+REST_S = 60
 
 
 def among(rounds: int) -> list[Figure]:
@@ -73,6 +78,32 @@ def calls(rounds: int) -> list[Figure]:
         )
         three.add(subject, run.client_cpu_us / CALLS)
     return [client, server, three]
+
+
+def trips(rounds: int) -> list[Figure]:
+    """Round trips, by the time that calls take through a slow relay. Handshakes aren't slowed."""
+    figures = []
+
+    def count(what: str, most: int, call: Callable[[], object]) -> None:
+        started = time.monotonic()
+        call()
+        figures.append(
+            Figure(Section.CALLS, f"Round trips: {what}", [Goal(OURS_PYTHON, "≤", most)])
+        )
+        figures[-1].add(OURS_PYTHON, round((time.monotonic() - started) * 1000 / TRIP_MS))
+
+    with wire.server() as server, testbed.proxy(server.port) as relay:
+        relay.delay(TRIP_MS)
+        mutex = redis_semaphore_native.Client(f"redis://{testbed.HOST}:{relay.port}").mutex("one")
+        held: list[redis_semaphore_native.Lease] = []
+        count("the first acquire", 3, lambda: held.append(mutex.acquire()))
+        count("a refused try", 1, mutex.try_acquire)
+        count("a status", 1, mutex.status)
+        held.pop().release()
+        time.sleep(REST_S)
+        count("an acquire after a minute's rest", 1, lambda: held.append(mutex.acquire()))
+        held.pop().release()
+    return figures
 
 
 def _as_clients_send(subject: str, name: str) -> commands.Pair:
