@@ -108,18 +108,25 @@ def trips(rounds: int) -> list[Figure]:
 
 def _as_clients_send(subject: str, name: str) -> commands.Pair:
     """The module's release still lacks its token."""
+    ttl_ms = commands.USUAL_TTL_MS
     if subject != MODULE:
-        return commands.SUBJECTS[subject](name)
+        return commands.SUBJECTS[subject](name, ttl_ms=ttl_ms)
     through = ("INBOX", inbox.NAME)
-    pair = commands.module(name, *through, "BLOCK", "0")
+    pair = commands.module(name, *through, "BLOCK", "0", ttl_ms=ttl_ms)
     words = ("SEM.RELEASE", name, commands.OWNER, "TOKEN", TOKEN.decode(), *through, "TAG", 1)
     return commands.Pair(pair.acquire, pair.refresh, wire.command(*words, reply=commands.ONE))
 
 
 def _pair(server: testbed.Server, meter: Meter, subject: str, holders: int) -> float:
     """A release names its grant's token, so the calls go out in batches, one to a name."""
-    pairs = [_as_clients_send(subject, commands.name_of(f"n{index}")) for index in range(NAMES)]
+    names = [commands.name_of(f"n{index}") for index in range(NAMES)]
     with wire.client(server) as observer, closing(inbox.Inbox(server)) as connection:
+        observer.flushall()
+        started = time.monotonic()
+        for name in names:
+            connection.fill(_as_clients_send(subject, name).acquire, range(holders))
+        # The npm peer sends the time, and a new lease sorts after the others.
+        pairs = [_as_clients_send(subject, name) for name in names]
 
         def batches(count: int) -> None:
             for number in range(1000, 1000 + count):
@@ -134,12 +141,11 @@ def _pair(server: testbed.Server, meter: Meter, subject: str, holders: int) -> f
                     raise RuntimeError(f"{subject}'s releases got {replies[:300]!r}")
             connection.keep_open()
 
-        observer.flushall()
-        for pair in pairs:
-            connection.fill(pair.acquire, range(holders))
         batches(200)
         count = meter.repeats(PAIRS) // NAMES
         cost = meter.cost(server, f"among {holders} {subject}", partial(batches, count))
+    if (time.monotonic() - started) * 1000 > commands.USUAL_TTL_MS:
+        raise RuntimeError("the other holders lapsed: is the machine idle?")
     testbed.wait_until("the inbox closes", lambda: _inboxes(server) == 0)
     return cost / (count * NAMES)
 
