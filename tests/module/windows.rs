@@ -77,3 +77,23 @@ fn under_a_set_limit_the_hash_returns_to_the_older_format_once_its_windows_have_
     });
     assert_eq!(redis.ok("HGET s semaphore").text().split(' ').next(), Some("1"));
 }
+
+#[test]
+fn a_refund_lets_a_paced_call_in() {
+    let (server, mut redis) = start();
+    let call = |group: &str, cost: i64| {
+        let rate = format!("FOR t LIMIT 100 WINDOW 3600000 PERMITS {cost}");
+        format!("SEM.MACQUIRE 2 s t LIMIT 9 GROUP {group} GROUPLIMIT 2 BLOCK 0 {rate}")
+    };
+    let filler = redis.ok("SEM.ACQUIRE t LIMIT 100 WINDOW 3600000 PERMITS 100")["token"].int();
+    let mut callers = [(); 4].map(|()| server.connect());
+    callers[..3].iter_mut().for_each(|small| small.send(call("small GROUPWEIGHT 3", 1)));
+    redis.wait_for_status("waiters", 3);
+    redis.ok(format!("SEM.SETTLE t {filler} -50"));
+    redis.ok(call("big", 30));
+    // It would fit, but its group has had its quarter.
+    callers[3].send(call("big", 10));
+    redis.wait_for_status("waiters", 2);
+    redis.ok(format!("SEM.SETTLE t {filler} -30"));
+    assert_eq!(callers[3].receive().list()[1]["used"], 62);
+}

@@ -170,17 +170,6 @@ impl<S: Store> Ledger<S> {
         Ok(found.map(|it| HoldUp { until: it.until.map(|at| at + self.now.lag_ms), ..it }))
     }
 
-    /// What holds up a call that must not come in a burst. A tenth of its window may count an eighth of the
-    /// limit, which is a little above the even rate, so that the window still fills.
-    pub fn pace(&mut self, request: &Request) -> Option<HoldUp> {
-        let (limit, now) = (self.summary.set_limit.or(request.limit)?, self.now);
-        let (tenth_ms, used) = (Some(request.window_ms()? / 10), self.used_for(request));
-        let excess = Some(self.counted(None, tenth_ms) - (limit - 1) / 8).filter(|&it| it > 0)?;
-        let until = self.window(None)?.frees_at(excess, tenth_ms, now.lapsed_until())? + now.lag_ms;
-        let (reason, until, limit) = (Hindrance::Queue, Some(until), Some(limit));
-        Some(HoldUp { reason, until, used, limit, is_groups: false })
-    }
-
     /// What holds up a request that has this `lack` of room, or none, during a `pause` or behind others.
     pub fn hold_up_in_line(
         &mut self,

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use groups::{Group, Groups, Rank, Since};
 pub(crate) use waiter::{Flow, Place, Wait, Waiter};
 
-use self::pacing::Pacing;
+use self::pacing::Pace;
 use self::waiter::FlowId;
 use crate::ledger::GroupUse;
 use crate::name::digest;
@@ -61,7 +61,7 @@ struct More {
     /// The last multi-acquire that was found to be held up here, and whether it is starving.
     examined: Option<(CallId, bool)>,
     last_grant: Option<LastGrant>,
-    pacing: Pacing,
+    pace: Pace,
 }
 
 pub(crate) type GroupTotals = (i64, i64, i64);
@@ -270,7 +270,10 @@ impl Queue {
                 self.put_flow(self.without_the_departed(flow));
             }
         }
-        self.change_group(id, |group| group.waiters -= 1);
+        self.change_group(id, |group| {
+            group.waiters -= 1;
+            makes_way |= group.waiters == 0 && group.claim.is_some();
+        });
         Some(if makes_way { Left::MakingWay } else { Left::Unnoticed })
     }
 

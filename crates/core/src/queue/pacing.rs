@@ -1,20 +1,94 @@
 //! Keeps a group's share of a window within its reach, while its calls wait at another name.
 //!
 //! A window that was spent in a burst comes free in a burst. A group whose calls are small, and may run only a
-//! few at a time, can't take its share that fast, so the others would take it, window after window. While
-//! such a group is *behind*, the groups that have more are therefore *paced*: their calls are spread over the
-//! window. They still get all that it leaves.
+//! few at a time, can't take its share that fast, so the others would take it, window after window.
+//!
+//! So at a window that keeps filling, a group with a backlog has a *claim* to its share. While one with a claim
+//! waits elsewhere, calls beyond a group's share are *paced*: they get what the others leave of the window's even
+//! rate. That rate fills the window, so pacing spreads the calls out and loses none of the limit.
+
+use std::collections::BTreeMap;
 
 use super::{Queue, Waiter};
 use crate::ledger::{HoldUp, Ledger};
 use crate::{Error, Hindrance, Store, UnixMs};
 
+/// A claim lasts for this part of a window after its group's last grant, so a group that is stuck loses it.
+const CLAIMS_PER_WINDOW: i64 = 4;
+/// How far paced calls may run ahead of the even rate, as a part of the limit.
+const SLACK: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Claim {
+    pub priority: i32,
+    pub weight: i64,
+    pub until: UnixMs,
+    /// None of its group's waiters stands in line at this name.
+    pub is_away: bool,
+}
+
+/// The sums of the claims, for each priority.
 #[derive(Debug, Default)]
-pub(super) struct Pacing {
-    /// The name counts as a bottleneck until one window after it was last full. No other paces anybody.
-    until: UnixMs,
-    /// A granted call of the group that is furthest behind.
-    behind: Option<Waiter>,
+pub(super) struct Claims(BTreeMap<i32, ClaimTotals>);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct ClaimTotals {
+    weight: i64,
+    away: i64,
+}
+
+impl ClaimTotals {
+    fn add(&mut self, claim: Claim, sign: i64) {
+        self.weight += sign * claim.weight;
+        self.away += sign * i64::from(claim.is_away);
+    }
+}
+
+impl Claims {
+    pub fn replace(&mut self, old: Option<Claim>, new: Option<Claim>) {
+        for (claim, sign) in [(new, 1), (old, -1)] {
+            let Some(claim) = claim else { continue };
+            let totals = self.0.entry(claim.priority).or_default();
+            totals.add(claim, sign);
+            if totals.weight == 0 {
+                self.0.remove(&claim.priority);
+            }
+        }
+    }
+
+    /// Those at this priority, apart from the caller's `own`.
+    fn of_others(&self, priority: i32, own: Option<Claim>) -> ClaimTotals {
+        let mut totals = self.0.get(&priority).copied().unwrap_or_default();
+        if let Some(own) = own.filter(|own| own.priority == priority) {
+            totals.add(own, -1);
+        }
+        totals
+    }
+}
+
+/// A leaky bucket, which every grant fills and the even rate drains.
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    /// The name counts as a bottleneck until one window after it was last full.
+    bottleneck_until: UnixMs,
+    limit: f64,
+    permits_per_ms: f64,
+    /// How many permits the grants were ahead of the even rate, and when.
+    lead: f64,
+    lead_at: UnixMs,
+}
+
+impl Pace {
+    fn add(&mut self, permits: i64, now: UnixMs) {
+        let drained = (now - self.lead_at).max(0) as f64 * self.permits_per_ms;
+        self.lead = ((self.lead - drained).max(0.0) + permits as f64).clamp(0.0, self.limit);
+        self.lead_at = now;
+    }
+
+    fn next_grant_at(&self) -> UnixMs {
+        let wait_ms = (self.lead - SLACK * self.limit) / self.permits_per_ms;
+        self.lead_at + wait_ms.ceil().max(0.0) as i64
+    }
 }
 
 impl Queue {
@@ -28,10 +102,27 @@ impl Queue {
             return Ok(None);
         }
         let lack = ledger.hold_up(waiter.request(), self.reserved_against(waiter))?;
-        if lack.is_none() && self.is_ahead_of_the_group_behind(waiter, ledger) {
-            return Ok(ledger.pace(waiter.request()));
+        Ok(lack.or_else(|| self.pacing(waiter, ledger)))
+    }
+
+    fn pacing(&self, waiter: &Waiter, ledger: &mut Ledger<impl Store>) -> Option<HoldUp> {
+        let (more, request, now) = (self.more.as_ref()?, waiter.request(), ledger.now);
+        let own_claim = self.group(request.group_id()).and_then(|group| group.claim);
+        let others = more.groups.claims.of_others(request.priority, own_claim);
+        if others.away == 0 || !request.is_window {
+            return None;
         }
-        Ok(lack)
+        let until = Some(more.pace.next_grant_at()).filter(|&at| at > now.lapsed_until())?;
+        let weight = request.group.as_ref().map_or(1, |member| member.weight);
+        let share = more.pace.limit * weight as f64 / (weight + others.weight) as f64;
+        let group_used = ledger.group_use(request.group_id()).used(request, now.lapsed_until());
+        (group_used as f64 >= share).then(|| HoldUp {
+            reason: Hindrance::Queue,
+            until: Some(until + now.lag_ms),
+            used: ledger.used_for(request),
+            limit: ledger.summary.set_limit.or(request.limit),
+            is_groups: false,
+        })
     }
 
     /// The first in line is held up by this.
@@ -39,41 +130,34 @@ impl Queue {
         if let Some(more) = self.more.as_mut().filter(|_| hold_up.reason == Hindrance::Limit)
             && let Some((room_at, window_ms)) = hold_up.until.zip(head.request().window_ms())
         {
-            more.pacing.until = room_at + window_ms;
+            more.pace.bottleneck_until = room_at + window_ms;
         }
     }
 
-    /// This waiter is about to be granted. If it waited at another name, the rest of its group will too.
-    pub fn note_grant(&mut self, waiter: &Waiter, ledger: &mut Ledger<impl Store>) {
-        if self.is_bottleneck(ledger.now.unix_ms())
-            && self.get(&waiter.wait).is_some()
-            && !self.is_station_of(waiter)
-            && !self.is_ahead_of_the_group_behind(waiter, ledger)
-        {
-            self.more.get_or_insert_default().pacing.behind = Some(waiter.clone());
+    /// This waiter is about to be granted.
+    pub fn note_grant(&mut self, waiter: &Waiter, set_limit: Option<i64>, now: UnixMs) {
+        let request = waiter.request();
+        let Some(more) = self.more.as_mut().filter(|more| more.pace.bottleneck_until > now) else {
+            return;
+        };
+        let Some((limit, window_ms)) = set_limit.or(request.limit).zip(request.window_ms()) else {
+            return;
+        };
+        more.pace.limit = limit.max(1) as f64;
+        more.pace.permits_per_ms = more.pace.limit / window_ms as f64;
+        more.pace.add(waiter.need(), now);
+        if let Some(member) = request.group.as_ref().filter(|_| waiter.wait.is_multi()) {
+            let until = now + window_ms / CLAIMS_PER_WINDOW;
+            let claim =
+                Claim { priority: request.priority, weight: member.weight, until, is_away: false };
+            more.groups.change(&member.id, |group| group.claim = Some(claim));
         }
     }
 
-    fn is_bottleneck(&self, now: UnixMs) -> bool {
-        self.more.as_ref().is_some_and(|more| more.pacing.until > now)
-    }
-
-    fn is_ahead_of_the_group_behind(
-        &self,
-        waiter: &Waiter,
-        ledger: &mut Ledger<impl Store>,
-    ) -> bool {
-        let Some(behind) = self.more.as_ref().and_then(|more| more.pacing.behind.as_ref()) else {
-            return false;
-        };
-        let (id, now) = (behind.request().group_id(), ledger.now);
-        let mut rank = |waiter: &Waiter| {
-            let usage = ledger.group_use(waiter.request().group_id());
-            self.rank_of(waiter, &usage, now.lapsed_until())
-        };
-        self.is_bottleneck(now.unix_ms())
-            && self.group_waiters(id) > 0
-            && id != waiter.request().group_id()
-            && rank(behind) < rank(waiter)
+    /// A call has turned out to cost this much more than it was granted, or less.
+    pub fn note_settlement(&mut self, delta: i64, now: UnixMs) {
+        if let Some(more) = &mut self.more {
+            more.pace.add(delta, now);
+        }
     }
 }

@@ -189,6 +189,7 @@ impl<'a, S: Store> Semaphore<'a, S> {
             -1 => self.ledger.give_back(-delta, token / 1000, group.as_ref()),
             _ => {}
         }
+        self.queue.note_settlement(*delta, self.context.now.lapsed_until());
         self.serve();
         let length_ms = window_ms.or_else(|| Some(self.ledger.window(None)?.latest_ms));
         self.ledger.used().saturating_add(self.ledger.counted(None, length_ms))

@@ -157,7 +157,7 @@ impl<S: Store> Semaphore<'_, S> {
         let (now, id) = (self.context.now, waiter.request().group_id());
         let usage =
             self.queue.has_multis().then(|| (self.ledger.group_use(id), now.lapsed_until()));
-        self.queue.note_grant(waiter, &mut self.ledger);
+        self.queue.note_grant(waiter, self.ledger.summary.set_limit, now.lapsed_until());
         self.queue.give_turn(waiter, usage, now.steady_us);
     }
 

@@ -8,6 +8,7 @@ mod crowds;
 mod inbox_transcripts;
 mod journal;
 mod model;
+mod pacing;
 mod properties;
 mod schedules;
 mod server;

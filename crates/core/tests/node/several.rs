@@ -325,46 +325,6 @@ fn at_the_bottleneck_groups_share_the_permits_by_weight_whatever_the_size_of_the
     assert_eq!(shares_under_a_backlog([(3, 10), (1, 2)]), [900, 300]);
 }
 
-/// Two groups have a backlog of calls of 30 and 300 tokens, five at a time and each this long, under a rate of 9,000
-/// in 6 s. Gives the tokens that each has had in the three windows after the first.
-fn shares_of_five_calls_at_a_time(call_ms: i64) -> [i64; 2] {
-    let (mut stage, sizes) = (Stage::new(), [30, 300]);
-    for who in 10..1110 {
-        let group = usize::from(who % 8 == 0);
-        let names = format!("calls@20,tokens@9000*{}/6000", sizes[group]);
-        stage.play(&format!(
-            "{who}> acquire {names} {who} group={group} grouplimit=5 ttl={call_ms} block=0"
-        ));
-    }
-    stage.play("* wait 5990");
-    stage.said.clear();
-    stage.play("* wait 18200");
-    let mut tokens = [0; 2];
-    for line in stage.said.iter().filter(|line| line.contains("< granted")) {
-        let group =
-            usize::from(line.rsplit(' ').next().unwrap().parse::<usize>().unwrap() % 8 == 0);
-        tokens[group] += sizes[group];
-    }
-    tokens
-}
-
-#[test]
-fn a_group_of_small_calls_gets_its_share_of_a_window_that_comes_free_in_a_burst() {
-    for call_ms in [5, 30, 100] {
-        let [small, large] = shares_of_five_calls_at_a_time(call_ms);
-        assert!(
-            small + large >= 26_000 && small >= (small + large) * 45 / 100,
-            "{call_ms}: {small}, {large}"
-        );
-    }
-}
-
-#[test]
-fn what_a_slow_group_cannot_take_of_a_window_is_lent() {
-    let [small, large] = shares_of_five_calls_at_a_time(1000);
-    assert!(small >= 2_400 && small + large >= 25_000, "{small}, {large}");
-}
-
 #[test]
 fn a_retry_keeps_what_its_owner_holds_and_waits_for_the_rest() {
     transcript(
