@@ -196,7 +196,7 @@ impl<S: Store> Ledger<S> {
             self.drop_orphan(owner);
         }
         let permits = request.permits();
-        let slots = request.slot.then(|| (0..permits).map(|_| self.take_lowest_slot()).collect());
+        let slots = request.slot.then(|| self.take_lowest_slots(permits as usize).into());
         let details =
             Details { permits, slots, group: request.group_id().cloned(), ..Details::default() };
         self.count_permits(&details, 1);
@@ -348,12 +348,12 @@ impl<S: Store> Ledger<S> {
     /// For a lease whose slots are not marked yet.
     fn count_in(&mut self, details: &Details) {
         self.summary.has_counted_leases |= details.counted.is_some();
-        details.slots().iter().for_each(|&slot| self.take_slot(slot));
+        self.take_slots(details.slots());
         self.count_permits(details, 1);
     }
 
     fn count_out(&mut self, details: &Details) {
-        details.slots().iter().for_each(|&slot| self.free_slot(slot));
+        self.free_slots(details.slots());
         self.count_permits(details, -1);
     }
 
