@@ -11,7 +11,8 @@ pub struct Call<T>(BoxFuture<'static, T>);
 
 impl<T: Send + 'static> Call<T> {
     pub(crate) fn new(future: impl Future<Output = T> + Send + 'static) -> Self {
-        Self(Box::pin(future))
+        // On a tokio task that has spent its budget, a write would wait for a scheduler that the caller may block.
+        Self(Box::pin(tokio::task::unconstrained(future)))
     }
 
     /// Blocks this thread until the call is done.

@@ -124,6 +124,18 @@ fn the_default_owner_shows_host_and_pid() {
 }
 
 #[test]
+fn blocking_calls_on_a_tokio_task_outlast_its_budget() {
+    let server = Server::start();
+    let semaphore = semaphore(&server.url());
+    let pairs = thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(async { (0..300).for_each(|_| ok(ok(semaphore.acquire()).release())) });
+    });
+    wait_until("they are done", || pairs.is_finished());
+    assert_eq!(server.connect().info_int("semaphore_released"), 300);
+}
+
+#[test]
 fn ten_threads_on_one_semaphore_object_keep_its_limit() {
     let server = Server::start();
     let semaphore = semaphore(&server.url()).limit(2);
