@@ -56,7 +56,7 @@ pub async fn perform(client: Client, order: String) -> Result<String> {
         }
         Operation::Status { group: None } => json(semaphore.status()).await,
         Operation::Status { group: Some(id) } => json(semaphore.group(id).status()).await,
-        Operation::Details { count } => json(semaphore.details(count)).await,
+        Operation::Details { count } => json(semaphore.details_without_groups(count)).await,
         Operation::Standing { owner } => json(semaphore.standing(owner)).await,
         Operation::Check { owner, token } => json(semaphore.check(owner, token)).await,
         Operation::Refresh { owner, ttl } => {

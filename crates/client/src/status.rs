@@ -1,5 +1,6 @@
 //! What `SEM.STATUS` says, typed.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use bstr::BString;
@@ -58,6 +59,14 @@ pub struct Details {
     /// it is this machine's.
     #[serde(skip_deserializing, default = "SystemTime::now")]
     pub server_time: SystemTime,
+}
+
+impl Details {
+    /// The groups that its leases and waiters name.
+    pub fn group_ids(&self) -> BTreeSet<BString> {
+        let holding = self.leases.iter().map(|lease| &lease.group);
+        holding.chain(self.queue.iter().map(|waiter| &waiter.group)).flatten().cloned().collect()
+    }
 }
 
 /// Where one owner stands.

@@ -155,15 +155,12 @@ async fn read_semaphore(
 ) -> Result<SemaphoreReading, Error> {
     let status = semaphore.status().await?;
     let most = status.holders.max(status.waiters.unwrap_or(0).min(MOST_GROUPS as u64));
-    let details = semaphore.details(most.clamp(1, MOST_HOLDERS_READ) as u32).await?;
-    details.groups.iter().for_each(|(id, _)| seen.see(id.clone()));
+    let details = semaphore.details_without_groups(most.clamp(1, MOST_HOLDERS_READ) as u32).await?;
+    // Those seen earlier are read too, since a group that only counts in a window has no lease or waiter.
+    details.group_ids().into_iter().for_each(|id| seen.see(id));
     seen.keep_latest(MOST_GROUPS);
-    let mut groups = BTreeMap::from_iter(details.groups);
-    groups.retain(|id, _| seen.0.contains_key(id));
-    // A group that only counts in a window has neither a lease nor a waiter to show it.
-    let unlisted = Vec::from_iter(seen.0.keys().filter(|&id| !groups.contains_key(id)).cloned());
-    let statuses = try_join_all(unlisted.iter().map(|id| semaphore.group(id).status())).await?;
-    groups.extend(unlisted.into_iter().zip(statuses));
+    let statuses = try_join_all(seen.0.keys().map(|id| semaphore.group(id).status())).await?;
+    let groups = BTreeMap::from_iter(seen.0.keys().cloned().zip(statuses));
     groups.iter().filter(|(_, group)| group.used > 0).for_each(|(id, _)| seen.see(id.clone()));
 
     let ages = details.leases.iter().filter_map(|lease| age(lease, details.server_time));

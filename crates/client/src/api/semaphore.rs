@@ -1,4 +1,3 @@
-use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -18,8 +17,9 @@ use crate::resp::command;
 use crate::rules::TIMEOUT_SLACK;
 use crate::status::{Details, Lease, Standing, Status};
 
-/// How often an eviction looks whether the holder has left.
-const EVICTION_CHECK: Duration = Duration::from_millis(100);
+/// An eviction looks whether the holder has left after pauses that double, from the first to the longest.
+const FIRST_EVICTION_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_EVICTION_PAUSE: Duration = Duration::from_millis(100);
 
 /// A named semaphore. It holds nothing itself: each acquire is a lease of its own, so threads and
 /// tasks can share one.
@@ -163,11 +163,22 @@ impl Semaphore {
 
     /// The status, with up to `most` (1 to 10,000) holders and as many waiters, and their groups.
     pub fn details(&self, most: u32) -> Call<Result<Details>> {
+        let (details, semaphore) = (self.details_without_groups(most), self.clone());
+        Call::new(async move {
+            let details = details.await?;
+            let ids = details.group_ids();
+            let groups = try_join_all(ids.iter().map(|id| semaphore.group(id).status())).await?;
+            Ok(Details { groups: ids.into_iter().zip(groups).collect(), ..details })
+        })
+    }
+
+    /// The same with [`Details::groups`] left empty, which saves a command for each.
+    pub fn details_without_groups(&self, most: u32) -> Call<Result<Details>> {
         let command = command!["SEM.STATUS", &self.part().name, "FULL", "COUNT", most];
         let lists = self
             .target()
             .ask_and_read(command, |reply| Ok(Details { status: reply.read()?, ..reply.read()? }));
-        let (clock, semaphore) = (self.target().ask(command!["TIME"]), self.clone());
+        let clock = self.target().ask(command!["TIME"]);
         Call::new(async move {
             let (details, clock) = join(lists, clock).await;
             let mut details = details?;
@@ -179,14 +190,7 @@ impl Semaphore {
                 Err(error) if error.code() == Some("NOPERM") => {}
                 Err(error) => return Err(error),
             }
-            let holding = details.leases.iter().map(|lease| &lease.group);
-            let ids: BTreeSet<BString> = holding
-                .chain(details.queue.iter().map(|waiter| &waiter.group))
-                .flatten()
-                .cloned()
-                .collect();
-            let groups = try_join_all(ids.iter().map(|id| semaphore.group(id).status())).await?;
-            Ok(Details { groups: ids.into_iter().zip(groups).collect(), ..details })
+            Ok(details)
         })
     }
 
@@ -262,6 +266,7 @@ impl Semaphore {
         Call::new(async move {
             let (driver, started, mut evicted) = (semaphore.handle.driver(), Instant::now(), None);
             let mut deadline = pin!(driver.sleep(timeout.saturating_add(TIMEOUT_SLACK)));
+            let mut pause = FIRST_EVICTION_PAUSE;
             loop {
                 let step = pin!(semaphore.see_off(&owner, &mut evicted));
                 let Either::Left((outcome, _)) = select(step, &mut deadline).await else {
@@ -271,7 +276,8 @@ impl Semaphore {
                     started.elapsed() < timeout && driver.read(|it| it.trusts_the_url(started));
                 match outcome {
                     Err(obstacle) if obstacle.is_transient() && may_retry => {
-                        driver.sleep(EVICTION_CHECK).await?
+                        driver.sleep(pause).await?;
+                        pause = LONGEST_EVICTION_PAUSE.min(2 * pause);
                     }
                     outcome => return outcome,
                 }

@@ -91,6 +91,7 @@ fn list_finds_every_kind_of_semaphore_and_nothing_else() {
         Vec::from_iter(ok(client(url).list(pattern)).into_iter().map(|(name, _)| name))
     };
     assert_eq!(names(&server.url(), "*"), ["a:held", "a:limited", "b:lua", "secret"]);
+    assert!(admin.ok("INFO commandstats").text().contains("cmdstat_sem.status:calls=7,"));
     assert_eq!(names(&server.url(), "a:l*"), ["a:limited"]);
     assert_eq!(names(&server.url(), "b:lua"), ["b:lua"]);
     let reader = server.url().replace("//", "//reader:pw@");

@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from .. import keeping, log
@@ -90,7 +91,7 @@ class LeaseRegistry:
         if leases or record is not None:
             return max(leases, key=lambda lease: lease.token, default=None)
         leases = self._all.leases()
-        live = [lease for lease in leases if not lease.is_lost] or leases
+        live = list(islice((lease for lease in leases if not lease.is_lost), 2)) or leases
         return live[0] if len(live) == 1 else None
 
     def to_release(self, name: str, only_unscoped: bool = False) -> Lease | None:
@@ -110,7 +111,7 @@ class LeaseRegistry:
         leases = unscoped if unscoped or only_unscoped else self._all.leases()
         if len(leases) <= 1:
             return leases[0] if leases else None
-        if not unscoped or not all(_are_alike(lease, unscoped[0]) for lease in unscoped):
+        if not unscoped or not _are_alike(unscoped):
             raise NotAcquiredError(
                 f"this thread or task doesn't hold {name!r}, and several others do: "
                 "release the `lease` of the acquire's result"
@@ -158,12 +159,13 @@ class LeaseRegistry:
         return announce
 
 
-def _are_alike(one: Lease, other: Lease) -> bool:
+def _are_alike(leases: list[Lease]) -> bool:
     def shape(lease: Lease) -> object:
         held = [(each._target.key, each.permits, each.slots) for each in lease._shares]
         return held, lease._group
 
-    return shape(one) == shape(other)
+    first = shape(leases[0])
+    return all(shape(lease) == first for lease in leases)
 
 
 def _start_callback(
