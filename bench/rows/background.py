@@ -141,6 +141,7 @@ def _find_position(watch: turns.Watch) -> None:
         operator.execute_command("SEM.SETLIMIT", name, 0)
         listener.fill(inbox.wait(name, "GROUP", wire.NUMBER), range(groups))
         watch.restart()
-        if operator.execute_command("SEM.STATUS", name, "OWNER", last)[-1] != groups:
+        status = operator.execute_command("SEM.STATUS", name, "OWNER", last)
+        if status[status.index(b"position") + 1] != groups:
             raise RuntimeError("the last group's waiter is not last")
         watch.stop()
