@@ -108,7 +108,8 @@ fn queues_held_lists_the_semaphores_by_their_oldest_lease() {
     redis.ok(hold("next", 1));
     age(&mut redis);
     // These take the search several steps, and sort before and after the oldest.
-    redis.pipeline((10..700).map(|owner| hold("oldest", owner)));
+    // They block, and Valkey 9.1 can stop reading a long pipeline of such calls.
+    (10..700).for_each(|owner| _ = redis.ok(hold("oldest", owner)));
     redis.pipeline([hold("a", 1), hold("gone", 1), "SEM.RESET gone".into()]);
 
     assert_eq!(queues(&mut redis, "held 0"), ["oldest", "next", "a"]);
