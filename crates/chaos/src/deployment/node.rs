@@ -36,6 +36,13 @@ pub fn is_primary(server: &Server) -> bool {
     has(&info(server), "role", "master")
 }
 
+/// Whether it has had a notice from its primary's present run, without which no switch is a handover.
+pub fn has_notice(replica: &Server) -> bool {
+    let stream = info(replica).get::<String>("master_replid").unwrap_or_default();
+    let link = call_until_ok(replica, "CLIENT LIST TYPE master").text();
+    link.contains(&format!("name=semaphore:{stream}:"))
+}
+
 pub fn is_in_sync(replica: &Server) -> bool {
     has(&info(replica), "master_link_status", "up")
 }

@@ -404,6 +404,11 @@ impl ActiveFault<'_> {
 
     pub fn handover_in_grace(&mut self) {
         self.restart_primary();
+        if matches!(self.deployment, Deployment::Sentinel(_)) {
+            poll("the replicas have the primary's notice", || {
+                self.replicas().all(node::has_notice)
+            });
+        }
         self.hand_over();
     }
 
