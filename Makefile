@@ -53,7 +53,7 @@ check: build debug-build redis $(VENV)/.tests ## Run the core's and the module's
 	cargo test --locked -p redis-semaphore-core
 	cargo test --locked -p redis-semaphore --test module
 
-test: test-rust ## Run every test
+test: test-rust ## Run the tests
 
 test-needs: build debug-build redis $(VENV)/.tests
 	@scripts/setup valgrind openssl prometheus
@@ -66,11 +66,10 @@ test-rust: test-needs
 	cargo test --locked --workspace
 
 # --workspace keeps the dependencies' features as test-rust built them.
-NEWEST_TESTS = --test module --test deployments
 test-valkey-9 test-redis-8: test-%: test-needs
 	@scripts/setup $*
 	REDIS_SERVER="$(CURDIR)/.tools/matrix/$*/bin/redis-server" \
-		cargo test --locked --workspace $(NEWEST_TESTS)
+		cargo test --locked --workspace --test module --test deployments
 
 test-newest: test-valkey-9 test-redis-8 ## Run the module's tests on Valkey 9 and Redis 8
 

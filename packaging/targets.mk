@@ -1,4 +1,4 @@
-.PHONY: install install-module install-cli dist dist-archive dist-deb test-packages test-platforms lint-packaging
+.PHONY: install install-module install-cli dist dist-archive dist-deb test-packages test-installs test-platforms lint-packaging
 
 VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 ARCHIVE = redis-semaphore-$(VERSION)-$(if $(TARGET),linux-$(subst -unknown-linux,,$(TARGET:-gnu=)),$(shell uname -sm | tr 'A-Z ' 'a-z-'))
@@ -66,6 +66,10 @@ test-packages: build build-tests redis testbed $(VENV)/.tests ## Install each pa
 	rm -rf target/tmp/dist
 	$(MAKE) -o build -o build-cli dist DIST=target/tmp/dist PROFILE=dev
 	$(VENV)/bin/pytest -q tests/packages --ignore tests/packages/test_platforms.py
+
+test-installs: build redis testbed python-client ## Install redis-sem and the Python client from their source
+	cargo test --locked --workspace --test cli -- --ignored packaging::
+	$(VENV)/bin/pytest -q clients/python/tests/test_packaging.py
 
 test-platforms: redis testbed $(VENV)/.tests ## Build the Linux packages of a release, and run a job with each
 	@scripts/setup arm64

@@ -28,7 +28,7 @@ jobs:
   others:
     strategy:
       matrix:
-        target: [test-valkey-9, test-redis-8, test-platforms]
+        target: [test-valkey-9, test-redis-8, test-installs, test-platforms]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:

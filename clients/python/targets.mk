@@ -11,7 +11,7 @@ python-client: $(VENV)/.python-client
 	VIRTUAL_ENV="$(CURDIR)/$(VENV)" $(VENV)/bin/maturin develop -q -m clients/python/Cargo.toml
 
 test-python: build redis testbed python-client $(OLDEST_REDIS_PY) ## Test the Python client
-	$(VENV)/bin/pytest -q clients/python
+	$(VENV)/bin/pytest -q clients/python --ignore clients/python/tests/test_packaging.py
 	PYTHONPATH="$(CURDIR)/$(OLDEST_REDIS_PY)" $(VENV)/bin/pytest -q clients/python/tests/test_clients.py
 
 lint-python-client: $(VENV)/.python-client

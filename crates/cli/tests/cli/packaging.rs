@@ -22,6 +22,7 @@ fn runs_a_job(binary: &Path, server: &Server) {
 }
 
 #[test]
+#[ignore = "a build of its own, which `make test-installs` runs"]
 fn cargo_installs_it_from_git_without_libclang() {
     // The same sources make the same commit in the same place, so cargo keeps its earlier work.
     let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cargo-install");
