@@ -9,7 +9,7 @@ use std::iter::{self, Peekable};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::pacing::{Claim, Claims};
+use super::pacing::{Demand, Demands};
 use super::waiter::{Place, Waiter};
 use crate::ledger::GroupUse;
 use crate::{GroupId, UnixMs};
@@ -71,7 +71,7 @@ pub(super) struct Group {
     pub reserved: Option<Arc<Waiter>>,
     /// It has none while its own limit or pause holds it up.
     pub rank: Option<Rank>,
-    pub claim: Option<Claim>,
+    pub demand: Option<Demand>,
     changes_at: Option<UnixMs>,
 }
 
@@ -89,8 +89,8 @@ impl Group {
 pub(super) struct Groups {
     pub by_id: BTreeMap<GroupId, Box<Group>>,
     pub by_rank: BTreeMap<Rank, GroupId>,
-    pub claims: Claims,
-    /// When each group next changes by itself, as permits leave its window, or its pause or its claim ends.
+    pub demands: Demands,
+    /// When each group next changes by itself, as permits leave its window, or its pause or its demand ends.
     by_change: BTreeSet<(UnixMs, GroupId)>,
     /// The time for which the ranks hold.
     pub now: UnixMs,
@@ -121,11 +121,11 @@ impl Groups {
     /// Changes a group and ranks it anew. A group that nobody waits in is forgotten.
     pub fn change(&mut self, id: &GroupId, change: impl FnOnce(&mut Group)) {
         let Some(group) = self.by_id.get_mut(id) else { return };
-        let old_claim = group.claim;
+        let old_demand = group.demand;
         change(group);
-        let claim = group.claim.filter(|claim| claim.until > self.now && group.waiters > 0);
-        group.claim = claim.map(|claim| Claim { is_away: group.line.is_empty(), ..claim });
-        self.claims.replace(old_claim, group.claim);
+        let demand = group.demand.filter(|demand| demand.until > self.now && group.waiters > 0);
+        group.demand = demand.map(|demand| Demand { is_away: group.line.is_empty(), ..demand });
+        self.demands.replace(old_demand, group.demand);
 
         let (head, now) = (group.head(), self.now);
         let may_come = |head: &&Arc<Waiter>| {
@@ -135,7 +135,7 @@ impl Groups {
         };
         let rank = head.filter(may_come).map(|head| group.rank_of(head, now));
         let changes_at = head.and_then(|head| group.usage.changes_at(head.request(), now));
-        let changes_at = changes_at.into_iter().chain(claim.map(|claim| claim.until)).min();
+        let changes_at = changes_at.into_iter().chain(demand.map(|demand| demand.until)).min();
         if group.rank != rank {
             if let Some(old) = std::mem::replace(&mut group.rank, rank) {
                 self.by_rank.remove(&old);

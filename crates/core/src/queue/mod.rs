@@ -272,7 +272,7 @@ impl Queue {
         }
         self.change_group(id, |group| {
             group.waiters -= 1;
-            makes_way |= group.waiters == 0 && group.claim.is_some();
+            makes_way |= group.waiters == 0 && group.demand.is_some();
         });
         Some(if makes_way { Left::MakingWay } else { Left::Unnoticed })
     }

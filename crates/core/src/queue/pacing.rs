@@ -3,7 +3,7 @@
 //! A window that was spent in a burst comes free in a burst. A group whose calls are small, and may run only a
 //! few at a time, can't take its share that fast, so the others would take it, window after window.
 //!
-//! So at a window that keeps filling, a group with a backlog has a *claim* to its share. While one with a claim
+//! So at a window that keeps filling, a group with a backlog has a *demand* for its share. While one with a demand
 //! waits elsewhere, calls beyond a group's share are *paced*: they get what the others leave of the window's even
 //! rate. That rate fills the window, so pacing spreads the calls out and loses none of the limit.
 
@@ -13,13 +13,13 @@ use super::{Queue, Waiter};
 use crate::ledger::{HoldUp, Ledger};
 use crate::{Error, Hindrance, Store, UnixMs};
 
-/// A claim lasts for this part of a window after its group's last grant, so a group that is stuck loses it.
-const CLAIMS_PER_WINDOW: i64 = 4;
+/// A demand lasts for this much of a window after its group's last grant, so a group that is stuck loses it.
+const DEMAND_LASTS_PERCENT: i64 = 25;
 /// How far paced calls may run ahead of the even rate, as a part of the limit.
 const SLACK: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Claim {
+pub(super) struct Demand {
     pub priority: i32,
     pub weight: i64,
     pub until: UnixMs,
@@ -27,37 +27,37 @@ pub(super) struct Claim {
     pub is_away: bool,
 }
 
-/// The sums of the claims, for each priority.
+/// The sums of the demands, for each priority.
 #[derive(Debug, Default)]
-pub(super) struct Claims(BTreeMap<i32, ClaimTotals>);
+pub(super) struct Demands(BTreeMap<i32, DemandTotals>);
 
 #[derive(Clone, Copy, Debug, Default)]
-struct ClaimTotals {
+struct DemandTotals {
     weight: i64,
     away: i64,
 }
 
-impl ClaimTotals {
-    fn add(&mut self, claim: Claim, sign: i64) {
-        self.weight += sign * claim.weight;
-        self.away += sign * i64::from(claim.is_away);
+impl DemandTotals {
+    fn add(&mut self, demand: Demand, sign: i64) {
+        self.weight += sign * demand.weight;
+        self.away += sign * i64::from(demand.is_away);
     }
 }
 
-impl Claims {
-    pub fn replace(&mut self, old: Option<Claim>, new: Option<Claim>) {
-        for (claim, sign) in [(new, 1), (old, -1)] {
-            let Some(claim) = claim else { continue };
-            let totals = self.0.entry(claim.priority).or_default();
-            totals.add(claim, sign);
+impl Demands {
+    pub fn replace(&mut self, old: Option<Demand>, new: Option<Demand>) {
+        for (demand, sign) in [(new, 1), (old, -1)] {
+            let Some(demand) = demand else { continue };
+            let totals = self.0.entry(demand.priority).or_default();
+            totals.add(demand, sign);
             if totals.weight == 0 {
-                self.0.remove(&claim.priority);
+                self.0.remove(&demand.priority);
             }
         }
     }
 
     /// Those at this priority, apart from the caller's `own`.
-    fn of_others(&self, priority: i32, own: Option<Claim>) -> ClaimTotals {
+    fn of_others(&self, priority: i32, own: Option<Demand>) -> DemandTotals {
         let mut totals = self.0.get(&priority).copied().unwrap_or_default();
         if let Some(own) = own.filter(|own| own.priority == priority) {
             totals.add(own, -1);
@@ -107,8 +107,8 @@ impl Queue {
 
     fn pacing(&self, waiter: &Waiter, ledger: &mut Ledger<impl Store>) -> Option<HoldUp> {
         let (more, request, now) = (self.more.as_ref()?, waiter.request(), ledger.now);
-        let own_claim = self.group(request.group_id()).and_then(|group| group.claim);
-        let others = more.groups.claims.of_others(request.priority, own_claim);
+        let own_demand = self.group(request.group_id()).and_then(|group| group.demand);
+        let others = more.groups.demands.of_others(request.priority, own_demand);
         if others.away == 0 || !request.is_window {
             return None;
         }
@@ -147,10 +147,10 @@ impl Queue {
         more.pace.permits_per_ms = more.pace.limit / window_ms as f64;
         more.pace.add(waiter.need(), now);
         if let Some(member) = request.group.as_ref().filter(|_| waiter.wait.is_multi()) {
-            let until = now + window_ms / CLAIMS_PER_WINDOW;
-            let claim =
-                Claim { priority: request.priority, weight: member.weight, until, is_away: false };
-            more.groups.change(&member.id, |group| group.claim = Some(claim));
+            let until = now + window_ms * DEMAND_LASTS_PERCENT / 100;
+            let demand =
+                Demand { priority: request.priority, weight: member.weight, until, is_away: false };
+            more.groups.change(&member.id, |group| group.demand = Some(demand));
         }
     }
 

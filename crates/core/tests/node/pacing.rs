@@ -42,7 +42,7 @@ fn what_a_slow_group_cannot_take_of_a_window_is_lent() {
     assert!(small >= 2_400 && small + large >= 25_000, "{small}, {large}");
 }
 
-/// `t` has been full. `small` waits at `c` with a claim to half of `t`, and `b2` is beyond the other half.
+/// `t` has been full. `small` waits at `c` with a demand for half of `t`, and `b2` is beyond the other half.
 const PACED: &str = "1> acquire t@100*100/10000 filler
      1< granted filler
      2> acquire c@9,t@100/10000 s1 group=small grouplimit=1 ttl=60000 block=0
