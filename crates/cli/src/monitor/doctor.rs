@@ -1,6 +1,7 @@
 //! `doctor`: reports the findings.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use redis_semaphore_client::Client;
 use serde_json::json;
@@ -15,11 +16,24 @@ use crate::show::text::harmless;
 use crate::show::{json, table};
 use crate::streams::print;
 
+/// A Sentinel backs a primary only by its hellos, which it sends every 2 s, the first 2 s after its start.
+const UNTIL_NEXT_HELLO: Duration = Duration::from_millis(2_500);
+
 pub fn doctor(client: &Client, options: &Doctor) -> Result<ExitCode, Failure> {
     let examiner = Examiner { client, probe_prefix: &options.probe.prefix, doctor: Some(options) };
     let runtime = runtime::new()?;
-    let (servers, known) = runtime.block_on(find_servers(client))?;
-    let Examination { nodes, findings } = runtime.block_on(examiner.examine(&servers, known));
+    let examine = || -> Result<Examination, Failure> {
+        let (servers, known) = runtime.block_on(find_servers(client))?;
+        Ok(runtime.block_on(examiner.examine(&servers, known)))
+    };
+    let mut examination = examine()?;
+    // A Sentinel that is new, or a moment late, is not yet missing.
+    if examination.nodes.iter().any(|(_, facts)| facts.as_ref().is_ok_and(Facts::misses_sentinels))
+    {
+        std::thread::sleep(UNTIL_NEXT_HELLO);
+        examination = examine()?;
+    }
+    let Examination { nodes, findings } = examination;
     print(&if options.json { as_json(&nodes, &findings) } else { as_text(&nodes, &findings) })?;
     Ok(if are_mild(&findings) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -51,6 +51,13 @@ impl Facts {
         self.field(name).and_then(|count| count.parse().ok()).unwrap_or(0)
     }
 
+    /// Whether it is a primary that some of its Sentinels don't back.
+    pub fn misses_sentinels(&self) -> bool {
+        self.is_primary()
+            && self.cluster.is_none()
+            && self.count("semaphore_voters_backing") < self.count("semaphore_voters")
+    }
+
     /// What a primary's lease rests on, if it has voters or replicas.
     pub fn primary_lease(&self) -> Option<String> {
         let [voters, backing, in_sync, out_of_sync, age_ms] = [

@@ -127,6 +127,18 @@ fn a_dead_replica_is_found_through_the_sentinels() {
 }
 
 #[test]
+fn a_sentinel_that_has_yet_to_greet_is_not_missing() {
+    let (primary, replica) = (Server::start(), Server::start());
+    replica.follow(&primary);
+    let monitor = format!("sentinel monitor new 127.0.0.1 {} 1", primary.port());
+    let _sentinel = Launch { args: vec!["--sentinel".into()], ..Launch::bare(&[&monitor]) }.start();
+    let mut admin = primary.connect();
+    wait_until("it has connected", || admin.info_int("semaphore_voters") == 1);
+    let (status, report) = doctor(&primary.url(), "");
+    assert!(status == 0 && report.contains("1 of 1 voters back it"), "{status}: {report}");
+}
+
+#[test]
 fn a_primary_shows_what_its_lease_rests_on_and_what_it_waits_for() {
     let mut group = Sentinels::start(&["replica-priority 0"]);
     let url = group.nodes[0].url();
