@@ -20,9 +20,9 @@ pub fn load(context: &Context, args: &[Str]) -> Result<(), String> {
                 .into(),
         );
     }
-    commands::register(context)?;
+    let commands = commands::register(context)?;
     settings::register(context, args)?;
-    driver::replace(Some(Driver::new(context)));
+    driver::replace(Some(Driver::new(context, commands)));
 
     // Last, because Redis 7.0 keeps the subscriptions of a module that fails to load.
     context.register_info();

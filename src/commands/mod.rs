@@ -25,28 +25,30 @@ const SINCE_FIRST: &CStr = c"0.1.0";
 const SINCE_SECOND: &CStr = c"0.2.0";
 const SINCE_THIRD: &CStr = c"0.3.0";
 
-pub fn register(context: &Context) -> Result<(), String> {
-    context.register::<Checked<acquire::Acquire>>()?;
-    context.register::<Checked<acquire::AcquireAll>>()?;
-    context.register::<Checked<acquire::Listen>>()?;
-    context.register::<Checked<lease::Refresh>>()?;
-    context.register::<Checked<lease::Resize>>()?;
-    context.register::<Checked<lease::Release>>()?;
-    context.register::<Checked<lease::Revoke>>()?;
-    context.register::<Checked<lease::Check>>()?;
-    context.register::<Checked<rates::Settle>>()?;
-    context.register::<Checked<rates::Pause>>()?;
-    context.register::<Checked<reads::Status>>()?;
-    context.register::<Checked<reads::Queues>>()?;
-    context.register::<Checked<operator::SetLimit>>()?;
-    context.register::<Checked<operator::IncrLimit>>()?;
-    context.register::<Checked<operator::UnsetLimit>>()?;
-    context.register::<Checked<operator::Cleanup>>()?;
-    context.register::<Checked<operator::Reset>>()?;
-    context.register::<Checked<operator::EndGrace>>()?;
-    #[cfg(debug_assertions)]
-    context.register::<Checked<operator::Panic>>()?;
-    Ok(())
+/// Gives the commands' names.
+pub fn register(context: &Context) -> Result<Vec<&'static CStr>, String> {
+    Ok(vec![
+        context.register::<Checked<acquire::Acquire>>()?,
+        context.register::<Checked<acquire::AcquireAll>>()?,
+        context.register::<Checked<acquire::Listen>>()?,
+        context.register::<Checked<lease::Refresh>>()?,
+        context.register::<Checked<lease::Resize>>()?,
+        context.register::<Checked<lease::Release>>()?,
+        context.register::<Checked<lease::Revoke>>()?,
+        context.register::<Checked<lease::Check>>()?,
+        context.register::<Checked<rates::Settle>>()?,
+        context.register::<Checked<rates::Pause>>()?,
+        context.register::<Checked<reads::Status>>()?,
+        context.register::<Checked<reads::Queues>>()?,
+        context.register::<Checked<operator::SetLimit>>()?,
+        context.register::<Checked<operator::IncrLimit>>()?,
+        context.register::<Checked<operator::UnsetLimit>>()?,
+        context.register::<Checked<operator::Cleanup>>()?,
+        context.register::<Checked<operator::Reset>>()?,
+        context.register::<Checked<operator::EndGrace>>()?,
+        #[cfg(debug_assertions)]
+        context.register::<Checked<operator::Panic>>()?,
+    ])
 }
 
 /// Why a command fails before it reaches the node. The text is the error reply.
@@ -123,6 +125,7 @@ impl<H: Handler> server::Command for Checked<H> {
 
     fn run(context: &Context, args: &[Str]) -> Result<(), impl Display> {
         let run = |driver: &mut Driver| {
+            driver.before_command();
             let command =
                 protocol::parse(H::VERB, args, &mut Session { driver, db: context.db() })?;
             H::check(context, &command)?;

@@ -36,6 +36,10 @@ impl BlockedClients {
         self.output_is_limited = limits.is_some_and(|limits| !limits.starts_with("normal 0 0 "));
     }
 
+    pub fn count(&self) -> usize {
+        self.by_call.len()
+    }
+
     pub fn block(&mut self, context: &Context, key: Option<&Str>, call: CallId) {
         let client = BlockedClient::block(context, key, call);
         self.by_call.insert(call, Blocked { client, is_unblocked_by_us: false, held: None });

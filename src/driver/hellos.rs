@@ -25,7 +25,7 @@ struct Counts {
 impl Counts {
     fn read() -> Self {
         let [errors] = server::statistics(["total_error_replies"]);
-        Self { publishes: server::calls_of("publish"), errors }
+        Self { publishes: server::calls_of(&[c"publish"]), errors }
     }
 }
 

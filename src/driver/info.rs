@@ -9,7 +9,7 @@ use crate::server::InfoSection;
 
 /// `abandoned` counts the sets of owners that have expired under their holders.
 pub fn report(info: &Info, abandoned: i64, section: &InfoSection) {
-    let (counters, waits_ms) = (info.counters, info.counters.recent_waits_ms());
+    let (counters, waits_ms) = (info.counters.totals, info.counters.recent_waits_ms());
     for (field, value) in [
         (c"waiters", info.waiters as i64),
         (c"bound_leases", info.bound_leases as i64),

@@ -7,6 +7,7 @@ mod host;
 mod info;
 mod resetstat;
 
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
@@ -84,7 +85,7 @@ pub fn overhear(words: &Words) {
 
 pub fn report(section: &InfoSection) {
     with(|driver| {
-        driver.follow_resetstat(ResetWatch::on_info);
+        driver.follow_resetstat();
         info::report(&driver.node.info(SystemClock.now()), ABANDONED.load(Relaxed), section);
     });
 }
@@ -116,7 +117,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(context: &Context) -> Self {
+    pub fn new(context: &Context, commands: Vec<&'static CStr>) -> Self {
         let mut random = StdRng::from_os_rng();
         let resources = Resources::new(Uuid::from_bytes(random.random()));
         let server = Server { context, resources: &resources };
@@ -129,7 +130,7 @@ impl Driver {
             turn_is_open: false,
             follows_turns: false,
             hellos: Hellos::default(),
-            resets: ResetWatch::default(),
+            resets: ResetWatch::new(commands),
             commands_at_promotion: None,
             random,
         }
@@ -148,9 +149,13 @@ impl Driver {
         self.resources.key_names(name)
     }
 
+    /// Also for a command that will fail its checks.
+    pub fn before_command(&mut self) {
+        self.resets.before_command(self.node.totals(), self.blocked.count());
+    }
+
     /// Runs a command that has passed its checks, and replies or blocks the client.
     pub fn command(&mut self, context: &Context, caller: &Caller, command: &Command) {
-        self.follow_resetstat(ResetWatch::before_command);
         self.pass_on_hellos(context);
         match self.node.command(&Server { context, resources: &self.resources }, caller, command) {
             Response::Now(outcome) => {
@@ -160,6 +165,7 @@ impl Driver {
             Response::Later(call) => {
                 // A client that is blocked on a key is redirected when that key's slot moves.
                 let names = command.names().next().map(|name| self.key_names(name));
+                self.resets.on_block();
                 self.blocked.block(context, names.as_ref().map(|names| &names.phantoms()[0]), call);
             }
         }
@@ -198,7 +204,7 @@ impl Driver {
                 self.tell(context, To::TurnEnded);
             }
             Event::Cron { hz } => {
-                self.follow_resetstat(ResetWatch::on_tick);
+                self.follow_resetstat();
                 self.take_disk_reports(context);
                 self.tell(context, To::Tick { every_us: 1_000_000 / hz.max(1) });
                 self.alarm.stop_if_overdue(context, SystemClock.now().steady_us);
@@ -385,10 +391,9 @@ impl Driver {
         }
     }
 
-    #[inline(always)]
-    fn follow_resetstat(&mut self, look: impl FnOnce(&mut ResetWatch) -> bool) {
-        if look(&mut self.resets) {
-            self.node.reset_counters();
+    fn follow_resetstat(&mut self) {
+        if let Some(at_reset) = self.resets.look(self.node.totals(), self.blocked.count()) {
+            self.node.count_from(at_reset);
             ABANDONED.store(0, Relaxed);
         }
     }

@@ -1,40 +1,70 @@
 //! Notices `CONFIG RESETSTAT`, for which the server has no event, by the fall in its own counts.
+//!
+//! Reading those costs as much as several commands, so it is done only at each tick and for `INFO`. The
+//! server's count of our commands then tells how many came after the reset, and must still be counted.
+
+use std::ffi::CStr;
+
+use redis_semaphore_core::Totals;
 
 use crate::server;
 
-/// Reading the counts costs more than one of our commands does. So only this many commands in a tick
-/// look first, and none on a busy server, where a reset takes effect at the next tick.
-const LOOKS_PER_TICK: u32 = 16;
+/// A reset that more of our commands precede within its tick takes effect at the end of that tick.
+const MOST_NOTED: usize = 64;
 
-#[derive(Default)]
 pub struct ResetWatch {
-    counts: [i64; 2],
-    commands_since_tick: u32,
-    is_busy: bool,
+    commands: Vec<&'static CStr>,
+    /// From Redis 7.2 on, the server counts a command that blocks only when it ends.
+    counts_blocked_late: bool,
+    /// What the server's counts of commands and of bytes are at least, unless they were reset.
+    least_commands: i64,
+    least_bytes: i64,
+    begun: i64,
+    /// Before each command since the last look: how many the server had counted, and our totals.
+    noted: Vec<(i64, Totals)>,
 }
 
 impl ResetWatch {
-    /// Each of these says whether the statistics were reset since the last look.
-    pub fn before_command(&mut self) -> bool {
-        self.commands_since_tick = self.commands_since_tick.saturating_add(1);
-        !self.is_busy && self.commands_since_tick <= LOOKS_PER_TICK && self.look()
+    pub fn new(commands: Vec<&'static CStr>) -> Self {
+        Self {
+            commands,
+            counts_blocked_late: server::version_number() >= 0x07_02_00,
+            least_commands: 0,
+            least_bytes: 0,
+            begun: 0,
+            noted: Vec::with_capacity(MOST_NOTED),
+        }
     }
 
-    pub fn on_tick(&mut self) -> bool {
-        self.is_busy = std::mem::take(&mut self.commands_since_tick) > LOOKS_PER_TICK;
-        self.look()
+    pub fn before_command(&mut self, totals: &Totals, blocked: usize) {
+        if self.noted.len() < MOST_NOTED {
+            self.noted.push((self.counted(blocked), *totals));
+        }
+        self.begun += 1;
+        self.least_commands += 1;
     }
 
-    /// Somebody reads the counters, and may be about to reset them.
-    pub fn on_info(&mut self) -> bool {
-        self.commands_since_tick = 0;
-        self.is_busy = false;
-        self.look()
+    /// The server may never count this command.
+    pub fn on_block(&mut self) {
+        self.least_commands -= 1;
     }
 
-    fn look(&mut self) -> bool {
-        let counts = server::statistics(["total_commands_processed", "total_net_input_bytes"]);
-        let before = std::mem::replace(&mut self.counts, counts);
-        counts.iter().zip(before).any(|(&count, before)| count < before)
+    /// If there was a reset since the last look, gives what the totals were at that moment.
+    pub fn look(&mut self, totals: &Totals, blocked: usize) -> Option<Totals> {
+        let [commands, bytes] =
+            server::statistics(["total_commands_processed", "total_net_input_bytes"]);
+        let was_reset = commands < self.least_commands || bytes < self.least_bytes;
+        (self.least_commands, self.least_bytes) = (commands, bytes);
+        let at_reset = was_reset.then(|| {
+            let counted_then = self.counted(blocked) - server::calls_of(&self.commands);
+            let next_command = self.noted.iter().find(|&&(counted, _)| counted >= counted_then);
+            next_command.map_or(*totals, |&(_, totals)| totals)
+        });
+        self.noted.clear();
+        at_reset
+    }
+
+    fn counted(&self, blocked: usize) -> i64 {
+        self.begun - if self.counts_blocked_late { blocked as i64 } else { 0 }
     }
 }

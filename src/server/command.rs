@@ -155,7 +155,8 @@ impl Arena {
 }
 
 impl Context {
-    pub fn register<C: Command>(&self) -> Result<(), String> {
+    /// Gives the command's name.
+    pub fn register<C: Command>(&self) -> Result<&'static CStr, String> {
         let spec = C::SPEC;
         // SAFETY: load wrote the pointer, and nothing writes it again. Redis 7.0 has no such call.
         let set_categories = unsafe { raw::RedisModule_SetCommandACLCategories };
@@ -217,7 +218,7 @@ impl Context {
                 }
         };
         if registered {
-            Ok(())
+            Ok(spec.name)
         } else {
             Err(format!("the server refused the command {:?}", spec.name))
         }

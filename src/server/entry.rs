@@ -81,9 +81,7 @@ fn check_server() -> Result<(), String> {
     if let Some(call) = api::first_missing() {
         return Err(format!("{NEEDS}: this server lacks {call}"));
     }
-    // SAFETY: it takes no arguments.
-    let version = unsafe { api!(RedisModule_GetServerVersion()) };
-    if version < OLDEST_VERSION { Err(NEEDS.into()) } else { Ok(()) }
+    if super::version_number() < OLDEST_VERSION { Err(NEEDS.into()) } else { Ok(()) }
 }
 
 /// # Safety

@@ -68,10 +68,19 @@ pub fn statistics<const N: usize>(fields: [&str; N]) -> [i64; N] {
     fields.map(|field| stats.number(field).unwrap_or(0))
 }
 
-/// How often this command has run, by `INFO commandstats`.
-pub fn calls_of(command: &str) -> i64 {
+/// How often these commands have run, by `INFO commandstats`.
+pub fn calls_of(commands: &[&CStr]) -> i64 {
     let context = Context::new(std::ptr::null_mut());
     let stats = context.server_info(c"commandstats");
-    let line = stats.text(&format!("cmdstat_{command}")).unwrap_or_default();
-    line.split(',').find_map(|it| it.strip_prefix("calls=")?.parse().ok()).unwrap_or(0)
+    let calls = |command: &&CStr| -> Option<i64> {
+        let line = stats.text(&format!("cmdstat_{}", command.to_string_lossy()))?;
+        line.split(',').find_map(|it| it.strip_prefix("calls=")?.parse().ok())
+    };
+    commands.iter().filter_map(calls).sum()
+}
+
+/// Redis 7.0.6 is 0x07_00_06. Valkey gives 7.2.4 or its own, higher one.
+pub fn version_number() -> c_int {
+    // SAFETY: it takes no arguments.
+    unsafe { api!(RedisModule_GetServerVersion()) }
 }

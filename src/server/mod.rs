@@ -45,7 +45,7 @@ pub use config::{Setting, Takes};
 pub(crate) use entry::{export, on_load};
 pub use events::{Topic, wake_event_loop, wake_is_pending};
 pub use handlers::{Event, Handlers, InfoSection, TimerTag, Words};
-pub use info::{calls_of, statistics};
+pub use info::{calls_of, statistics, version_number};
 pub use key::{KeepTtl, Key, KeyKind, REPLICATED_COMMANDS};
 pub use scan::KeyScan;
 pub use string::Str;

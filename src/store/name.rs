@@ -1,9 +1,8 @@
 //! The names of a semaphore's keys.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
-use redis_semaphore_core::{Key, Name};
+use redis_semaphore_core::{Key, Name, quick_hash};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
@@ -12,7 +11,7 @@ use crate::server::{KeepTtl, Str};
 
 pub const OWNERS_SUFFIX: &[u8] = b":owners";
 const FENCING_SUFFIX: &[u8] = b":fencing";
-const RECENT_NAMES: usize = 8;
+const RECENT_NAMES: usize = 1024;
 
 /// The semaphores that this key could be a part of, and which part.
 pub fn semaphores_with_key(db: i32, key: &[u8]) -> SmallVec<[(Name, Key); 2]> {
@@ -63,10 +62,11 @@ impl KeyNames {
     }
 }
 
-/// Makes [`KeyNames`]. Traffic tends to stay with a few semaphores, so it keeps the last few.
+/// Makes [`KeyNames`]. That takes a tenth of a command's time, so it keeps those that were used lately.
 pub struct Namer {
     common: Arc<Common>,
-    recent: VecDeque<Arc<KeyNames>>,
+    /// A name has one place, by its hash, and pushes out the name that had it before.
+    recent: Box<[Option<Arc<KeyNames>>]>,
 }
 
 impl Namer {
@@ -74,34 +74,39 @@ impl Namer {
         let (summary_field, keep_ttl) = (Str::new(SUMMARY_FIELD), KeepTtl::default());
         Self {
             common: Arc::new(Common { summary_field, keep_ttl, phantom_id }),
-            recent: VecDeque::new(),
+            recent: vec![None; RECENT_NAMES].into(),
         }
     }
 
     pub fn get(&mut self, name: &Name) -> Arc<KeyNames> {
-        let recent = self.recent.iter().find(|names| names.name == *name).cloned();
-        recent.unwrap_or_else(|| self.make(name.clone()))
+        let place = name.quick_hash() as usize % RECENT_NAMES;
+        match &self.recent[place] {
+            Some(names) if names.name == *name => Arc::clone(names),
+            _ => {
+                let names = self.make(name.clone());
+                Arc::clone(self.recent[place].insert(names))
+            }
+        }
     }
 
     /// The name itself, in memory that is shared if it was used lately.
     pub fn name(&self, db: i32, text: &[u8]) -> Name {
-        let mut recent = self.recent.iter().map(|names| &names.name);
-        let shared = recent.find(|name| name.db() == db && name.bytes() == text);
-        shared.cloned().unwrap_or_else(|| Name::new(db, text))
+        match &self.recent[quick_hash(text) as usize % RECENT_NAMES] {
+            Some(names) if names.name.db() == db && names.name.bytes() == text => {
+                names.name.clone()
+            }
+            _ => Name::new(db, text),
+        }
     }
 
-    fn make(&mut self, name: Name) -> Arc<KeyNames> {
-        let names = KeyNames {
+    fn make(&self, name: Name) -> Arc<KeyNames> {
+        Arc::new(KeyNames {
             hash: Str::new(name.bytes()),
             owners: Str::joined(name.bytes(), OWNERS_SUFFIX),
             fencing: Str::joined(name.bytes(), FENCING_SUFFIX),
             common: Arc::clone(&self.common),
             phantoms: OnceLock::new(),
             name,
-        };
-        let names = Arc::new(names);
-        self.recent.truncate(RECENT_NAMES - 1);
-        self.recent.push_front(Arc::clone(&names));
-        names
+        })
     }
 }

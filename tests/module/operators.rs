@@ -61,6 +61,33 @@ fn resetstat_resets_the_counters_but_not_the_gauges_and_only_if_the_server_ran_i
 }
 
 #[test]
+fn commands_right_after_resetstat_are_counted_and_those_right_before_are_not() {
+    let (server, mut redis) = start();
+    let take = |owner: &str| format!("SEM.ACQUIRE s LIMIT 1000 OWNER {owner}");
+    for (before, after) in [(1, 100), (0, 3), (3, 0), (5, 2), (20, 900)] {
+        redis.ok("SEM.RESET s");
+        redis.info("semaphore_granted");
+        let mut lines = Vec::from_iter((0..before).map(|n| take(&format!("before{n}"))));
+        lines.extend(
+            ["SEM.ACQUIRE s WRONG", "CONFIG RESETSTAT", "SEM.ACQUIRE s WRONG"].map(Into::into),
+        );
+        lines.extend((0..after).map(|n| take(&format!("after{n}"))));
+        redis.pipeline(lines);
+        assert_eq!(redis.info_int("semaphore_granted"), after, "after {before}");
+    }
+
+    // A call that is parked comes in the same turn as the reset.
+    redis.ok("SEM.RESET s");
+    let mut waiter = server.connect();
+    waiter.send("SEM.ACQUIRE other LIMIT 1");
+    waiter.send("CONFIG RESETSTAT");
+    waiter.send("SEM.ACQUIRE s LIMIT 1 OWNER a");
+    waiter.send("SEM.ACQUIRE s LIMIT 1 OWNER b BLOCK 0 SENIORITY 5000");
+    wait_until("it is parked", || redis.info_int("semaphore_waiters") == 1);
+    assert_eq!(redis.info_int("semaphore_granted"), 1);
+}
+
+#[test]
 fn the_log_records_revocations_resets_and_limit_changes_as_text() {
     let (server, mut redis) = start();
     redis.call_args(&["SEM.ACQUIRE", "s", "LIMIT", "1", "OWNER", "a\nb"]);

@@ -41,8 +41,8 @@ pub use host::{
     Access, Action, Clock, Event, Guard, Host, KeyspaceEvent, LogLevel, Needs, Persistence,
     Replication, Settings, Start,
 };
-pub use name::{GroupId, LeaseId, Name, Owner, Shown, slot_of};
-pub use node::{Counters, Info, Node};
+pub use name::{GroupId, LeaseId, Name, Owner, Shown, quick_hash, slot_of};
+pub use node::{Counters, Info, Node, Totals};
 pub use pause::{Pause, Reason};
 pub use reply::{
     EventKind, Grant, Grants, GroupStatus, Hindrance, InboxEvent, Outcome, OwnerStatus,

@@ -74,8 +74,8 @@ impl LeaseIndex {
             }
             self.update(id, None, false, now, journal);
             match (&id.subject, self.entries.get(id).map(|entry| &entry.kept)) {
-                (Subject::Lease(owner), Some(Kept::Lease(kept))) if kept.is_long => {
-                    lost.leases.push((Arc::clone(owner), kept.lease.clone()));
+                (Subject::Lease { owner, .. }, Some(Kept::Lease(kept))) => {
+                    lost.leases.extend(kept.long_lease().map(|lease| (Arc::clone(owner), lease)));
                 }
                 (Subject::Window(group), Some(Kept::Window(kept))) => {
                     lost.windows.extend(kept.as_lost(group.clone()));
@@ -101,7 +101,7 @@ impl LeaseIndex {
     /// the damaged semaphores.
     pub fn keys_are_gone(&mut self, db: Option<i32>) {
         self.damaged.retain(|name, _| db.is_some_and(|db| name.db() != db));
-        let first = EntryId::window(&Name::new(db.unwrap_or(0), b""), None);
+        let first = EntryId::window(&Name::before_all_in(db.unwrap_or(0)), None);
         let first = self.entries.range(first..).next();
         if first.is_some_and(|(id, _)| db.is_none_or(|db| id.name.db() == db)) {
             self.sweep(Scope::All);
@@ -113,8 +113,10 @@ impl LeaseIndex {
 
     /// The permits of a semaphore's first batch of long leases.
     pub fn long_permits_of(&self, name: &Name) -> i64 {
-        let long =
-            self.entries_of(name, None).take(BATCH).filter_map(|(_, entry)| entry.long_lease());
+        let long = self
+            .entries_of(name, None)
+            .take(BATCH)
+            .filter_map(|(_, entry)| entry.lease()?.long_lease());
         long.map(|lease| lease.details.permits).sum()
     }
 }

@@ -8,6 +8,7 @@
 //! crash, an eviction or a step of the clock: there the index decides, until its long entries are restored.
 
 mod damage;
+mod leases;
 mod sweeps;
 mod windows;
 
@@ -16,6 +17,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use damage::Damage;
+use leases::{KeptLease, Kind};
 use sweeps::Sweep;
 pub(crate) use sweeps::{Finding, Scope};
 use windows::KeptWindow;
@@ -24,6 +26,7 @@ pub(crate) use windows::Progress;
 use crate::command::{Attachments, Recipient};
 use crate::journal::{Journal, Record};
 use crate::ledger::{Ending, LeaseEvent};
+use crate::name::quick_hash;
 use crate::{EventKind, GroupId, Lease, LeaseId, Name, Owner, Token, UnixMs};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,12 +39,14 @@ pub(crate) struct EntryId {
 pub(crate) enum Subject {
     /// The name's own, which sorts first, or a group's.
     Window(Option<GroupId>),
-    Lease(Owner),
+    /// With the hash, a search reads no other owner's bytes.
+    Lease { hash: u32, owner: Owner },
 }
 
 impl EntryId {
     fn lease(name: &Name, owner: &Owner) -> Self {
-        Self { name: name.clone(), subject: Subject::Lease(Arc::clone(owner)) }
+        let subject = Subject::Lease { hash: quick_hash(owner), owner: Arc::clone(owner) };
+        Self { name: name.clone(), subject }
     }
 
     pub fn window(name: &Name, group: Option<&GroupId>) -> Self {
@@ -62,24 +67,6 @@ enum Kept {
     Window(KeptWindow),
 }
 
-struct KeptLease {
-    lease: Lease,
-    attachments: Attachments,
-    is_long: bool,
-    /// An older copy of its keys would show a smaller weight, so it counts as long whatever its TTL.
-    has_grown: bool,
-}
-
-impl KeptLease {
-    fn new(lease: Lease, attachments: Attachments, is_long: bool) -> Self {
-        Self { lease, attachments, is_long, has_grown: false }
-    }
-
-    fn is_needed(&self) -> bool {
-        self.is_long || self.attachments.bound_to.is_some() || self.attachments.inbox.is_some()
-    }
-}
-
 impl Entry {
     fn lease(&self) -> Option<&KeptLease> {
         match &self.kept {
@@ -88,8 +75,8 @@ impl Entry {
         }
     }
 
-    fn long_lease(&self) -> Option<&Lease> {
-        self.lease().filter(|kept| kept.is_long).map(|kept| &kept.lease)
+    fn is_long_lease(&self) -> bool {
+        self.lease().is_some_and(KeptLease::is_long)
     }
 
     fn bound_to(&self) -> Option<Recipient> {
@@ -98,7 +85,7 @@ impl Entry {
 
     fn expires_at(&self) -> UnixMs {
         match &self.kept {
-            Kept::Lease(kept) => kept.lease.expires_at,
+            Kept::Lease(kept) => kept.expires_at,
             Kept::Window(kept) => kept.ends_at,
         }
     }
@@ -164,25 +151,31 @@ impl LeaseIndex {
     }
 
     pub fn is_long(&self, name: &Name, owner: &Owner) -> bool {
-        self.long_leases > 0 && self.kept_lease(name, owner).is_some_and(|kept| kept.is_long)
+        self.long_leases > 0 && self.kept_lease(name, owner).is_some_and(KeptLease::is_long)
     }
 
     pub fn has_grown(&self, name: &Name, owner: &Owner) -> bool {
-        self.kept_lease(name, owner).is_some_and(|kept| kept.has_grown)
+        self.kept_lease(name, owner).is_some_and(|kept| kept.kind() == Kind::Grown)
     }
 
     pub fn token_of(&self, name: &Name, owner: &Owner) -> Option<Token> {
-        self.kept_lease(name, owner).and_then(|kept| kept.lease.details.token)
+        self.kept_lease(name, owner).and_then(|kept| kept.token)
     }
 
-    /// The entries after this one, each with its lease unless it is a window's or is void.
+    /// The entries after this one, each with the time of its grant, unless it is a window's or is void.
     pub fn leases_after(
         &self,
         id: &EntryId,
-    ) -> impl Iterator<Item = (&EntryId, Option<&Lease>)> + use<'_> {
+    ) -> impl Iterator<Item = (&EntryId, Option<UnixMs>)> + use<'_> {
         let rest = self.entries.range((Excluded(id), Unbounded));
         rest.map(|(id, entry)| {
-            (id, entry.lease().filter(|_| !self.was_reset(&id.name, entry)).map(|kept| &kept.lease))
+            (
+                id,
+                entry
+                    .lease()
+                    .filter(|_| !self.was_reset(&id.name, entry))
+                    .map(|kept| kept.acquired_at),
+            )
         })
     }
 
@@ -218,10 +211,7 @@ impl LeaseIndex {
             .iter()
             .filter_map(|(id, entry)| Some((entry.bound_to()?, Some(id.clone()))));
         assert!(self.by_binding == by_binding.collect(), "every binding is indexed");
-        assert_eq!(
-            self.long_leases,
-            self.entries.values().filter_map(|it| it.long_lease()).count()
-        );
+        assert_eq!(self.long_leases, self.entries.values().filter(|it| it.is_long_lease()).count());
         assert_eq!(self.windows, self.entries.values().filter(|it| it.lease().is_none()).count());
         assert_eq!(self.sweeps.len(), self.sweeps_by_time.len(), "every sweep has a next step");
         let is_swept = |name: &Name| self.sweeps.contains_key(&Scope::Semaphore(name.clone()));
@@ -248,8 +238,8 @@ impl LeaseIndex {
             return None;
         }
         let old = self.remove_lease(id);
-        let was_long = old.as_ref().is_some_and(|old| old.is_long);
-        let old_token = old.as_ref().and_then(|old| old.lease.details.token);
+        let was_long = old.as_ref().is_some_and(KeptLease::is_long);
+        let old_token = old.as_ref().and_then(|old| old.token);
         let notice = |kind| old.as_ref().map(|old| Notice { attachments: old.attachments, kind });
         let (notice, has_ended) = match event {
             LeaseEvent::Revoked(_) => (notice(EventKind::Revoked(old_token)), false),
@@ -259,33 +249,38 @@ impl LeaseIndex {
             LeaseEvent::Refreshed(_) | LeaseEvent::Ended(Ending::Lapsed) => (None, false),
             _ => (None, true),
         };
-        let outlasts =
-            |lease: &Lease| lease.details.ttl.is_some_and(|ttl| ttl.exceeds(ordinary_ms));
-        let carried_on = |lease: Lease| match old {
-            Some(old) if old_token == lease.details.token => KeptLease { lease, ..old },
-            // An entry with another token is left from a lease that ended unseen.
-            _ => KeptLease::new(lease, Attachments::default(), false),
+        let kind_by_ttl = |lease: &Lease| match lease.details.ttl {
+            Some(ttl) if ttl.exceeds(ordinary_ms) => Kind::Long,
+            _ => Kind::Ordinary,
         };
         let new = match event {
             LeaseEvent::Granted(lease, attachments) => {
-                let is_long = outlasts(&lease);
-                Some(KeptLease::new(lease, attachments, is_long))
+                let kind = kind_by_ttl(&lease);
+                Some(KeptLease::new(lease, attachments, kind))
             }
             LeaseEvent::Refreshed(lease) => {
-                let kept = carried_on(lease);
-                Some(KeptLease { is_long: outlasts(&kept.lease) || kept.has_grown, ..kept })
+                let (attachments, kind) = carried_on(old, &lease);
+                let kind = if kind == Kind::Grown { kind } else { kind_by_ttl(&lease) };
+                Some(KeptLease::new(lease, attachments, kind))
             }
             LeaseEvent::Grown(lease) => {
+                let (attachments, _) = carried_on(old, &lease);
                 let is_guarded = ordinary_ms < i64::MAX;
-                Some(KeptLease { is_long: is_guarded, has_grown: is_guarded, ..carried_on(lease) })
+                let kind = if is_guarded { Kind::Grown } else { Kind::Ordinary };
+                Some(KeptLease::new(lease, attachments, kind))
             }
-            LeaseEvent::Shrunk(lease) | LeaseEvent::Revoked(lease) => Some(carried_on(lease)),
+            LeaseEvent::Shrunk(lease) | LeaseEvent::Revoked(lease) => {
+                let (attachments, kind) = carried_on(old, &lease);
+                Some(KeptLease::new(lease, attachments, kind))
+            }
             LeaseEvent::Ended(_) => None,
         };
-        match &new {
-            Some(kept) if kept.is_long => journal.append(&Record::held(id, &kept.lease)),
-            _ if was_long => journal.append(&Record::dropped(id, old_token.filter(|_| has_ended))),
-            _ => {}
+        match new.as_ref().and_then(KeptLease::long_lease) {
+            Some(lease) => journal.append(&Record::held(id, &lease)),
+            None if was_long => {
+                journal.append(&Record::dropped(id, old_token.filter(|_| has_ended)))
+            }
+            None => {}
         }
         if let Some(kept) = new.filter(KeptLease::is_needed) {
             self.insert_lease(id, kept);
@@ -295,7 +290,7 @@ impl LeaseIndex {
 
     /// Takes on a long lease that was granted before a restart. The journal gets it with the next copy.
     pub fn recover(&mut self, id: &LeaseId, lease: Lease) {
-        self.insert_lease(id, KeptLease::new(lease, Attachments::default(), true));
+        self.insert_lease(id, KeptLease::new(lease, Attachments::default(), Kind::Long));
     }
 
     /// Takes on a long lease that was found in the keys.
@@ -303,14 +298,9 @@ impl LeaseIndex {
         if self.is_long(&id.name, &id.owner) && self.is_damaged(&id.name) {
             return;
         }
-        let old =
-            self.remove_lease(id).filter(|old| old.lease.details.token == lease.details.token);
-        let kept = match old {
-            Some(old) => KeptLease { lease, is_long: true, ..old },
-            None => KeptLease::new(lease, Attachments::default(), true),
-        };
-        journal.append(&Record::held(id, &kept.lease));
-        self.insert_lease(id, kept);
+        let (attachments, kind) = carried_on(self.remove_lease(id), &lease);
+        journal.append(&Record::held(id, &lease));
+        self.insert_lease(id, KeptLease::new(lease, attachments, kind.max(Kind::Long)));
     }
 
     /// Every lease and every window of this semaphore has ended.
@@ -332,13 +322,13 @@ impl LeaseIndex {
     pub fn unbind_one(&mut self, recipient: Recipient) -> Option<(LeaseId, Option<Token>)> {
         let id = self.first_bound_to(recipient)?.clone();
         self.by_binding.remove(&(recipient, Some(id.clone())));
-        let (Kept::Lease(kept), Subject::Lease(owner)) =
+        let (Kept::Lease(kept), Subject::Lease { owner, .. }) =
             (&mut self.entries.get_mut(&id)?.kept, id.subject)
         else {
             return None;
         };
         kept.attachments.bound_to = None;
-        Some((LeaseId { name: id.name, owner }, kept.lease.details.token))
+        Some((LeaseId { name: id.name, owner }, kept.token))
     }
 
     fn insert_lease(&mut self, id: &LeaseId, kept: KeptLease) {
@@ -358,7 +348,7 @@ impl LeaseIndex {
     fn insert(&mut self, id: EntryId, kept: Kept) {
         self.last_serial += 1;
         let entry = Entry { kept, serial: self.last_serial, clock_steps_ms: self.clock_steps_ms };
-        self.long_leases += usize::from(entry.long_lease().is_some());
+        self.long_leases += usize::from(entry.is_long_lease());
         self.windows += usize::from(entry.lease().is_none());
         self.by_expiry.insert((entry.expires_at(), id.clone()));
         if let Some(recipient) = entry.bound_to() {
@@ -369,7 +359,7 @@ impl LeaseIndex {
 
     fn remove(&mut self, id: &EntryId) -> Option<Kept> {
         let entry = self.entries.remove(id)?;
-        self.long_leases -= usize::from(entry.long_lease().is_some());
+        self.long_leases -= usize::from(entry.is_long_lease());
         self.windows -= usize::from(entry.lease().is_none());
         self.by_expiry.remove(&(entry.expires_at(), id.clone()));
         if let Some(recipient) = entry.bound_to() {
@@ -377,4 +367,10 @@ impl LeaseIndex {
         }
         Some(entry.kept)
     }
+}
+
+/// What a lease takes over from its old entry. One with another token is left from a lease that ended unseen.
+fn carried_on(old: Option<KeptLease>, lease: &Lease) -> (Attachments, Kind) {
+    let old = old.filter(|old| old.token == lease.details.token);
+    old.map(|old| (old.attachments, old.kind())).unwrap_or_default()
 }

@@ -136,7 +136,7 @@ impl LeaseIndex {
         // A step of the clock must be noticed before the entry that shows it is rewritten.
         let is_damaged = self.is_damaged(&id.name);
         let notice = match &id.subject {
-            Subject::Lease(owner) => {
+            Subject::Lease { owner, .. } => {
                 let lease = LeaseId::new(&id.name, owner);
                 self.update_lease(id, &lease, finding, must_copy, now, journal)
                     .map(|it| (lease, it))
@@ -164,29 +164,33 @@ impl LeaseIndex {
         let entry = self.entries.get(entry_id)?;
         let Kept::Lease(kept) = &entry.kept else { return None };
         let steps_ms = self.clock_steps_ms - entry.clock_steps_ms;
-        let expires_at =
-            (kept.lease.expires_at + if kept.is_long { steps_ms } else { 0 }).min(FOREVER);
-        let (token, is_live) = (kept.lease.details.token, expires_at > now.lapsed_until());
+        let expires_at = (kept.expires_at + if kept.is_long() { steps_ms } else { 0 }).min(FOREVER);
+        let (token, is_live) = (kept.token, expires_at > now.lapsed_until());
         let was_reset = self.was_reset(&id.name, entry);
-        let (lease, ended_token) = match finding {
+        let (current, ended_token) = match finding {
             _ if was_reset => (None, token),
-            Some(Finding::Lease(found)) if found.details.token == token => (Some(found), None),
+            Some(Finding::Lease(found)) if found.details.token == token => {
+                (Some(KeptLease::new(found, kept.attachments, kept.kind())), None)
+            }
             Some(Finding::Elsewhere) => (None, None),
             Some(_) => (None, token),
-            None => (is_live.then(|| Lease { expires_at, ..kept.lease.clone() }), None),
+            None => (is_live.then(|| kept.lasting_until(expires_at)), None),
         };
-        if let Some(lease) = lease {
-            let has_changed = lease != kept.lease || steps_ms != 0;
-            if kept.is_long && (has_changed || must_copy) {
+        if let Some(current) = current {
+            let has_changed = current != *kept || steps_ms != 0;
+            if (has_changed || must_copy)
+                && let Some(lease) = current.long_lease()
+            {
                 journal.append(&Record::held(id, &lease));
             }
-            if has_changed && let Some(old) = self.remove_lease(id) {
-                self.insert_lease(id, KeptLease { lease, ..old });
+            if has_changed {
+                self.remove_lease(id);
+                self.insert_lease(id, current);
             }
             return None;
         }
         let old = self.remove_lease(id)?;
-        if old.is_long {
+        if old.is_long() {
             journal.append(&Record::dropped(id, ended_token));
         }
         let kind = EventKind::Ended(token);

@@ -202,7 +202,7 @@ impl Node {
             let view = host.open(name, Access::Peek).and_then(|keys| View::open(keys, now, None));
             let Ok(mut view) = view else { return Finding::Elsewhere };
             let found = match subject {
-                Subject::Lease(owner) => view.lease(owner, None).map(Finding::Lease),
+                Subject::Lease { owner, .. } => view.lease(owner, None).map(Finding::Lease),
                 Subject::Window(group) => view.stored_window(group.as_ref()).map(Finding::Window),
             };
             found.unwrap_or(Finding::Gone)
@@ -471,7 +471,7 @@ impl Node {
             };
             if had_holders {
                 self.leadership.key_evicted(name, self.now);
-                self.counters.evicted_keys += 1;
+                self.counters.totals.evicted_keys += 1;
                 self.run.is_saved = false;
                 self.log_eviction(name);
                 self.on_leadership_changed();

@@ -206,7 +206,7 @@ impl Node {
             Err(grace @ Error::Grace(_)) => Err(grace),
             Err(error) => return Err(error),
         };
-        self.counters.refused += 1;
+        self.counters.totals.refused += 1;
         if block_ms.is_some() && is_full {
             return Err(Error::Full);
         }

@@ -99,7 +99,7 @@ impl Node {
         let due = self.calls.first_deadline().filter(|&(at_us, _)| at_us <= self.now.steady_us);
         let Some((_, id)) = due else { return false };
         if let Some(wait) = self.calls.wait(id).cloned() {
-            self.counters.timed_out += 1;
+            self.counters.totals.timed_out += 1;
             let refusal = wait.explains.then(|| self.explain(host, &wait)).flatten();
             self.end_wait(&wait, Ok(refusal.map_or(Reply::Nil, |it| Reply::Refused(Box::new(it)))));
             return true;
@@ -355,7 +355,7 @@ impl Node {
             State::Deferred(ref it) => self.cancel_deferred(&it.1).ok_or(Error::CatchingUp),
             State::Listing(_) => Err(Error::CatchingUp),
         };
-        self.counters.timed_out += 1;
+        self.counters.totals.timed_out += 1;
         self.undo(call.state);
         cut_short
     }

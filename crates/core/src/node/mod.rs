@@ -27,7 +27,7 @@ use std::collections::{LinkedList, VecDeque};
 use background::{Batches, Evictions, Search};
 use housekeeping::Pace;
 use report::Log;
-pub use report::{Counters, Info};
+pub use report::{Counters, Info, Totals};
 use run::Run;
 use windows::WindowedNames;
 

@@ -132,7 +132,7 @@ impl Node {
         most: usize,
         held_ms: Option<i64>,
     ) -> Progress {
-        let start = Name::new(caller.db, b"");
+        let start = Name::before_all_in(caller.db);
         let search = match held_ms {
             None => Search::Queues { after: start },
             Some(ms) => Search::Leases {
@@ -215,11 +215,10 @@ impl Node {
                 let in_db =
                     self.leases.leases_after(&after).take_while(|(id, _)| id.name.db() == db);
                 let mut last = &after;
-                for (id, lease) in in_db.take(QUEUES_PER_STEP) {
+                for (id, acquired_at) in in_db.take(QUEUES_PER_STEP) {
                     if id.name != last.name {
                         rank(host, listing, &last.name, oldest.take());
                     }
-                    let acquired_at = lease.and_then(|lease| lease.details.acquired_at);
                     oldest =
                         acquired_at.filter(|&at| at <= acquired_by).into_iter().chain(oldest).min();
                     last = id;

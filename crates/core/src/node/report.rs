@@ -1,5 +1,7 @@
 //! What operators see of a node: `INFO semaphore`, and its lines in the server's log.
 
+use std::collections::VecDeque;
+
 use hdrhistogram::Histogram;
 
 use super::Node;
@@ -12,6 +14,9 @@ const MINUTE_US: i64 = 60_000_000;
 const EVICTIONS_QUIET_US: i64 = 5_000_000;
 /// A program that adapts a limit must not fill the disk.
 const CHANGES_PER_SECOND: u32 = 100;
+
+/// How many of the latest waits are kept singly, for [`Node::count_from`].
+const LATEST_WAITS: usize = 64;
 
 /// The fields of docs/reference/server.md.
 pub struct Info<'a> {
@@ -38,8 +43,8 @@ pub struct Info<'a> {
 }
 
 /// Counts since the module was loaded, or the server's statistics were reset.
-#[derive(Default)]
-pub struct Counters {
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
     pub granted: i64,
     pub handed_off: i64,
     pub released: i64,
@@ -48,6 +53,13 @@ pub struct Counters {
     pub timed_out: i64,
     pub refresh_lost: i64,
     pub evicted_keys: i64,
+}
+
+#[derive(Default)]
+pub struct Counters {
+    pub totals: Totals,
+    /// The newest first.
+    latest_waits_ms: VecDeque<u64>,
     this_minute: Waits,
     last_minute: Waits,
     minute: i64,
@@ -69,14 +81,16 @@ impl Counters {
     }
 
     pub(super) fn add(&mut self, tally: Tally) {
-        self.granted += tally.granted;
-        self.released += tally.released;
-        self.expired += tally.expired;
+        self.totals.granted += tally.granted;
+        self.totals.released += tally.released;
+        self.totals.expired += tally.expired;
     }
 
     pub(super) fn hand_off(&mut self, waited_ms: i64) {
-        self.handed_off += 1;
+        self.totals.handed_off += 1;
         self.this_minute.0.saturating_record(waited_ms.unsigned_abs());
+        self.latest_waits_ms.truncate(LATEST_WAITS - 1);
+        self.latest_waits_ms.push_front(waited_ms.unsigned_abs());
     }
 
     pub(super) fn tick(&mut self, now: Now) {
@@ -125,8 +139,28 @@ impl Node {
         }
     }
 
-    pub fn reset_counters(&mut self) {
-        self.counters = Counters::default();
+    pub fn totals(&self) -> &Totals {
+        &self.counters.totals
+    }
+
+    /// Makes the counters what they would be had they been reset a moment ago, when these were the totals.
+    pub fn count_from(&mut self, then: Totals) {
+        let Counters { totals: now, latest_waits_ms, this_minute, last_minute, .. } =
+            &mut self.counters;
+        *now = Totals {
+            granted: now.granted - then.granted,
+            handed_off: now.handed_off - then.handed_off,
+            released: now.released - then.released,
+            expired: now.expired - then.expired,
+            refused: now.refused - then.refused,
+            timed_out: now.timed_out - then.timed_out,
+            refresh_lost: now.refresh_lost - then.refresh_lost,
+            evicted_keys: now.evicted_keys - then.evicted_keys,
+        };
+        (*this_minute, *last_minute) = Default::default();
+        for &waited_ms in latest_waits_ms.iter().take(now.handed_off as usize) {
+            this_minute.0.saturating_record(waited_ms);
+        }
     }
 
     pub(super) fn log(&mut self, level: LogLevel, text: String) {

@@ -100,7 +100,7 @@ impl Node {
         }
         let was_long = self.is_long(lease);
         let Some(expiry) = self.write(host, &lease.name, |it| Ok(it.refresh(lease, ttl)))? else {
-            self.counters.refresh_lost += 1;
+            self.counters.totals.refresh_lost += 1;
             return Ok(Written::Done(Reply::Nil, None));
         };
         let durability = if self.is_long(lease) {

@@ -39,7 +39,7 @@ fn leases_that_lapse_on_thousands_of_names_are_handed_on_at_tens_of_thousands_a_
     let mut server = with_queues(2_000, 500);
     server.host.pass(500_000);
     let began_us = server.now_us();
-    while server.info().counters.handed_off < 2_000 {
+    while server.info().counters.totals.handed_off < 2_000 {
         let turn_began_us = server.now_us();
         server.turn();
         assert!(server.now_us() - turn_began_us < 3_500, "a batch stalls the server");
@@ -53,7 +53,7 @@ fn long_turns_of_the_clients_leave_the_wake_ups_their_share() {
     let mut server = with_queues(2_000, 500);
     server.turn_us = 24_000;
     server.wait(500 + 350);
-    assert_eq!(server.info().counters.handed_off, 2_000);
+    assert_eq!(server.info().counters.totals.handed_off, 2_000);
 }
 
 #[test]

@@ -251,5 +251,5 @@ fn a_wait_counts_among_the_recent_ones_for_one_to_two_minutes() {
     assert_eq!(stage.server.info().counters.recent_waits_ms().len(), 1);
     stage.play("* wait 60000");
     let counters = stage.server.info().counters;
-    assert_eq!((counters.recent_waits_ms().len(), counters.handed_off), (0, 1));
+    assert_eq!((counters.recent_waits_ms().len(), counters.totals.handed_off), (0, 1));
 }
