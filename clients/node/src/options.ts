@@ -161,7 +161,8 @@ export function reader<Options>(checks: Checks<Options>): (options: unknown) => 
     if (Object.prototype.toString.call(options) !== "[object Object]") {
       refuse("the options", `an object with any of ${[...known.keys()].join(", ")}`, options);
     }
-    for (const [name, value] of Object.entries(options as object)) {
+    for (const name of Object.keys(options as object)) {
+      const value = (options as Record<string, unknown>)[name];
       const check = known.get(name);
       if (!check) throw invalid(`unknown option ${name}: use ${[...known.keys()].join(", ")}`);
       if (value !== undefined && value !== null) read[name] = check(value, name);

@@ -225,23 +225,34 @@ export class Semaphore {
 
   #partsFor(wait: AcquireOptions | undefined): [Part, ...Part[]] {
     if (!wait) return [this.#part];
-    const { permits, slot, and = [] } = wait;
-    return [{ ...this.#part, permits, slot }, ...and.map((other) => this.#partFor(other))];
+    const parts: [Part, ...Part[]] = [this.#partWith(wait)];
+    for (const other of wait.and ?? []) {
+      const also: Partial<Also> = other instanceof Semaphore ? { of: other } : readAlso(other);
+      if (!(also.of instanceof Semaphore) || also.of.#session !== this.#session) {
+        throw invalid("and takes this client's semaphores, alone or as { of: semaphore, permits }");
+      }
+      parts.push(also.of.#partWith(also));
+    }
+    return parts;
   }
 
-  #partFor(other: Semaphore | Also): Part {
-    const { of, ...options } = other instanceof Semaphore ? { of: other } : readAlso(other);
-    if (!(of instanceof Semaphore) || of.#session !== this.#session) {
-      throw invalid("and takes this client's semaphores, alone or as { of: semaphore, permits }");
-    }
-    return { ...of.#part, ...options };
+  /** It spreads no object, which V8 does slowly enough to show in every call with options. */
+  #partWith({ permits, slot }: PartOptions): Part {
+    if (permits === undefined && slot === undefined) return this.#part;
+    return Object.assign({ permits, slot }, this.#part);
   }
 }
 
 function forRust(wait: AcquireOptions, parts: Part[]): string {
-  const { owner, label, priority, seniority, bind, persist, group } = wait;
   return JSON.stringify({
-    ...{ parts, owner, label, priority, seniority, bind, persist, group },
+    parts,
+    owner: wait.owner,
+    label: wait.label,
+    priority: wait.priority,
+    seniority: wait.seniority,
+    bind: wait.bind,
+    persist: wait.persist,
+    group: wait.group,
     new_owner: wait.newOwner,
     group_limit: wait.groupLimit,
     group_weight: wait.groupWeight,

@@ -24,6 +24,10 @@ export interface Running<T> {
   reject(reason: unknown): void;
 }
 
+/** What the addon's `collect` gives in place of a task's id. */
+const MESSAGE = -1;
+const MORE_TO_COLLECT = -2;
+
 /** A function may refer to the client, so only the client may keep it. */
 const functionsOf = new WeakMap<Core, Functions>();
 
@@ -101,10 +105,10 @@ export class Tasks {
     ended.forEach((running, index) => {
       const result = results[2 * index + 1] as number | string;
       // The next tick comes after all the microtasks, in which the application goes on.
-      if (results[2 * index] === -2)
+      if (results[2 * index] === MORE_TO_COLLECT)
         return void Promise.resolve().then(() => process.nextTick(() => this.#collect()));
       if (typeof result === "number") return running?.resolve(result);
-      if (results[2 * index] === -1) return void this.#read(JSON.parse(result));
+      if (results[2 * index] === MESSAGE) return void this.#read(JSON.parse(result));
       const { value, failure } = fromRust<{ value: unknown; failure?: Failure }>(result);
       if (failure) running?.reject(toError(failure));
       else running?.resolve(value ?? undefined);

@@ -25,6 +25,10 @@ use slab::Slab;
 use crate::permit::Held;
 use crate::pipe::Pipe;
 
+/// What [`Core::collect`] gives in place of a task's id.
+const MESSAGE: f64 = -1.0;
+const MORE_TO_COLLECT: f64 = -2.0;
+
 /// What a task ends with.
 enum Outcome {
     Number(u64),
@@ -119,17 +123,18 @@ impl Core {
     }
 
     /// Polls the tasks that have been woken, and gives the id and the result of each that is over. A result is a
-    /// number, or JSON of its `value` or its `failure`. An acquire gives its permit's id. Under the id -1
+    /// number, or JSON of its `value` or its `failure`. An acquire gives its permit's id. Under [`MESSAGE`]
     /// come warnings and questions.
     ///
     /// A rate's grant is checked for its age here, and the work of one may stall the next. So the results end
-    /// after each such grant, with the id -2 if there is more to collect once that work has begun.
+    /// after each such grant, with [`MORE_TO_COLLECT`] if there is more once that work has begun.
     #[napi(catch_unwind)]
     pub fn collect(&mut self) -> Vec<Either<f64, String>> {
         let (woken, messages) = self.pipe.take();
         let mut results = Vec::with_capacity(2 * woken.len());
-        results
-            .extend(messages.into_iter().flat_map(|message| [Either::A(-1.0), Either::B(message)]));
+        results.extend(
+            messages.into_iter().flat_map(|message| [Either::A(MESSAGE), Either::B(message)]),
+        );
         self.woken.extend(woken);
         while let Some(id) = self.woken.pop_front() {
             let Some(Poll::Ready(outcome)) = self.tasks.get_mut(id).map(Task::poll) else {
@@ -150,7 +155,7 @@ impl Core {
             };
             results.extend([Either::A(id as f64), result]);
             if has_rate && !self.woken.is_empty() {
-                results.extend([Either::A(-2.0), Either::A(0.0)]);
+                results.extend([Either::A(MORE_TO_COLLECT), Either::A(0.0)]);
                 break;
             }
         }
