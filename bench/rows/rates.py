@@ -81,6 +81,12 @@ def quota(rounds: int) -> list[Figure]:
         figures.append(Figure(Section.RATES, title, [Goal(MODULE, "≤", 1024)]))
         with wire.server(BRIEF_GRACE) as server, wire.client(server) as observer:
             bytes_each(server, call("first", BRIEF_MS), 1)
+            # The module's cache of key names has a fixed size, and is no name's cost.
+            wire.run(
+                server,
+                wire.command("SEM.RELEASE", f"past:{wire.NUMBER}", "nobody", reply=rb":0\r\n"),
+                range(10_000),
+            )
             before = observer.info("memory")["used_memory"]
             _fill(server, exchange, count, 1.2 * BRIEF_MS / 1000)
             figures[-1].add(MODULE, (observer.info("memory")["used_memory"] - before) / count)

@@ -320,8 +320,8 @@ impl Store for Keys<'_> {
     }
 
     fn put_token(&mut self, token: Token) {
-        // Tokens are times in microseconds, so this picks about one grant in 61.
-        if token % 61 == 0 && self.owner_count() >= MANY_OWNERS {
+        // Tokens are times in microseconds, so this picks about one grant in 31.
+        if token % 31 == 0 && self.owner_count() >= MANY_OWNERS {
             self.make_tables();
         }
         self.token = Some(token);

@@ -17,15 +17,16 @@ pub(super) struct KeptWindow {
     /// The clock's steps that the copy and the keys have yet to make up for.
     clock_steps_ms: i64,
     /// There is none until this server counts a call in it.
-    spending: Option<Box<Spending>>,
+    spending: Option<Spending>,
 }
 
 #[derive(Default)]
 struct Spending {
     spent: i64,
     confirmed: Ceiling,
-    /// The oldest checkpoint that is not known to be confirmed, and the newest.
-    pending: [Option<(Progress, Ceiling)>; 2],
+    /// The oldest checkpoint that is not known to be confirmed, and the newest. They are boxed, since
+    /// every lease's entry is as large as a window's.
+    pending: Box<[Option<(Progress, Ceiling)>; 2]>,
 }
 
 /// How far `spent` may go, and until when.
@@ -43,7 +44,7 @@ pub(crate) struct Progress {
 }
 
 impl KeptWindow {
-    fn of(window: &Window, spending: Option<Box<Spending>>) -> Self {
+    fn of(window: &Window, spending: Option<Spending>) -> Self {
         let (version, ends_at) = (window.version, window.ends_at());
         Self { copy: window.encode().into(), version, ends_at, clock_steps_ms: 0, spending }
     }
@@ -115,8 +116,8 @@ impl LeaseIndex {
         let spending = kept.and_then(|kept| kept.spending.take());
         // It begins anew before the sum could overflow.
         let spending = spending.filter(|spending| spending.spent < i64::MAX / 2);
-        let mut spending = spending
-            .unwrap_or_else(|| Box::new(Spending { spent: permits, ..Spending::default() }));
+        let mut spending =
+            spending.unwrap_or_else(|| Spending { spent: permits, ..Spending::default() });
         let needs = Progress { mark: journal.mark() + 1, at_us: now.steady_us };
         let (allowed, until) = window.allowance.map_or((0, 0), |it| (it.permits, it.until));
         spending.add_checkpoint(needs, Ceiling { spent: spending.spent + allowed, until });

@@ -21,8 +21,10 @@ const BATCH_US: i64 = 1_000;
 /// the busier the server, the further its background work would fall behind.
 const SHARE_OF_TURN: i64 = 8;
 const LONGEST_BATCH_US: i64 = 3_000;
-/// More than the longest batch gets through.
-const TIMERS_PER_BATCH: usize = 256;
+/// A batch gets twice the timers that the last one used, since one that comes too late still costs time.
+/// The most is more than the longest batch gets through.
+const FEWEST_TIMERS: usize = 16;
+const MOST_TIMERS: usize = 256;
 /// A search of the keyspace takes about a tenth of the server's time.
 const SEARCH_EVERY_US: i64 = 10 * BATCH_US;
 /// An eviction means that memory is short, so what it took goes back only after a while.
@@ -40,6 +42,7 @@ pub(super) struct Batches {
     behind_since_us: Option<i64>,
     /// When the first timer of this batch of wake-ups fired. The timers are started a turn earlier.
     wakeups_began_us: Option<i64>,
+    timers_used: usize,
     /// Other programs' writes are noticed by polling the keys, until there are too many for that. From then
     /// on keyspace events tell of them. Those cost every such write on the server, and can't be turned off.
     pub watches_keys: bool,
@@ -125,7 +128,8 @@ impl Node {
         self.batches.length_us = (turn_us / SHARE_OF_TURN).clamp(BATCH_US, LONGEST_BATCH_US);
         self.take_steps(host, self.batches.length_us);
         self.wake_next(host);
-        let due = self.active.due_wakeups(self.now).take(TIMERS_PER_BATCH).count();
+        let most = (2 * take(&mut self.batches.timers_used)).clamp(FEWEST_TIMERS, MOST_TIMERS);
+        let due = self.active.due_wakeups(self.now).take(most).count();
         if due > 0 {
             self.actions.push_back(Action::StartTimers(due));
         }
@@ -137,6 +141,7 @@ impl Node {
     pub(super) fn on_timer(&mut self, host: &impl Host) {
         let began_us = *self.batches.wakeups_began_us.get_or_insert(self.now.steady_us);
         if self.now.steady_us - began_us < self.batches.length_us {
+            self.batches.timers_used += 1;
             self.wake_next(host);
         }
     }
