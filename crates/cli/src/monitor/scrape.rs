@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{join, join_all, try_join_all};
 use redis_semaphore_client::{BString, Client, Error, Semaphore, Server};
-use tokio::sync::Semaphore as Budget;
+use tokio::sync::Mutex;
+use tokio::time::sleep;
 
 use super::examination::{Examiner, find_servers};
 use super::{busy_semaphores, findings, with_timeout};
@@ -17,14 +18,12 @@ use crate::show::{FindingReading, NodeReading, Scrape, SemaphoreReading};
 
 /// Bounds what the search for the oldest holder costs the server.
 const MOST_HOLDERS_READ: u64 = 1000;
-/// The server answers all that is pipelined in one turn, while its other clients wait. So only this many
-/// holders are asked for at a time.
-const HOLDERS_IN_FLIGHT: usize = 3 * MOST_HOLDERS_READ as usize;
+/// The server takes about a millisecond to list that many.
+const PAUSE_AFTER_MOST_HOLDERS: Duration = Duration::from_millis(1);
 /// A semaphore or a group stays in the metrics for this long after it was last seen in use.
 const MEMORY: Duration = Duration::from_secs(3600);
 const SERVER_MEMORY: Duration = Duration::from_secs(900);
 const MOST_GROUPS: usize = 100;
-const PRIMARY: &str = "its primary";
 
 pub struct Scraper<'a> {
     url: &'a str,
@@ -57,6 +56,24 @@ impl<T: Default> Recent<T> {
         kept.retain(|(_, (at, _))| at.elapsed() < MEMORY);
         kept.sort_by_key(|(_, (at, _))| std::cmp::Reverse(*at));
         self.0 = kept.into_iter().take(most).collect();
+    }
+}
+
+/// Spaces the reads of holders out. The server would answer all that are sent together in one turn, while its
+/// other clients wait.
+#[derive(Default)]
+struct Pace {
+    holders_since_pause: Mutex<u64>,
+}
+
+impl Pace {
+    async fn wait_to_read(&self, holders: u64) {
+        let mut since_pause = self.holders_since_pause.lock().await;
+        if *since_pause + holders > MOST_HOLDERS_READ {
+            sleep(PAUSE_AFTER_MOST_HOLDERS).await;
+            *since_pause = 0;
+        }
+        *since_pause += holders;
     }
 }
 
@@ -124,9 +141,13 @@ impl<'a> Scraper<'a> {
         busy.keys().cloned().chain(named).for_each(|name| self.seen.see(name));
         self.seen.keep_latest(names.len() + busy.len() + 2 * count as usize);
 
-        let (client, budget) = (&self.client, &Budget::new(HOLDERS_IN_FLIGHT));
+        let (client, pace) = (&self.client, &Pace::default());
         let read = async |(name, (_, known)): (&BString, &mut (Instant, Remembered))| {
-            let reading = read_semaphore(client.semaphore(name), &mut known.groups, budget).await;
+            let reading = with_timeout(
+                "its primary",
+                read_semaphore(client.semaphore(name), &mut known.groups, pace),
+            )
+            .await;
             let mut reading = reading.map_err(|error| format!("{}: {error}", shown(name)))?;
             let status = &mut reading.status;
             known.limit = status.limit.or(known.limit);
@@ -153,24 +174,13 @@ impl<'a> Scraper<'a> {
 async fn read_semaphore(
     semaphore: Semaphore,
     seen: &mut Recent<()>,
-    budget: &Budget,
+    pace: &Pace,
 ) -> Result<SemaphoreReading, Error> {
-    let status = with_timeout(PRIMARY, semaphore.status()).await?;
+    let status = semaphore.status().await?;
     let most = status.holders.max(status.waiters.unwrap_or(0).min(MOST_GROUPS as u64));
-    let most = most.clamp(1, MOST_HOLDERS_READ) as u32;
-    let _in_flight = budget.acquire_many(most).await;
-    // A server that has fallen silent must not time the names out in turn. Once the budget is closed, none waits.
-    with_timeout(PRIMARY, read_details(&semaphore, most, seen))
-        .await
-        .inspect_err(|_| budget.close())
-}
-
-async fn read_details(
-    semaphore: &Semaphore,
-    most: u32,
-    seen: &mut Recent<()>,
-) -> Result<SemaphoreReading, Error> {
-    let details = semaphore.details_without_groups(most).await?;
+    let most = most.clamp(1, MOST_HOLDERS_READ);
+    pace.wait_to_read(most).await;
+    let details = semaphore.details_without_groups(most as u32).await?;
     // Those seen earlier are read too, since a group that only counts in a window has no lease or waiter.
     details.group_ids().into_iter().for_each(|id| seen.see(id));
     seen.keep_latest(MOST_GROUPS);
