@@ -222,6 +222,9 @@ impl Driver {
             }
             Event::WaiterGone(call) | Event::WaitOver { call, .. } => {
                 let is_over = matches!(event, Event::WaitOver { .. });
+                if matches!(event, Event::WaiterGone(_)) {
+                    self.resets.on_blocked_client_left();
+                }
                 let held = self.blocked.end(call, is_over);
                 match held.filter(|_| !matches!(event, Event::WaitOver { client_left: false, .. }))
                 {

@@ -49,6 +49,11 @@ impl ResetWatch {
         self.least_commands -= 1;
     }
 
+    /// A server that counts late never counts a command whose client has left.
+    pub fn on_blocked_client_left(&mut self) {
+        self.begun -= i64::from(self.counts_blocked_late);
+    }
+
     /// If there was a reset since the last look, gives what the totals were at that moment.
     pub fn look(&mut self, totals: &Totals, blocked: usize) -> Option<Totals> {
         let [commands, bytes] =

@@ -85,6 +85,10 @@ fn commands_right_after_resetstat_are_counted_and_those_right_before_are_not() {
     waiter.send("SEM.ACQUIRE s LIMIT 1 OWNER b BLOCK 0 SENIORITY 5000");
     wait_until("it is parked", || redis.info_int("semaphore_waiters") == 1);
     assert_eq!(redis.info_int("semaphore_granted"), 1);
+
+    // So does the end of that call, whose client is killed.
+    redis.pipeline(["CONFIG RESETSTAT", "SEM.ACQUIRE last LIMIT 1", "CLIENT KILL TYPE normal"]);
+    assert_eq!(redis.info_int("semaphore_granted"), 1);
 }
 
 #[test]
