@@ -81,6 +81,7 @@ def listings(rounds: int) -> list[Figure]:
         "`SEM.LISTEN COUNT 10000`, with 16 names a grant": _listen,
         "`SEM.QUEUES COUNT 10000` among 100,000 queues": _list_queues,
         "`SEM.STATUS OWNER` for the last of 200,000 groups": _find_position,
+        "`SEM.CLEANUP` of 100,000 lapsed leases beside as many live": _clean_up,
     }
     figures = {title: Figure(Section.STALLS, title, [Goal(TURN, "≤", 10)]) for title in events}
     for title in interleave(events, fewer(rounds)):
@@ -144,4 +145,16 @@ def _find_position(watch: turns.Watch) -> None:
         status = operator.execute_command("SEM.STATUS", name, "OWNER", last)
         if status[status.index(b"position") + 1] != groups:
             raise RuntimeError("the last group's waiter is not last")
+        watch.stop()
+
+
+def _clean_up(watch: turns.Watch) -> None:
+    name, leases = commands.name_of("cleanup"), 100_000
+    wire.run(watch.server, commands.module(name).acquire, range(2 * leases))
+    lapse = wire.command("ZADD", f"{name}:owners", 1, commands.OWNER, reply=rb":0\r\n")
+    wire.run(watch.server, lapse, range(leases))
+    with wire.client(watch.server) as operator:
+        watch.restart()
+        if operator.execute_command("SEM.CLEANUP", name) != leases:
+            raise RuntimeError("the cleanup missed lapsed leases")
         watch.stop()

@@ -72,7 +72,7 @@ impl Handler for Cleanup {
         name: c"sem.cleanup",
         summary: c"Purges lapsed leases now, and returns how many. Never needed for correctness.",
         complexity:
-            c"O(M log N) for N leases, of which M are lapsed or M are live, whichever is fewer",
+            c"O(M log N) for N leases of which M are lapsed, while other clients are served",
         since: SINCE_FIRST,
         flags: "write",
         acl_categories: c"write slow",

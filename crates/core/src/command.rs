@@ -84,6 +84,11 @@ pub enum Command {
         length_ms: Option<i64>,
     },
     Cleanup(Name),
+    /// What is left of a cleanup that found this many lapsed leases, too many for one turn.
+    RestOfCleanup {
+        name: Name,
+        lapsed: i64,
+    },
     Reset(Name),
     EndGrace,
 }
@@ -107,6 +112,7 @@ impl Command {
             | Self::Settle(Settlement { name, .. })
             | Self::Pause { name, .. }
             | Self::Cleanup(name)
+            | Self::RestOfCleanup { name, .. }
             | Self::Reset(name) => (Some(name), &[][..]),
             Self::Listen { .. } | Self::Queues { .. } | Self::EndGrace => (None, &[][..]),
         };

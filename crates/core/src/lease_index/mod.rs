@@ -169,13 +169,8 @@ impl LeaseIndex {
     ) -> impl Iterator<Item = (&EntryId, Option<UnixMs>)> + use<'_> {
         let rest = self.entries.range((Excluded(id), Unbounded));
         rest.map(|(id, entry)| {
-            (
-                id,
-                entry
-                    .lease()
-                    .filter(|_| !self.was_reset(&id.name, entry))
-                    .map(|kept| kept.acquired_at),
-            )
+            let kept = entry.lease().filter(|_| !self.was_reset(&id.name, entry));
+            (id, kept.map(|kept| kept.acquired_at))
         })
     }
 

@@ -75,7 +75,7 @@ pub(crate) struct Ledger<S> {
     pub ordinary_ms: i64,
     stored_summary: Option<Summary>,
     /// Lapsed leases that are still stored, because there were too many to purge at once.
-    backlog: i64,
+    pub backlog: i64,
     /// Every write begins with a tidy or a rebuild. Without one there is nothing to commit.
     is_tidy: bool,
     deadlines: Deadlines,

@@ -356,7 +356,10 @@ impl Node {
     fn run_deferred(&mut self, host: &impl Host, name: &Name, may_run: fn(&Command) -> bool) {
         let Some(active) = self.active.get_mut(name) else { return };
         let is_ready = |id: &&CallId| match self.calls.state(**id) {
-            Some(State::Deferred(deferred)) => !active.has_weighted_backlog && may_run(&deferred.1),
+            Some(State::Deferred(deferred)) => {
+                let purges = matches!(deferred.1, Command::RestOfCleanup { .. });
+                (purges || !active.has_weighted_backlog) && may_run(&deferred.1)
+            }
             _ => true,
         };
         let ready = active.deferred.iter().take(DEFERRED_PER_WAKEUP).take_while(is_ready).count();

@@ -11,7 +11,7 @@ use crate::command::Recipient;
 use crate::queue::Wait;
 use crate::semaphore::{self, Admission, Queueing};
 use crate::{
-    Acquire, CallId, Caller, Command, Error, GroupId, HOLD_US, Hindrance, Host, LeaseRef,
+    Acquire, BATCH, CallId, Caller, Command, Error, GroupId, HOLD_US, Hindrance, Host, LeaseRef,
     MAX_WAITS, Name, Outcome, Part, Reply, Shown,
 };
 
@@ -46,11 +46,7 @@ impl Node {
             Err(error) => return Some(Err(error)),
         };
         if caller.can_block {
-            let recipient = Recipient::Connection(caller.connection);
-            let state = State::Deferred(Box::new((caller.clone(), command.clone())));
-            self.calls
-                .insert(call, Call { recipient, deadline_us: self.now.steady_us + HOLD_US, state });
-            self.active.entry(&name).deferred.push_back(call);
+            self.defer(call, caller, &name, command.clone());
             // Somebody is waiting for it, so it goes before the semaphores that are merely due.
             self.active.tidy_by(&name, 0, self.now);
             None
@@ -58,11 +54,20 @@ impl Node {
             Some(Err(Error::CatchingUp))
         } else {
             // A script or a transaction can't wait for the purge, and so has to make it.
-            match self.write(host, &name, |semaphore| Ok(semaphore.clean_up())) {
+            match self.write(host, &name, |semaphore| Ok(semaphore.clean_up(usize::MAX))) {
                 Ok(_) => self.execute(host, call, caller, command),
                 Err(error) => Some(Err(error)),
             }
         }
+    }
+
+    /// Has the command run at a wake-up of this semaphore, which the caller must schedule.
+    fn defer(&mut self, call: CallId, caller: &Caller, name: &Name, command: Command) {
+        let recipient = Recipient::Connection(caller.connection);
+        let state = State::Deferred(Box::new((caller.clone(), command)));
+        self.calls
+            .insert(call, Call { recipient, deadline_us: self.now.steady_us + HOLD_US, state });
+        self.active.entry(name).deferred.push_back(call);
     }
 
     fn run_command(
@@ -129,8 +134,9 @@ impl Node {
                     self.write(host, name, |it| Ok(it.pause(group.as_ref(), *length_ms)))?;
                 Ok(Reply::Integer(left_ms).into())
             }
-            Command::Cleanup(name) => {
-                self.write(host, name, |semaphore| Ok(Reply::Integer(semaphore.clean_up()).into()))
+            Command::Cleanup(name) => self.clean_up(host, call, caller, name, None),
+            Command::RestOfCleanup { name, lapsed } => {
+                self.clean_up(host, call, caller, name, Some(*lapsed))
             }
             Command::EndGrace => Ok(Reply::from(self.end_grace()).into()),
         }
@@ -247,6 +253,26 @@ impl Node {
     /// Whether lapsed leases still keep permits from being used, which may be why a call doesn't fit.
     pub(super) fn has_weighted_backlog(&self, name: &Name) -> bool {
         self.active.get(name).is_some_and(|active| active.has_weighted_backlog)
+    }
+
+    /// Other writes purge too while it goes on, so its reply is the number that had `lapsed` when it began.
+    fn clean_up(
+        &mut self,
+        host: &impl Host,
+        call: CallId,
+        caller: &Caller,
+        name: &Name,
+        lapsed: Option<i64>,
+    ) -> Result<Progress, Error> {
+        let most = if caller.can_block { BATCH } else { usize::MAX };
+        let (purged, left) = self.write(host, name, |semaphore| Ok(semaphore.clean_up(most)))?;
+        let lapsed = lapsed.unwrap_or(purged + left);
+        if left == 0 || !caller.can_block {
+            return Ok(Reply::Integer(lapsed).into());
+        }
+        self.defer(call, caller, name, Command::RestOfCleanup { name: name.clone(), lapsed });
+        self.active.schedule(name, None, self.now);
+        Ok(Progress::Pending)
     }
 
     fn revoke(

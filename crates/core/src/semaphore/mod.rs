@@ -281,12 +281,12 @@ impl<'a, S: Store> Semaphore<'a, S> {
         Ok(limit)
     }
 
-    /// Purges every lapsed lease, and says how many there were.
-    pub fn clean_up(&mut self) -> i64 {
+    /// Purges about this many lapsed leases at most. Says how many it purged, and how many are left.
+    pub fn clean_up(&mut self, most: usize) -> (i64, i64) {
         self.ledger.tidy();
-        self.ledger.purge(usize::MAX);
+        self.ledger.purge(most);
         self.serve();
-        self.ledger.tally.expired
+        (self.ledger.tally.expired, self.ledger.backlog)
     }
 
     /// Ends every lease and every wait, and says how many leases were live.

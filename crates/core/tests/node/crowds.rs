@@ -101,6 +101,26 @@ fn a_crowd_that_lapses_beside_a_live_crowd_is_purged_in_batches() {
 }
 
 #[test]
+fn a_cleanup_beside_a_live_crowd_takes_turns_unless_it_cannot_block() {
+    for (brief, lasting) in kinds(10).into_iter().zip(kinds(1000)) {
+        for can_block in [true, false] {
+            let mut server = half_lapsed(&brief, &lasting);
+            let mut outcome = server.command_as(1, can_block, &Command::Cleanup(S.clone()));
+            if can_block {
+                let left = server.host.keys(&S).owner_count() - (CROWD + 1);
+                assert!(outcome.is_none() && left >= CROWD - 2 * BATCH as i64, "{left}");
+            }
+            while outcome.is_none() {
+                server.turn();
+                outcome = server.replies.pop().map(|(_, outcome)| outcome);
+            }
+            assert_eq!(outcome, Some(Ok(Reply::Integer(CROWD))));
+            assert_eq!(server.host.keys(&S).owner_count(), CROWD + 1);
+        }
+    }
+}
+
+#[test]
 fn whatever_has_lapsed_a_call_that_fits_is_granted_and_no_step_is_long() {
     let weighted = |ttl_ms| kinds(ttl_ms)[1].clone();
     let grouped = |ttl_ms| kinds(ttl_ms)[3].clone();
