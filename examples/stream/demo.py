@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from redis_stream_queue import ConsumerGroup, StreamClient, StreamProducer
-from worker import GROUP, STREAM, URL, downstream
+from worker import GROUP, STREAM, URL, downstream, report
 
 ORDERS = 24
 
@@ -38,7 +38,7 @@ async def main() -> None:
             await asyncio.sleep(0.05)
 
         stuck.kill()
-        print(f"worker {stuck.pid} is killed", flush=True)
+        report(stuck.pid, "is killed")
         group = ConsumerGroup(client, STREAM, GROUP)
         while (stats := await group.stats()).lag or stats.group_pel_size:
             await asyncio.sleep(0.2)

@@ -22,10 +22,15 @@ downstream = Semaphore(
 )
 
 
+def report(pid: int, event: str) -> None:
+    # The workers share their output, and print() may write a line and its end separately.
+    os.write(sys.stdout.fileno(), f"worker {pid} {event}\n".encode())
+
+
 async def call_downstream(order: int) -> None:
-    print(f"worker {os.getpid()} starts order {order}", flush=True)
+    report(os.getpid(), f"starts order {order}")
     await asyncio.sleep(float(sys.argv[1]) if sys.argv[1:] else 0.5)
-    print(f"worker {os.getpid()} finishes order {order}", flush=True)
+    report(os.getpid(), f"finishes order {order}")
 
 
 async def handle(messages: list[StreamMessage]) -> list[str]:
